@@ -1,0 +1,1 @@
+"""Make an LLM application better from its own logs, with no retraining."""

@@ -1,0 +1,5 @@
+import sys
+
+from afterword.cli.main import main
+
+sys.exit(main())

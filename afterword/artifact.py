@@ -1,0 +1,85 @@
+"""Read a published version: a self-contained, checksummed folder under `artifacts/`."""
+
+import json
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel
+
+from afterword.encoder import Encoder, HostedEncoder, OnnxEncoder
+from afterword.errors import ArtifactError
+from afterword.files import checksum
+from afterword.retriever import Retriever
+from afterword.settings.layout import Layout
+from afterword.settings.models import EncoderSettings
+from afterword.workspace import Workspace
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+CURRENT = "CURRENT"
+ENCODER = "encoder"
+
+_REMEDY = "Serve another version with `afterword rollback`, or publish a new one with `afterword optimize`."
+
+
+class Manifest(BaseModel):
+    format: int = FORMAT
+    version: str
+    created_at: datetime
+    gate: str
+    encoder: EncoderSettings
+    encoder_fingerprint: str
+    layout: Layout
+    contexts: dict[str, int]
+    checksums: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Artifact:
+    folder: Path
+    manifest: Manifest
+    retriever: Retriever
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        manifest = verify(folder)
+        return cls(folder, manifest, Retriever.load(folder, manifest.layout))
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        settings = self.manifest.encoder
+        return HostedEncoder(settings) if settings.base_url else OnnxEncoder(self.folder / ENCODER)
+
+
+def current_version(workspace: Workspace) -> str | None:
+    path = workspace.artifacts / CURRENT
+    try:
+        version = path.read_text(encoding="utf-8-sig", errors="replace").strip()
+    except FileNotFoundError:
+        return None
+    if not version.isalnum():
+        raise ArtifactError(f"{path} is damaged: it does not name a version.", _REMEDY)
+    return version
+
+
+def verify(folder: Path) -> Manifest:
+    """Check every file against the manifest before anything parses it."""
+    try:
+        fields = json.loads((folder / MANIFEST).read_bytes())
+        if fields["format"] > FORMAT:
+            raise ArtifactError(
+                f"The artifact {folder} has format {fields['format']}; this Afterword reads up to {FORMAT}.",
+                "Upgrade Afterword where it serves.",
+            )
+        manifest = Manifest.model_validate(fields)
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise ArtifactError(f"The artifact {folder} is damaged: {MANIFEST} cannot be read.", _REMEDY) from error
+    for name, expected in manifest.checksums.items():
+        if not (folder / name).is_file():
+            raise ArtifactError(f"The artifact {folder} is damaged: {name} is missing.", _REMEDY)
+        if checksum(folder / name) != expected:
+            raise ArtifactError(f"The artifact {folder} is damaged: {name} does not match its checksum.", _REMEDY)
+    return manifest

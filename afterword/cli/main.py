@@ -1,0 +1,86 @@
+"""Parse the command line, run one command, and turn failures into messages and exit codes."""
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from afterword.cli.output import show_progress_only
+from afterword.errors import AfterwordError
+from afterword.workspace import Workspace
+
+# A command's module is imported only when it is called, and imports batch code only inside `run`.
+COMMANDS = {
+    "init": "write a commented settings file",
+    "doctor": "check the settings, models and workspace",
+    "demo": "run the whole loop on a small sample",
+    "ingest": "load logs, outcomes, KPIs and documents",
+    "credit": "work out rewards and KPI credit",
+    "optimize": "learn from the warehouse, gate the result and publish it",
+    "compose": "show the prompt that serving would build",
+    "eval": "compare answers with no context, with similarity and with the artifact",
+    "sql": "query the warehouse",
+    "versions": "list the published versions",
+    "rollback": "serve an earlier version",
+}
+
+# The extra that brings each optional top-level module.
+_EXTRAS = {"fastapi": "serve", "uvicorn": "serve", "starlette": "serve"}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    args = _parser(arguments[0] if arguments else "").parse_args(arguments)
+    show_progress_only(verbose=args.verbose)
+    try:
+        return int(args.run(args, Workspace.locate(args.workspace)) or 0)
+    except KeyboardInterrupt:
+        print("Interrupted. Finished work is kept.", file=sys.stderr)
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except Exception as error:
+        if args.verbose:
+            raise
+        explained = _explain(error, args.command)
+        print(explained, file=sys.stderr)
+        return explained.exit_code
+
+
+def _explain(error: Exception, command: str) -> AfterwordError:
+    if isinstance(error, AfterwordError):
+        return error
+    if isinstance(error, ModuleNotFoundError):
+        extra = _EXTRAS.get((error.name or "").partition(".")[0], "flows")
+        return AfterwordError(
+            f"`afterword {command}` needs {error.name}, which is not installed.",
+            f'In a checkout of Afterword, run: pip install ".[{extra}]"',
+        )
+    if isinstance(error, OSError):
+        return AfterwordError(
+            f"{error.filename or command}: {error.strerror or error}.",
+            "Check the path, its permissions and the free disk space, then try again.",
+        )
+    return AfterwordError(
+        f"`afterword {command}` failed unexpectedly: {type(error).__name__}: {error}",
+        "Run it again with --verbose for the traceback, and include that in a bug report.",
+    )
+
+
+def _parser(called: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="afterword", description="Make an LLM application better from its own logs.")
+    parser.add_argument("--version", action="version", version=f"afterword {version('afterword')}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if name == called:
+            module = importlib.import_module(f"afterword.cli.{name}")
+            module.configure(command)
+            command.set_defaults(run=module.run)
+        command.add_argument("--workspace", metavar="DIR", help="default: $AFTERWORD_WORKSPACE, else ./workspace")
+        command.add_argument("--json", action="store_true", help="print the result as JSON")
+        command.add_argument("--verbose", action="store_true", help="show library logs and tracebacks")
+    return parser

@@ -1,0 +1,55 @@
+"""What can be put in a prompt, and who may be given it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Kind = Literal["document", "instruction", "example"]
+KINDS: tuple[Kind, ...] = ("document", "instruction", "example")
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    """On a request, who is asking. On a context, who may see it: what is unset restricts nobody."""
+
+    tenant: str | None = None
+    groups: tuple[str, ...] = ()
+    task: str | None = None
+    user_id: str | None = None
+    session_id: str | None = None
+
+    def admits(self, asker: "Scope") -> bool:
+        return (
+            self.tenant in (None, asker.tenant)
+            and self.task in (None, asker.task)
+            and self.user_id in (None, asker.user_id)
+            and self.session_id in (None, asker.session_id)
+            and (not self.groups or not set(self.groups).isdisjoint(asker.groups))
+        )
+
+
+UNSCOPED = Scope()
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    """A document chunk, an instruction or an example (`text` is then its query, `response` its answer)."""
+
+    id: str
+    kind: Kind
+    text: str
+    response: str | None = None
+    sources: tuple[str, ...] = ()
+    score: float = 0.0
+    scope: Scope = UNSCOPED
+    details: Mapping[str, Any] = field(default_factory=dict, hash=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "id": self.id,
+            "kind": self.kind,
+            "text": self.text,
+            "response": self.response,
+            "sources": list(self.sources),
+            "score": self.score,
+        }

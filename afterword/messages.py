@@ -1,0 +1,36 @@
+"""Read and extend chat messages in OpenAI's shape."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+Message = dict[str, Any]
+
+SYSTEM_ROLES = ("system", "developer")
+
+
+def text_of(content: object) -> str:
+    """Return the text in a message's content, which may be a string, a list of parts or nothing."""
+    if isinstance(content, str):
+        return content
+    if isinstance(content, list | tuple):
+        parts = (part.get("text") if isinstance(part, Mapping) else part for part in content)
+        return "\n".join(part for part in parts if isinstance(part, str))
+    return ""
+
+
+def last_user_turn(messages: Sequence[Message]) -> int | None:
+    return next((turn for turn in reversed(range(len(messages))) if messages[turn].get("role") == "user"), None)
+
+
+def query_of(messages: Sequence[Message]) -> str:
+    turn = last_user_turn(messages)
+    return "" if turn is None else text_of(messages[turn].get("content"))
+
+
+def surrounded(message: Message, *, before: str = "", after: str = "") -> Message:
+    """Copy a message with paragraphs added around its content, which itself stays as it is."""
+    content = message.get("content")
+    if isinstance(content, list | tuple):
+        first, last = ([{"type": "text", "text": text}] if text else [] for text in (before, after))
+        return {**message, "content": [*first, *content, *last]}
+    return {**message, "content": "\n\n".join(filter(None, (before, content, after)))}

@@ -1,0 +1,29 @@
+"""The contents of `afterword.toml`: one module per group of tables."""
+
+from pydantic import Field
+
+from afterword.settings.credit import KpiSettings
+from afterword.settings.documents import DocumentSettings
+from afterword.settings.ingest import IngestSettings
+from afterword.settings.layout import Layout
+from afterword.settings.learning import OptimizeSettings
+from afterword.settings.models import EncoderSettings, Models
+from afterword.settings.section import Section
+from afterword.settings.serving import ServingSettings
+
+
+class Settings(Section):
+    models: Models = Field(default_factory=Models)
+    encoder: EncoderSettings = Field(default_factory=EncoderSettings, description="Embeds queries and contexts.")
+
+    ingest: IngestSettings = Field(default_factory=IngestSettings, description="Reading logs.")
+
+    kpis: dict[str, KpiSettings] = Field(default_factory=dict, description="One table per KPI.", examples=["resolved"])
+
+    optimize: OptimizeSettings = Field(default_factory=OptimizeSettings, description="One learning run.")
+
+    documents: DocumentSettings = Field(default_factory=DocumentSettings, description="Document retrieval.")
+
+    composer: Layout = Field(default_factory=Layout, description="How contexts are placed in a prompt.")
+
+    serving: ServingSettings = Field(default_factory=ServingSettings, description="The serving module.")

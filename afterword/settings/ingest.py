@@ -1,0 +1,7 @@
+"""Settings for reading logs."""
+
+from afterword.settings.section import Section
+
+
+class IngestSettings(Section):
+    pass

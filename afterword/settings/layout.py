@@ -1,0 +1,23 @@
+"""Settings for how contexts are placed in a prompt. Each artifact carries the ones it was gated with."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from afterword.settings.section import Section
+
+
+class Layout(Section):
+    max_tokens: int = Field(default=1500, ge=0, description="The most tokens that contexts may add to a prompt.")
+    documents: int = Field(default=3, ge=0, description="The most document chunks in a prompt.")
+    instructions: int = Field(default=2, ge=0, description="The most instructions in a prompt.")
+    examples: int = Field(default=4, ge=0, description="The most examples in a prompt.")
+    examples_as: Literal["turns", "block"] = Field(
+        default="turns", description='Examples as earlier chat "turns", or as a "block" in the system message.'
+    )
+    example_order: Literal["best_first", "best_last"] = Field(
+        default="best_first", description='Where the best example stands: "best_first" or "best_last".'
+    )
+    instructions_in: Literal["user", "system"] = Field(
+        default="user", description='Instructions after the query in the "user" turn, or in the "system" message.'
+    )

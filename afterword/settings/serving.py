@@ -1,0 +1,7 @@
+"""Settings for the serving module."""
+
+from afterword.settings.section import Section
+
+
+class ServingSettings(Section):
+    pass

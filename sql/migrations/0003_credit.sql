@@ -1,0 +1,8 @@
+create table store.rewards (
+    tenant varchar not null default '',
+    interaction_id varchar not null,
+    reward double not null,
+    confidence double not null,
+    source varchar not null,
+    trusted boolean not null default true
+);

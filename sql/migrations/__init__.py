@@ -1,0 +1,1 @@
+"""Numbered changes to the private tables, each applied once."""

@@ -1,0 +1,1 @@
+"""Statements that the tasks run, named for their stage."""

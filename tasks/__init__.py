@@ -1,0 +1,1 @@
+"""The batch work, as plain typed functions that need no Prefect server."""

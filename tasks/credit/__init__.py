@@ -1,0 +1,1 @@
+"""Rewards from outcomes, and credit from KPIs."""

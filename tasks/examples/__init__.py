@@ -1,0 +1,1 @@
+"""Curate few-shot examples."""

@@ -1,0 +1,1 @@
+"""Read, validate and load logs, outcomes, KPIs and documents."""

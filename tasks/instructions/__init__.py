@@ -1,0 +1,1 @@
+"""Write corrective instructions by rejection sampling."""

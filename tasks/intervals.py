@@ -1,0 +1,37 @@
+"""Means with confidence intervals."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import stdtrit
+
+
+@dataclass(frozen=True)
+class Interval:
+    mean: float
+    low: float
+    high: float
+
+    def __format__(self, spec: str) -> str:
+        spec = spec or ".3f"
+        return f"{self.mean:{spec}} ({self.low:{spec}} to {self.high:{spec}})"
+
+
+def mean_interval(values: ArrayLike, clusters: Sequence[Hashable] | None = None, *, level: float = 0.95) -> Interval:
+    """A two-sided t interval. Values in one cluster, such as a session, may be correlated.
+
+    For a paired comparison, pass the differences. Fewer than two clusters give an infinite interval.
+    """
+    sample = np.asarray(values, dtype=float)
+    mean = float(sample.mean())
+    numbers: dict[Hashable, int] = {}
+    members = [numbers.setdefault(cluster, len(numbers)) for cluster in clusters or range(len(sample))]
+    count = len(numbers)
+    if count < 2:
+        return Interval(mean, -np.inf, np.inf)
+    residuals = np.bincount(members, weights=sample - mean)
+    error = np.sqrt(count / (count - 1) * (residuals**2).sum()) / len(sample)
+    reach = float(stdtrit(count - 1, (1 + level) / 2) * error)
+    return Interval(mean, mean - reach, mean + reach)

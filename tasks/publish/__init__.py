@@ -1,0 +1,1 @@
+"""Gate a candidate and publish it as an artifact."""

@@ -1,0 +1,53 @@
+"""Publish a version, and choose the one that serves. Swapping `artifacts/CURRENT` is the commit point."""
+
+import re
+import shutil
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+
+from afterword.artifact import CURRENT, verify
+from afterword.files import sync, write_text
+from afterword.retriever import Retriever
+from afterword.tasks.publish.writer import write_artifact
+from afterword.tasks.retriever.embedder import Embedder
+from afterword.tasks.warehouse.locks import locked
+from afterword.workspace import Workspace
+
+
+def artifacts_lock(workspace: Workspace, holder: str) -> AbstractContextManager[None]:
+    """Hold this around `add_version` and `serve_version`, so that publishing and rolling back cannot race."""
+    return locked(workspace, "artifacts", holder=holder)
+
+
+def stored_versions(workspace: Workspace) -> list[str]:
+    """Oldest first."""
+    names = [path.name for path in workspace.artifacts.glob("v*") if re.fullmatch(r"v\d+", path.name)]
+    return sorted(names, key=lambda name: int(name[1:]))
+
+
+def add_version(
+    workspace: Workspace,
+    retriever: Retriever,
+    embedder: Embedder,
+    *,
+    gate: str,
+    queries: Sequence[str] = (),
+    taken: Sequence[str] = (),
+) -> str:
+    """Store the next version, whole or not at all, without serving it. `taken` are names not to use again."""
+    numbers = [int(name[1:]) for name in (*stored_versions(workspace), *taken)]
+    version = f"v{max(numbers, default=0) + 1:04}"
+    staging = workspace.artifacts / ".staging"
+    shutil.rmtree(staging, ignore_errors=True)
+    try:
+        write_artifact(staging, retriever, embedder, version=version, gate=gate, queries=queries)
+        staging.rename(workspace.artifacts / version)
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+    sync(workspace.artifacts)
+    return version
+
+
+def serve_version(workspace: Workspace, version: str) -> None:
+    verify(workspace.artifacts / version)
+    write_text(workspace.artifacts / CURRENT, version + "\n")

@@ -1,0 +1,1 @@
+"""Embed text and tune the retriever."""

@@ -1,0 +1,1 @@
+"""The DuckDB warehouse: one writer, numbered migrations, documented views and a snapshot."""

@@ -1,0 +1,91 @@
+"""Open the warehouse. Writers take turns on a private file; readers get a snapshot of it."""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from afterword.errors import AfterwordError, InputError
+from afterword.files import replacing
+from afterword.tasks.warehouse.locks import locked
+from afterword.tasks.warehouse.schema import pending_migrations, upgrade
+from afterword.workspace import Workspace
+
+Connection = duckdb.DuckDBPyConnection
+
+# A fixed storage version lets analysts open the snapshot with an older DuckDB.
+_CONFIG: dict[str, Any] = {"storage_compatibility_version": "v1.2.0", "autoinstall_known_extensions": False}
+
+
+def private_file(workspace: Workspace) -> Path:
+    return workspace.state / "private.duckdb"
+
+
+@contextmanager
+def open_warehouse(workspace: Workspace, *, holder: str, snapshot: bool = False) -> Iterator[Connection]:
+    """Hold the write lock and yield an up-to-date connection; with `snapshot`, publish one afterwards.
+
+    Leave the block before model work, so that a long run blocks no ingest.
+    """
+    path = private_file(workspace)
+    with locked(workspace, "warehouse", holder=holder):
+        if not path.exists() and workspace.snapshot.exists():
+            _copy(workspace.snapshot, path)
+        with _connect(path, read_only=False) as db:
+            upgrade(db)
+            yield db
+            if snapshot:
+                db.execute("checkpoint")
+        if snapshot:
+            _copy(path, workspace.snapshot)
+
+
+@contextmanager
+def open_snapshot(workspace: Workspace) -> Iterator[Connection]:
+    if not workspace.snapshot.exists():
+        raise InputError(
+            f"{workspace.root} has no warehouse yet.",
+            "Run `afterword ingest`, or name another folder with --workspace.",
+        )
+    with _connect(workspace.snapshot, read_only=True) as db:
+        pending_migrations(db)
+        yield db
+
+
+@contextmanager
+def transaction(db: Connection) -> Iterator[None]:
+    db.begin()
+    try:
+        yield
+    except BaseException:
+        db.rollback()
+        raise
+    db.commit()
+
+
+def records(db: Connection, query: str, parameters: Sequence[Any] | dict[str, Any] = ()) -> list[dict[str, Any]]:
+    result = db.execute(query, parameters)
+    columns = [column[0] for column in result.description]
+    return [dict(zip(columns, row, strict=True)) for row in result.fetchall()]
+
+
+def _copy(source: Path, target: Path) -> None:
+    with replacing(target) as scratch:
+        shutil.copyfile(source, scratch)
+
+
+def _connect(path: Path, *, read_only: bool) -> Connection:
+    try:
+        db = duckdb.connect(path, read_only=read_only, config=_CONFIG)
+    except duckdb.Error as error:
+        remedy = (
+            "Run `afterword credit` to write a fresh snapshot."
+            if read_only
+            else "Close any program that has it open. If it is damaged, move it away: the snapshot takes its place."
+        )
+        raise AfterwordError(f"Cannot open {path}: {error}", remedy) from error
+    db.execute("set timezone = 'UTC'; set enable_progress_bar = false")
+    return db

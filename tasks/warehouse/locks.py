@@ -1,0 +1,43 @@
+"""Locks between processes, which say who holds them."""
+
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+
+from filelock import FileLock, Timeout
+
+from afterword.errors import AfterwordError
+from afterword.progress import log
+from afterword.workspace import Workspace
+
+
+@contextmanager
+def locked(workspace: Workspace, name: str, *, holder: str, wait: float = 600) -> Iterator[None]:
+    """Hold the lock `name`, waiting at most `wait` seconds. It ends with the process, however that ends."""
+    workspace.state.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(workspace.state / f"{name}.lock")
+    note = workspace.state / f"{name}.holder"
+
+    def other() -> str:
+        with suppress(OSError):
+            return note.read_text(encoding="utf-8")
+        return "another process"
+
+    try:
+        lock.acquire(timeout=min(wait, 1))
+    except Timeout:
+        log.info("Waiting for the %s lock, held by %s", name, other())
+        try:
+            lock.acquire(timeout=max(wait - 1, 0))
+        except Timeout:
+            raise AfterwordError(
+                f"The {name} lock of {workspace.root} is held by {other()}.", "Try again when that run has finished."
+            ) from None
+    try:
+        since = f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC"
+        note.write_text(f"{holder} (process {os.getpid()} on {socket.gethostname()}, since {since})", encoding="utf-8")
+        yield
+    finally:
+        lock.release()

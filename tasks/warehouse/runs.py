@@ -1,0 +1,56 @@
+"""One command's or flow's run: what every task is given, and its row in `runs`."""
+
+import uuid
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+import duckdb
+from pydantic_core import to_json
+
+from afterword.errors import AfterwordError
+from afterword.settings import Settings
+from afterword.settings.reading import read_settings
+from afterword.summary import Summary
+from afterword.tasks.warehouse.connection import Connection, open_warehouse
+from afterword.workspace import Workspace
+
+
+@dataclass
+class Run:
+    id: str
+    command: str
+    workspace: Workspace
+    settings: Settings
+    summary: Summary | None = None
+
+    def warehouse(self, *, snapshot: bool = False) -> AbstractContextManager[Connection]:
+        """Open the warehouse for a short step. Blocks must not nest."""
+        return open_warehouse(self.workspace, holder=f"{self.command} run {self.id}", snapshot=snapshot)
+
+
+@contextmanager
+def recorded_run(workspace: Workspace, command: str) -> Iterator[Run]:
+    """Record a run with the `summary` that the block sets, and publish the snapshot however it ends."""
+    run_id = f"{datetime.now(UTC):%Y%m%dT%H%M%S}-{uuid.uuid4().hex[:6]}"
+    run = Run(run_id, command, workspace, read_settings(workspace))
+    with run.warehouse() as db:
+        db.execute("insert into store.runs (id, command, started_at) values (?, ?, now())", [run.id, command])
+    try:
+        yield run
+    except BaseException as error:
+        # The first failure is the one to report, even if it also keeps its own record from being written.
+        with suppress(OSError, duckdb.Error, AfterwordError):
+            _finish(run, str(error) or type(error).__name__)
+        raise
+    _finish(run, None)
+
+
+def _finish(run: Run, error: str | None) -> None:
+    summary = to_json(run.summary, inf_nan_mode="null").decode() if run.summary else None
+    with run.warehouse(snapshot=True) as db:
+        db.execute(
+            "update store.runs set finished_at = now(), status = ?, error = ?, summary = ? where id = ?",
+            ["failed" if error else "done", error and error.encode(errors="replace").decode(), summary, run.id],
+        )

@@ -1,0 +1,48 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from afterword.cli.main import main
+from afterword.settings.reading import read_settings
+from afterword.tasks.warehouse.runs import Run
+from afterword.workspace import Workspace
+from tests.support import Result
+
+settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("seeded")
+os.environ.pop("AFTERWORD_WORKSPACE", None)
+
+
+@pytest.fixture
+def workspace(tmp_path):
+    root = tmp_path / "workspace"
+    root.mkdir()
+    return Workspace(root)
+
+
+@pytest.fixture
+def new_run(workspace):
+    """Start an unrecorded run, after writing `toml` as the settings if it is given."""
+
+    def start(toml=None):
+        if toml is not None:
+            workspace.settings_file.write_text(toml)
+        return Run("test-run", "test", workspace, read_settings(workspace))
+
+    return start
+
+
+@pytest.fixture
+def cli(workspace, capsys):
+    """Run the command line on the test's workspace, in this process."""
+
+    def call(*arguments):
+        capsys.readouterr()
+        try:
+            code = main([*map(str, arguments), "--workspace", str(workspace.root)])
+        except SystemExit as stop:
+            code = stop.code
+        return Result(code, *capsys.readouterr())
+
+    return call
