@@ -22,7 +22,7 @@ def read_settings(workspace: Workspace) -> Settings:
     path = workspace.settings_file
     if not path.exists():
         return Settings()
-    text = _decode(path.read_bytes())
+    text = decode(path.read_bytes())
     try:
         return Settings.model_validate(tomllib.loads(text))
     except tomllib.TOMLDecodeError as error:
@@ -39,7 +39,7 @@ def section_in(annotation: Any) -> type[Section] | None:
     return next(filter(None, map(section_in, get_args(annotation))), None)
 
 
-def _decode(data: bytes) -> str:
+def decode(data: bytes) -> str:
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return data.decode("utf-16", errors="replace")
     try:

@@ -1,0 +1,1 @@
+"""Retrieve document chunks, and check answers against them."""

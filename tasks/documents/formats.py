@@ -1,0 +1,164 @@
+"""One reader per file format. Each returns the text, and metadata with its `format` and perhaps `title` and `links`."""
+
+import codecs
+import csv
+import io
+import json
+import re
+import zipfile
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from afterword.errors import InputError
+from afterword.settings.reading import decode
+
+MAX_MEGABYTES = 50
+_MAX_UNPACKED_MEGABYTES = 10 * MAX_MEGABYTES
+_FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?)\n---[ \t]*(?:\n|$)", re.DOTALL)
+_CONTROLS = re.compile(r"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
+_OLE_SIGNATURE = b"\xd0\xcf\x11\xe0"
+
+Converted = tuple[str, dict[str, Any]]
+
+
+class UnreadableError(InputError):
+    """Its cause continues a sentence that begins with the file's name."""
+
+
+def text(path: Path) -> Converted:
+    return _read_text(path), {"format": "text"}
+
+
+def code(path: Path) -> Converted:
+    return _read_text(path), {"format": "code", "title": path.name}
+
+
+def markdown(path: Path) -> Converted:
+    """YAML front matter becomes metadata."""
+    import yaml
+
+    body, fields = _read_text(path), {}
+    if front := _FRONT_MATTER.match(body):
+        try:
+            # Aliases are left unread: a few lines of them can expand to gigabytes.
+            aliased = any(isinstance(token, yaml.AliasToken) for token in yaml.scan(front[1]))
+            loaded = None if aliased else yaml.safe_load(front[1])
+        except (yaml.YAMLError, ValueError):
+            loaded = None
+        if isinstance(loaded, dict):
+            body, fields = body[front.end() :], json.loads(json.dumps(loaded, default=str, skipkeys=True))
+    return body, {"title": _opening_heading(body), **fields, "format": "markdown"}
+
+
+def html(path: Path) -> Converted:
+    body, metadata = _from_html(_read_text(path))
+    return body, {**metadata, "format": "html"}
+
+
+def docx(path: Path) -> Converted:
+    import mammoth
+
+    _check_archive(path)
+    with path.open("rb") as file:
+        page = mammoth.convert_to_html(file, style_map="p[style-name='Title'] => h1", convert_image=lambda _: [])
+    body, metadata = _from_html(page.value)
+    return body, {**metadata, "format": "docx"}
+
+
+def pdf(path: Path) -> Converted:
+    import pypdf
+
+    reader = pypdf.PdfReader(path)
+    if reader.is_encrypted and not reader.decrypt(""):
+        raise UnreadableError("is encrypted", "Save a copy without the password.")
+    pages = [page.extract_text().replace("\f", "\n") for page in reader.pages]
+    if not any(page.strip() for page in pages):
+        raise UnreadableError("has no text: it is probably a scan", "Run OCR on it first.")
+    for level, bookmark in _bookmarks(reader.outline, 1):
+        number, title = reader.get_destination_page_number(bookmark), (bookmark.title or "").strip()
+        if number is not None and title:
+            line = rf"^[ \t]*(?={re.escape(title)}[ \t]*$)"
+            pages[number] = re.sub(line, "#" * min(level, 6) + " ", pages[number], count=1, flags=re.MULTILINE)
+    name = reader.metadata.title if reader.metadata else None
+    return "\n\f\n".join(pages), {"format": "pdf", "title": name, "pages": len(pages)}
+
+
+def delimited(path: Path) -> Converted:
+    content = _read_text(path)
+    separator = max(",;\t|", key=content.lstrip().partition("\n")[0].count)
+    return _rows_as_lines(csv.reader(io.StringIO(content), delimiter=separator)), {"format": "table"}
+
+
+def workbook(path: Path) -> Converted:
+    import fastexcel
+
+    _check_archive(path)
+    book = fastexcel.read_excel(path)
+    sheets = {name: book.load_sheet(name, header_row=None, dtypes="string").to_polars() for name in book.sheet_names}
+    bodies = {name: _rows_as_lines(sheet.iter_rows()) for name, sheet in sheets.items()}
+    return "\n\n".join(f"# {name}\n\n{body}" for name, body in bodies.items() if body), {"format": "table"}
+
+
+def _read_text(path: Path) -> str:
+    data = path.read_bytes()
+    content = decode(data)
+    sample = content[:8192]
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    if len(_CONTROLS.findall(sample)) > max(1, len(sample) // 50) or (wide and sample.count("\ufffd") > 8):
+        raise UnreadableError("is binary, not text", "Convert it to text, Markdown, HTML, PDF or docx.")
+    return re.sub(r"\r\n?", "\n", content)
+
+
+def _opening_heading(body: str) -> str | None:
+    heading = re.match(r"\s*#[ \t]+(.+)", body)
+    return heading[1].strip() if heading else None
+
+
+def _from_html(page: str) -> Converted:
+    from bs4 import BeautifulSoup
+    from markdownify import MarkdownConverter
+
+    soup = BeautifulSoup(page, "html.parser")
+    title = soup.title.get_text() if soup.title else None
+    for tag in soup.select("title, script, style, template, noscript, svg, nav, body > footer, [hidden]"):
+        tag.extract()
+    links = list(dict.fromkeys(str(anchor["href"]) for anchor in soup.select("a[href]")))
+    converter = MarkdownConverter(
+        heading_style="atx",
+        strip=["a", "img", "b", "strong", "i", "em"],
+        escape_asterisks=False,
+        escape_underscores=False,
+        table_infer_header=True,
+    )
+    body = converter.convert_soup(soup).strip()
+    return body, {"title": title or _opening_heading(body), **({"links": links} if links else {})}
+
+
+def _check_archive(path: Path) -> None:
+    with path.open("rb") as file:
+        if file.read(4) == _OLE_SIGNATURE:
+            raise UnreadableError("is encrypted, or in an old Office format", "Save a copy without a password.")
+    with zipfile.ZipFile(path) as archive:
+        if sum(member.file_size for member in archive.infolist()) > _MAX_UNPACKED_MEGABYTES * 1e6:
+            raise UnreadableError(f"unpacks to more than {_MAX_UNPACKED_MEGABYTES} MB", "Split it.")
+
+
+def _bookmarks(outline: Sequence[Any], level: int) -> Iterator[tuple[int, Any]]:
+    for item in outline:
+        if isinstance(item, list):
+            yield from _bookmarks(item, level + 1)
+        else:
+            yield level, item
+
+
+def _rows_as_lines(rows: Iterable[Sequence[str | None]]) -> str:
+    """Name each cell by its column, so that a row makes sense in any chunk. Titles above the header are kept."""
+    table = [cells for row in rows if any(cells := [" ".join((cell or "").split()) for cell in row])]
+    top = next((number for number, cells in enumerate(table) if sum(map(bool, cells)) > 1), len(table))
+    lines = [" ".join(cells).strip() for cells in table[:top]]
+    for cells in table[top + 1 :]:
+        names = table[top] + [""] * len(cells)
+        pairs = zip(names, cells, strict=False)
+        lines.append("; ".join(f"{name}: {cell}" if name else cell for name, cell in pairs if cell))
+    return "\n".join(lines)
