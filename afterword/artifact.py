@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from pydantic import BaseModel
 
@@ -20,6 +20,8 @@ from afterword.workspace import Workspace
 FORMAT = 1
 MANIFEST = "manifest.json"
 CURRENT = "CURRENT"
+PREVIOUS = "PREVIOUS"
+CANARY = "CANARY"
 ENCODER = "encoder"
 
 _REMEDY = "Serve another version with `afterword rollback`, or publish a new one with `afterword optimize`."
@@ -34,6 +36,12 @@ class Manifest(BaseModel):
     encoder_fingerprint: str
     layout: Layout
     contexts: dict[str, int]
+    learned_until: datetime | None = None
+    """Feedback from before this time is in the artifact, so the overlay no longer applies it."""
+    needs_network: list[str] = []
+    """What serving this version calls over the network; empty if nothing."""
+    checks: dict[str, dict[str, Any]] = {}
+    """What was measured at publish to allow int8 and approximate search."""
     checksums: dict[str, str]
 
 
@@ -54,8 +62,8 @@ class Artifact:
         return HostedEncoder(settings) if settings.base_url else OnnxEncoder(self.folder / ENCODER)
 
 
-def current_version(workspace: Workspace) -> str | None:
-    path = workspace.artifacts / CURRENT
+def current_version(workspace: Workspace, pointer: str = CURRENT) -> str | None:
+    path = workspace.artifacts / pointer
     try:
         version = path.read_text(encoding="utf-8-sig", errors="replace").strip()
     except FileNotFoundError:
@@ -65,8 +73,7 @@ def current_version(workspace: Workspace) -> str | None:
     return version
 
 
-def verify(folder: Path) -> Manifest:
-    """Check every file against the manifest before anything parses it."""
+def read_manifest(folder: Path) -> Manifest:
     try:
         fields = json.loads((folder / MANIFEST).read_bytes())
         if fields["format"] > FORMAT:
@@ -74,9 +81,14 @@ def verify(folder: Path) -> Manifest:
                 f"The artifact {folder} has format {fields['format']}; this Afterword reads up to {FORMAT}.",
                 "Upgrade Afterword where it serves.",
             )
-        manifest = Manifest.model_validate(fields)
+        return Manifest.model_validate(fields)
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise ArtifactError(f"The artifact {folder} is damaged: {MANIFEST} cannot be read.", _REMEDY) from error
+
+
+def verify(folder: Path) -> Manifest:
+    """Check every file against the manifest before anything parses it."""
+    manifest = read_manifest(folder)
     for name, expected in manifest.checksums.items():
         if not (folder / name).is_file():
             raise ArtifactError(f"The artifact {folder} is damaged: {name} is missing.", _REMEDY)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 Kind = Literal["document", "instruction", "example"]
 KINDS: tuple[Kind, ...] = ("document", "instruction", "example")
@@ -17,6 +17,14 @@ class Scope:
     task: str | None = None
     user_id: str | None = None
     session_id: str | None = None
+
+    @classmethod
+    def from_dict(cls, fields: Mapping[str, Any]) -> Self:
+        return cls(**{**fields, "groups": tuple(fields.get("groups") or ())})
+
+    def to_dict(self) -> dict[str, Any]:
+        """Only what is set."""
+        return {name: value for name in self.__dataclass_fields__ if (value := getattr(self, name)) not in (None, ())}
 
     def admits(self, asker: "Scope") -> bool:
         return (
@@ -43,6 +51,8 @@ class Context:
     score: float = 0.0
     scope: Scope = UNSCOPED
     details: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    why: Mapping[str, float] = field(default_factory=dict, compare=False)
+    """On a search result, the parts of its score."""
 
     def to_dict(self) -> dict[str, Any]:
         return {

@@ -1,21 +1,27 @@
 """Search one kind of context: `score = f(query) . g(context) + bias`, as a single inner product in FAISS."""
 
-import json
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
-import faiss
 import numpy as np
-from numpy.typing import NDArray
 
 from afterword.adapter import Adapter
-from afterword.contexts import Context, Scope
+from afterword.contexts import Context
 from afterword.encoder import Vectors
 from afterword.query import Query
+from afterword.search.arrays import load_array
+from afterword.search.scopes import Rows, ScopeFilter
+from afterword.search.store import ContextStore
+from afterword.search.vectors import VectorSearch
 
 NO_FLOOR = -1e9
+
+_ARRAYS = ("owners", "floors", "biases")
+_ADAPTER = "adapter.npz"
 
 
 @dataclass(frozen=True)
@@ -32,20 +38,17 @@ class Entry:
     withheld: Vectors | None = None
 
 
+@dataclass(frozen=True, eq=False)
 class ContextIndex:
-    def __init__(
-        self,
-        vectors: Any,
-        owners: NDArray[np.int64],
-        floors: Vectors,
-        contexts: Sequence[Context],
-        adapter: Adapter | None,
-    ) -> None:
-        self._vectors = vectors
-        self._owners = owners
-        self._floors = floors
-        self._contexts = contexts
-        self._adapter = adapter
+    """One row for each key and each withheld vector; `owners` gives a row's place in `contexts`."""
+
+    contexts: ContextStore
+    vectors: VectorSearch
+    scopes: ScopeFilter
+    owners: Rows
+    floors: Vectors
+    biases: Vectors
+    adapter: Adapter | None
 
     @classmethod
     def build(cls, entries: Sequence[Entry], adapter: Adapter | None = None) -> Self:
@@ -56,58 +59,61 @@ class ContextIndex:
         owners = np.repeat([owner for owner, _, _ in groups], sizes)
         floors = np.repeat([floor for _, _, floor in groups], sizes).astype(np.float32)
         keys = np.concatenate([keys for _, keys, _ in groups])
-        biases = np.array([entry.bias for entry in entries], dtype=np.float32)[owners]
-        vectors = faiss.IndexFlatIP(keys.shape[1] + 1)
-        vectors.add(np.column_stack([adapter(keys) if adapter else keys, biases]))
-        return cls(vectors, owners, floors, [entry.context for entry in entries], adapter)
+        biases = np.array([entry.bias for entry in entries], dtype=np.float32)
+        vectors = VectorSearch.build(np.column_stack([adapter(keys) if adapter else keys, biases[owners]]))
+        scopes = ScopeFilter.build(entries[owner].context.scope for owner in owners.tolist())
+        contexts = ContextStore.build([entry.context for entry in entries])
+        return cls(contexts, vectors, scopes, owners, floors, biases, adapter)
 
     def __len__(self) -> int:
-        return len(self._contexts)
+        return len(self.contexts)
 
     def search(self, query: Query, count: int) -> list[Context]:
         """Return up to `count` contexts that the asker may see, best first, each with its score."""
-        vector = np.append(self._adapter(query.vector) if self._adapter else query.vector, np.float32(1))[None]
-        depth = 4 * count + len(query.excluded)
+        vector, selection = self._extended(query.vector), self.scopes.admitted(query.scope)
+        depth = 2 * count
         while True:
-            scores, rows = self._vectors.search(vector, min(depth, self._vectors.ntotal))
-            found = self._admitted(query, scores[0], rows[0])
-            if len(found) >= count or depth >= self._vectors.ntotal:
-                return found[:count]
+            scores, rows = self.vectors.search(vector, depth, selection)
+            found = list(islice(self._admitted(query, scores, rows), count))
+            if len(found) == count or len(rows) < depth or scores[-1] < self._lowest_floor:
+                return found
             depth *= 8
 
-    def _admitted(self, query: Query, scores: Vectors, rows: NDArray[np.int64]) -> list[Context]:
-        seen, found = set(), []
-        for score, row in zip(scores.tolist(), rows.tolist(), strict=True):
-            owner = int(self._owners[row])
+    @cached_property
+    def _lowest_floor(self) -> float:
+        return float(self.floors.min())
+
+    def _extended(self, vectors: Vectors) -> Vectors:
+        """Add the dimension that picks up the bias."""
+        ones = np.ones((*vectors.shape[:-1], 1), dtype=np.float32)
+        return np.concatenate([self.adapter(vectors) if self.adapter else vectors, ones], axis=-1, dtype=np.float32)
+
+    def _admitted(self, query: Query, scores: Vectors, rows: Rows) -> Iterator[Context]:
+        seen = set()
+        for score, owner, floor in zip(scores.tolist(), self.owners[rows].tolist(), self.floors[rows], strict=True):
             if owner in seen:
                 continue
             seen.add(owner)
-            context = self._contexts[owner]
-            if score >= self._floors[row] and context.scope.admits(query.scope) and context.id not in query.excluded:
-                found.append(replace(context, score=score))
-        return found
+            if score >= floor and (context := self.contexts[owner]).id not in query.excluded:
+                bias = float(self.biases[owner])
+                yield replace(context, score=score, why={"similarity": score - bias, "utility": bias})
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Path, queries: Vectors | None = None) -> None:
         folder.mkdir(parents=True)
-        faiss.write_index(self._vectors, str(folder / "vectors.faiss"))
-        np.savez(folder / "rows.npz", owners=self._owners, floors=self._floors)
-        lines = (json.dumps(asdict(context)) + "\n" for context in self._contexts)
-        (folder / "contexts.jsonl").write_text("".join(lines), encoding="utf-8")
-        if self._adapter:
-            self._adapter.save(folder / "adapter.npz")
+        self.contexts.save(folder)
+        self.vectors.save(folder, None if queries is None else self._extended(queries))
+        self.scopes.save(folder)
+        for name in _ARRAYS:
+            np.save(folder / f"{name}.npy", getattr(self, name))
+        if self.adapter:
+            self.adapter.save(folder / _ADAPTER)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        with np.load(folder / "rows.npz") as rows, (folder / "contexts.jsonl").open(encoding="utf-8") as lines:
-            return cls(
-                faiss.read_index(str(folder / "vectors.faiss")),
-                rows["owners"],
-                rows["floors"],
-                [_context(json.loads(line)) for line in lines],
-                Adapter.load(folder / "adapter.npz") if (folder / "adapter.npz").exists() else None,
-            )
-
-
-def _context(fields: dict[str, Any]) -> Context:
-    scope = Scope(**{**fields["scope"], "groups": tuple(fields["scope"]["groups"])})
-    return Context(**{**fields, "sources": tuple(fields["sources"]), "scope": scope})
+        return cls(
+            ContextStore.load(folder),
+            VectorSearch.load(folder),
+            ScopeFilter.load(folder),
+            adapter=Adapter.load(folder / _ADAPTER) if (folder / _ADAPTER).exists() else None,
+            **{name: load_array(folder / f"{name}.npy") for name in _ARRAYS},
+        )

@@ -7,6 +7,7 @@ from typing import Protocol, Self
 
 from afterword.composer import select
 from afterword.contexts import KINDS, Context, Kind
+from afterword.encoder import Vectors
 from afterword.index import ContextIndex
 from afterword.query import Query
 from afterword.settings.layout import Layout
@@ -20,7 +21,8 @@ class Index(Protocol):
 
     def search(self, query: Query, count: int) -> list[Context]: ...
 
-    def save(self, folder: Path) -> None: ...
+    def save(self, folder: Path, queries: Vectors | None = None) -> None:
+        """`queries` are embedded queries from the log, on which a large index checks its recall."""
 
 
 @dataclass(frozen=True)
@@ -32,15 +34,16 @@ class Retriever:
 
     def retrieve(self, query: Query) -> list[Context]:
         """Return the contexts that the prompt should carry, best first."""
-        found = []
-        for kind, index in self.indexes.items():
-            if count := getattr(self.layout, f"{kind}s"):
-                found += index.search(query, count + _SPARES)
-        return select(found, self.layout)
+        return select([context for kind in self.indexes for context in self.candidates(query, kind)], self.layout)
 
-    def save(self, folder: Path) -> None:
+    def candidates(self, query: Query, kind: Kind, *, more: int = 0) -> list[Context]:
+        """Return the best of one kind, a few more than the layout has places for."""
+        count = getattr(self.layout, f"{kind}s")
+        return self.indexes[kind].search(query, count + _SPARES + more) if count and kind in self.indexes else []
+
+    def save(self, folder: Path, queries: Vectors | None = None) -> None:
         for kind, index in self.indexes.items():
-            index.save(folder / f"{kind}s")
+            index.save(folder / f"{kind}s", queries)
 
     @classmethod
     def load(cls, folder: Path, layout: Layout) -> Self:

@@ -13,7 +13,14 @@ from afterword.tasks.retriever.embedder import Embedder
 
 
 def write_artifact(
-    folder: Path, retriever: Retriever, embedder: Embedder, *, version: str, gate: str, queries: Sequence[str] = ()
+    folder: Path,
+    retriever: Retriever,
+    embedder: Embedder,
+    *,
+    version: str,
+    gate: str,
+    queries: Sequence[str] = (),
+    learned_until: datetime | None = None,
 ) -> Manifest:
     """Fill the new `folder` and flush it to the disk. `queries` is a sample of the log, for checks on retrieval."""
     folder.mkdir(parents=True)
@@ -31,6 +38,7 @@ def write_artifact(
         encoder_fingerprint=embedder.fingerprint,
         layout=retriever.layout,
         contexts={kind: len(index) for kind, index in retriever.indexes.items()},
+        learned_until=learned_until,
         checksums={path.relative_to(folder).as_posix(): checksum(path) for path in files},
     )
     (folder / MANIFEST).write_text(manifest.model_dump_json(indent=2), encoding="utf-8")

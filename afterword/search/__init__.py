@@ -1,0 +1,1 @@
+"""The parts that indexes are built from: vectors, scope filters and stored contexts."""
