@@ -6,7 +6,14 @@ from afterword.settings.credit import KpiSettings
 from afterword.settings.documents import DocumentSettings
 from afterword.settings.ingest import IngestSettings
 from afterword.settings.layout import Layout
-from afterword.settings.learning import OptimizeSettings
+from afterword.settings.learning import (
+    ExampleSettings,
+    GateSettings,
+    InstructionSettings,
+    OptimizeSettings,
+    TuningSettings,
+    UtilitySettings,
+)
 from afterword.settings.models import EncoderSettings, Models
 from afterword.settings.section import Section
 from afterword.settings.serving import ServingSettings
@@ -21,6 +28,11 @@ class Settings(Section):
     kpis: dict[str, KpiSettings] = Field(default_factory=dict, description="One table per KPI.", examples=["resolved"])
 
     optimize: OptimizeSettings = Field(default_factory=OptimizeSettings, description="One learning run.")
+    examples: ExampleSettings = Field(default_factory=ExampleSettings, description="Few-shot examples.")
+    instructions: InstructionSettings = Field(default_factory=InstructionSettings, description="Corrective rules.")
+    utility: UtilitySettings = Field(default_factory=UtilitySettings, description="Measuring how much contexts help.")
+    tuning: TuningSettings = Field(default_factory=TuningSettings, description="What validation may choose from.")
+    gate: GateSettings = Field(default_factory=GateSettings, description="The check before a version is published.")
 
     documents: DocumentSettings = Field(default_factory=DocumentSettings, description="Document retrieval.")
 

@@ -34,6 +34,12 @@ class ModelSettings(Endpoint):
     max_tokens: int = Field(default=256, gt=0, description="The longest reply to generate.")
     concurrency: int = Field(default=4, gt=0, description="Requests in flight to an endpoint at once.")
     retries: int = Field(default=3, ge=0, description="Further tries after a time-out, a 429 or a 5xx.")
+    requests_per_minute: float = Field(default=0, ge=0, description="A limit on requests to an endpoint; 0 for none.")
+    input_price: float = Field(default=0, ge=0, description="The price of a million prompt tokens, for cost reports.")
+    output_price: float = Field(default=0, ge=0, description="The price of a million generated tokens.")
+
+    def cost(self, prompt_tokens: int, completion_tokens: int) -> float:
+        return (prompt_tokens * self.input_price + completion_tokens * self.output_price) / 1e6
 
 
 class Models(Section):

@@ -1,0 +1,50 @@
+-- Grain: one row per interaction with a known good or bad response, oldest first; at most $limit of them.
+with latest_corrections as (
+    select tenant, interaction_id, correction, trusted, coalesce(timestamp, loaded_at) as written_at
+    from store.outcomes
+    where trim(correction) <> ''
+    qualify row_number() over (
+        partition by tenant, interaction_id order by trusted desc, written_at desc, rowid desc
+    ) = 1
+),
+complaints as (
+    select
+        tenant,
+        interaction_id,
+        arg_max(coalesce(comment, tool_output, follow_up), (trusted, comment is not null, rowid)) as complaint,
+        bool_or(trusted) filter (coalesce(comment, tool_output, follow_up) is not null) as trusted
+    from store.outcomes
+    group by tenant, interaction_id
+),
+judged_interactions as (
+    select
+        i.tenant, i.id, i.query, i.task, i.user_id, i.session_id, i.system, i.messages, i.metadata,
+        i.rowid as position,
+        json_extract_string(i.contexts, '$[*].id') as served,
+        c.correction is not null as corrected,
+        coalesce(c.correction, if(r.reward > 0.5 and trim(i.response) <> '', i.response, null)) as good,
+        if(r.reward < 0.5 and trim(i.response) <> '', i.response, null) as bad,
+        if(corrected, 1.0, 2 * abs(r.reward - 0.5) * r.confidence) as weight,
+        coalesce(c.trusted, r.trusted) as trusted,
+        epoch(coalesce(c.written_at, i.timestamp, i.loaded_at)) as time,
+        -- An untrusted remark must not borrow the standing of a trusted verdict.
+        if(r.reward < 0.5 and w.trusted >= coalesce(c.trusted, r.trusted), w.complaint, null) as complaint
+    from store.interactions as i
+    inner join store.rewards as r on r.tenant = i.tenant and r.interaction_id = i.id
+    left join latest_corrections as c
+        on c.tenant = i.tenant and c.interaction_id = i.id and (r.reward < 0.5 or r.source = 'correction')
+    left join complaints as w on w.tenant = i.tenant and w.interaction_id = i.id
+    where trim(i.query) <> ''
+),
+kept_interactions as (
+    select *
+    from judged_interactions
+    where coalesce(good, bad) is not null and weight > 0
+    order by corrected and trusted desc, time desc, position desc
+    limit $limit
+)
+select
+    tenant, id, query, good, bad, weight, corrected, trusted, task, user_id, session_id, time,
+    system, messages, metadata, complaint, served
+from kept_interactions
+order by time, position

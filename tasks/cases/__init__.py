@@ -1,0 +1,1 @@
+"""Rated interactions in the form that learning works on."""

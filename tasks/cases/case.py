@@ -1,0 +1,97 @@
+"""An interaction with a known good response, a known bad one, or both."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from afterword.contexts import UNSCOPED, Scope
+from afterword.messages import Message, last_user_turn
+from afterword.sql import step
+from afterword.tasks.warehouse.connection import Connection, records
+
+Key = tuple[str, str]
+"""(tenant or "", id)"""
+
+_REPLAYED_OPTIONS = ("tools", "response_format")
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    id: str
+    query: str
+    good: str | None = None
+    bad: str | None = None
+    weight: float = 1.0
+    """How sure the verdict is, from 0 to 1."""
+    corrected: bool = False
+    trusted: bool = True
+    asker: Scope = UNSCOPED
+    time: float = 0.0
+    """When the verdict's text was written, in epoch seconds."""
+    system: str | None = None
+    history: Sequence[Message] = ()
+    """The whole logged request, where it was more than the system prompt and the query."""
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    complaint: str | None = None
+    """What went wrong, in the words of a comment, a tool or the user."""
+    served: Sequence[str] = ()
+
+    @property
+    def key(self) -> Key:
+        return self.asker.tenant or "", self.id
+
+    @property
+    def session(self) -> Key:
+        return self.asker.tenant or "", f"s:{self.asker.session_id}" if self.asker.session_id else f"i:{self.id}"
+
+    @property
+    def voter(self) -> str:
+        """Who stands behind the verdict. An untrusted user has one voice, and so have all nameless correctors."""
+        if self.trusted:
+            return f"i:{self.id}"
+        if self.asker.user_id:
+            return f"u:{self.asker.user_id}"
+        return "nameless" if self.corrected and not self.asker.session_id else self.session[1]
+
+    @property
+    def authority(self) -> int:
+        """A trusted correction outranks a trusted rating, which outranks anything untrusted."""
+        return self.trusted * (1 + self.corrected)
+
+    @property
+    def messages(self) -> list[Message]:
+        turns = list(self.history) if last_user_turn(self.history) is not None else []
+        turns = turns or [{"role": "user", "content": self.query}]
+        if self.system and turns[0].get("role") == "user":
+            turns.insert(0, {"role": "system", "content": self.system})
+        return turns
+
+    @property
+    def options(self) -> dict[str, Any]:
+        request = self.metadata.get("request")
+        return {name: request[name] for name in _REPLAYED_OPTIONS if request.get(name)} if type(request) is dict else {}
+
+    @property
+    def replayable(self) -> bool:
+        """False where the answer was a tool call, or where the request held an image or a file that was not kept."""
+        parts = (part for turn in self.history if isinstance(turn.get("content"), list) for part in turn["content"])
+        only_text = all(isinstance(part, dict) and "text" in part for part in parts)
+        return only_text and (self.corrected or not self.metadata.get("tool_calls"))
+
+
+def load_cases(db: Connection, limit: int) -> list[Case]:
+    """Oldest first."""
+    return [_case(row) for row in records(db, step("learning_cases"), {"limit": limit})]
+
+
+def _case(row: dict[str, Any]) -> Case:
+    asker = Scope(row.pop("tenant") or None, (), row.pop("task"), row.pop("user_id"), row.pop("session_id"))
+    history, metadata = (json.loads(row.pop(name) or "null") for name in ("messages", "metadata"))
+    return Case(
+        asker=asker,
+        history=[turn for turn in history if isinstance(turn, dict)] if isinstance(history, list) else (),
+        metadata=metadata if isinstance(metadata, dict) else {},
+        served=row.pop("served") or (),
+        **row,
+    )

@@ -1,0 +1,50 @@
+"""Each case's nearest other cases, in time that grows little faster than the log."""
+
+from dataclasses import dataclass
+
+import faiss
+import numpy as np
+
+from afterword.encoder import Vectors
+from afterword.tasks.cases.answers import Rows
+
+_EXACT_UP_TO = 20_000
+_PROBES = 12
+
+
+@dataclass(frozen=True)
+class Neighbours:
+    """Nearest first. Where a partition has too few cases, a row is padded with itself at similarity -1."""
+
+    rows: Rows
+    similarity: Vectors
+
+
+def find_neighbours(vectors: Vectors, partitions: Rows, count: int = 32) -> Neighbours:
+    rows = np.repeat(np.arange(len(vectors))[:, None], count, axis=1)
+    similarity = np.full(rows.shape, -1, dtype=np.float32)
+    order = np.argsort(partitions, kind="stable")
+    for members in np.split(order, np.flatnonzero(np.diff(partitions[order])) + 1):
+        if len(members) < 2:
+            continue
+        scores, found = _search(vectors[members], min(count + 1, len(members)))
+        absent = (found < 0) | (found == np.arange(len(members))[:, None])
+        kept = np.argsort(absent, axis=1, kind="stable")[:, :-1]
+        scores, found = np.where(absent, -1, scores), np.where(absent, members[:, None], members[found])
+        rows[members, : kept.shape[1]] = np.take_along_axis(found, kept, axis=1)
+        similarity[members, : kept.shape[1]] = np.take_along_axis(scores, kept, axis=1)
+    return Neighbours(rows, similarity)
+
+
+def _search(vectors: Vectors, count: int) -> tuple[Vectors, Rows]:
+    lists = f"IVF{len(vectors) // 250},Flat"
+    index = faiss.index_factory(
+        vectors.shape[1], "Flat" if len(vectors) <= _EXACT_UP_TO else lists, faiss.METRIC_INNER_PRODUCT
+    )
+    if not index.is_trained:
+        index.cp.max_points_per_centroid = 40
+        index.train(vectors)
+        index.nprobe = _PROBES
+    index.add(vectors)
+    scores, found = index.search(vectors, count)
+    return scores, found

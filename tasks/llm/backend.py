@@ -1,0 +1,51 @@
+"""What a model back end must do."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+from afterword.messages import Message
+
+
+@dataclass(frozen=True)
+class Request:
+    messages: Sequence[Message]
+    max_tokens: int
+    temperature: float = 0.0
+    seed: int = 0
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """The logged request's `tools` and `response_format`."""
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    finish: Literal["stop", "length", "tool_call", "refused", "overflow"] = "stop"
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+
+
+@dataclass(frozen=True)
+class Continuation:
+    """A given response to a prompt, to be scored."""
+
+    messages: Sequence[Message]
+    response: str
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    per_token: float | None
+    """The mean log-probability of the response's tokens; None if the text is too long for the model."""
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+
+
+class Backend(Protocol):
+    """Results come with their position in the input, in any order, as soon as each is done."""
+
+    def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, Reply]]: ...
+
+    def can_score(self) -> bool: ...
+
+    def score(self, continuations: Sequence[Continuation]) -> Iterator[tuple[int, Likelihood]]: ...

@@ -1,0 +1,120 @@
+"""The models of a run. Every call is cached by its content as soon as it ends, and counted against the budget."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import TypeVar
+
+from afterword.hashing import digest
+from afterword.messages import Message
+from afterword.progress import counting
+from afterword.settings.models import Role
+from afterword.tasks.cache import Cache
+from afterword.tasks.llm.backend import Backend, Continuation, Likelihood, Reply, Request
+from afterword.tasks.llm.budget import Budget, DailyCap, Usage
+from afterword.tasks.warehouse.runs import Run
+
+Call = TypeVar("Call", Request, Continuation)
+Result = TypeVar("Result", Reply, Likelihood)
+
+
+class Llm:
+    """One role's model. Results keep the order of the calls, with None where the budget had run out."""
+
+    def __init__(self, run: Run, role: Role, budget: Budget, cap: DailyCap) -> None:
+        self.role = role
+        self.settings = run.settings.models.of(role)
+        self.usage = Usage()
+        self._budget = budget
+        self._cap = cap if self.settings.base_url else None
+        self._cache = Cache(run.workspace.cache / "calls.sqlite")
+
+    @cached_property
+    def backend(self) -> Backend:
+        """Opened on the first call that is not cached: a local model takes seconds to import and load."""
+        if self.settings.base_url:
+            from afterword.tasks.llm.hosted import HostedBackend
+
+            return HostedBackend(self.settings)
+        from afterword.tasks.llm.local import local_backend
+
+        return local_backend(self.settings.model)
+
+    @property
+    def identity(self) -> str:
+        return digest(self.settings.model, self.settings.base_url)
+
+    def generate(self, prompts: Sequence[Sequence[Message]], *, max_tokens: int | None = None) -> list[Reply | None]:
+        return self.complete([Request(messages, max_tokens or self.settings.max_tokens) for messages in prompts])
+
+    def complete(self, requests: Sequence[Request]) -> list[Reply | None]:
+        return self._results(requests, Reply, lambda missing: self.backend.generate(missing))
+
+    def score(self, continuations: Sequence[Continuation]) -> list[Likelihood | None]:
+        return self._results(continuations, Likelihood, lambda missing: self.backend.score(missing))
+
+    def can_score(self) -> bool:
+        """Asking an endpoint takes one call."""
+        if not self.settings.base_url:
+            return True
+        if not self._take(1):
+            return False
+        self.usage.calls += 1
+        return self.backend.can_score()
+
+    def _results(
+        self,
+        calls: Sequence[Call],
+        kind: type[Result],
+        make: Callable[[list[Call]], Iterator[tuple[int, Result]]],
+    ) -> list[Result | None]:
+        keys = [digest(self.identity, asdict(call)) for call in calls]
+        known = {key: kind(**json.loads(value)) for key, value in self._cache.get(keys).items()}
+        self.usage.cached += len(known)
+        missing = list({key: call for key, call in zip(keys, calls, strict=True) if key not in known}.items())
+        missing = missing[: self._take(len(missing))]
+        unmade = len(missing)
+        try:
+            with counting(f"{self.role} calls", len(missing)) as advance:
+                for number, result in make([call for _, call in missing]) if missing else ():
+                    key = missing[number][0]
+                    self._cache.put({key: json.dumps(asdict(result)).encode()})
+                    known[key] = result
+                    self._count(result)
+                    unmade -= 1
+                    advance(1)
+        finally:
+            if unmade and self._cap:
+                self._cap.take(-unmade)
+        return [known.get(key) for key in keys]
+
+    def _take(self, wanted: int) -> int:
+        granted = self._budget.take(wanted)
+        return self._cap.take(granted) if granted and self._cap else granted
+
+    def _count(self, result: Reply | Likelihood) -> None:
+        self.usage.calls += 1
+        self.usage.prompt_tokens += result.prompt_tokens
+        self.usage.completion_tokens += result.completion_tokens
+        self.usage.cost += self.settings.cost(result.prompt_tokens, result.completion_tokens)
+
+
+@dataclass(frozen=True)
+class Llms:
+    target: Llm
+    writer: Llm
+    judge: Llm
+    budget: Budget
+    cap: DailyCap
+
+    def usage(self) -> dict[str, Usage]:
+        return {llm.role: llm.usage for llm in (self.target, self.writer, self.judge) if llm.usage != Usage()}
+
+
+def open_models(run: Run, budget: int) -> Llms:
+    shared = Budget(budget)
+    cap = DailyCap(run.workspace.state / "daily-calls.sqlite", run.settings.optimize.daily_calls)
+    roles: tuple[Role, ...] = ("target", "writer", "judge")
+    target, writer, judge = (Llm(run, role, shared, cap) for role in roles)
+    return Llms(target, writer, judge, shared, cap)

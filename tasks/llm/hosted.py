@@ -1,0 +1,144 @@
+"""Call any OpenAI-compatible endpoint. The `openai` client retries, and honours `Retry-After`."""
+
+import re
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from typing import Any, TypeVar
+
+import openai
+from openai.types.chat import ChatCompletion
+
+from afterword.endpoint import connect, explained_failures
+from afterword.errors import ModelError
+from afterword.messages import text_of
+from afterword.settings.models import ModelSettings
+from afterword.tasks.llm.backend import Continuation, Likelihood, Reply, Request
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_OVERFLOW = re.compile(r"context.(length|window|size)|maximum context|prompt is too long|too many tokens", re.I)
+_FILTERED = re.compile(r"content_filter|content_policy")
+_REASONING = re.compile(r"<think>.*?(</think>|$)", re.DOTALL)
+# Reasoning models refuse the first two, and some servers the third.
+_DISPENSABLE = ("max_tokens", "temperature", "seed")
+# Hidden reasoning counts against `max_completion_tokens`.
+_REASONING_TOKENS = 4096
+# vLLM's extension: end the prompt inside the last message, and report each of the prompt's own tokens.
+_SCORING = {"prompt_logprobs": 0, "continue_final_message": True, "add_generation_prompt": False}
+
+
+class HostedBackend:
+    def __init__(self, settings: ModelSettings) -> None:
+        self._settings = settings
+        self._client = connect(settings, retries=settings.retries)
+        self._refused: set[str] = set()
+        self._pace = threading.Lock()
+        self._next_start = 0.0
+
+    def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, Reply]]:
+        return self._each(self._generate, requests)
+
+    def can_score(self) -> bool:
+        """Many servers accept the scoring parameters and ignore them, so look at a real answer."""
+        probe = Continuation([{"role": "user", "content": "Say yes."}], "Yes.")
+        with explained_failures(self._settings):
+            try:
+                return self._score(probe).per_token is not None
+            except (openai.BadRequestError, openai.UnprocessableEntityError, openai.InternalServerError):
+                return False
+
+    def score(self, continuations: Sequence[Continuation]) -> Iterator[tuple[int, Likelihood]]:
+        return self._each(self._score, continuations)
+
+    def _each(self, call: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[tuple[int, Result]]:
+        """After a failure start nothing new, but hand over what was already paid for before raising it."""
+        failures: list[Exception] = []
+
+        def attempt(item: Item) -> Result | None:
+            try:
+                return None if failures else call(item)
+            except Exception as error:
+                failures.append(error)
+                return None
+
+        pool = ThreadPoolExecutor(self._settings.concurrency)
+        try:
+            numbers = {pool.submit(attempt, item): number for number, item in enumerate(items)}
+            for future in as_completed(numbers):
+                if (result := future.result()) is not None:
+                    yield numbers[future], result
+        finally:
+            pool.shutdown(cancel_futures=True)
+        if failures:
+            with explained_failures(self._settings):
+                raise failures[0]
+
+    def _generate(self, request: Request) -> Reply:
+        sampling = {"temperature": request.temperature} | ({"seed": request.seed} if request.temperature else {})
+        try:
+            completion = self._complete(
+                messages=request.messages, max_tokens=request.max_tokens, **sampling, **request.options
+            )
+        except openai.BadRequestError as error:
+            if _OVERFLOW.search(error.message):
+                return Reply("", "overflow")
+            if _FILTERED.search(error.message):
+                return Reply("", "refused")
+            raise
+        choice, usage = completion.choices[0], completion.usage
+        text = _REASONING.sub("", text_of(choice.message.content)).strip()
+        tokens = (usage.prompt_tokens or 0, usage.completion_tokens or 0) if usage else (0, 0)
+        if choice.message.refusal or choice.finish_reason == "content_filter":
+            return Reply("", "refused", *tokens)
+        if choice.message.tool_calls:
+            return Reply(text, "tool_call", *tokens)
+        return Reply(text, "length" if choice.finish_reason == "length" else "stop", *tokens)
+
+    def _score(self, continuation: Continuation) -> Likelihood:
+        response = continuation.response.strip()
+        messages = [*continuation.messages, {"role": "assistant", "content": response}]
+        try:
+            completion = self._complete(messages=messages, max_tokens=1, extra_body=_SCORING)
+        except openai.BadRequestError as error:
+            if _OVERFLOW.search(error.message):
+                return Likelihood(None)
+            raise
+        positions = getattr(completion, "prompt_logprobs", None) or []
+        values, characters = [], 0
+        for position in filter(None, reversed(positions)):
+            token = next(iter(position.values()))
+            values.append(token["logprob"])
+            characters += len(token.get("decoded_token") or "")
+            if characters >= len(response):
+                return Likelihood(sum(values) / len(values), len(positions), 1)
+        return Likelihood(None, len(positions), 1)
+
+    def _complete(self, **parameters: Any) -> ChatCompletion:
+        """Send a request, leaving out from then on any dispensable parameter that the model refuses."""
+        sent = {name: value for name, value in parameters.items() if name not in self._refused}
+        if "max_tokens" not in sent:
+            sent["max_completion_tokens"] = parameters["max_tokens"] + _REASONING_TOKENS
+        self._wait_for_turn()
+        try:
+            completion = self._client.chat.completions.create(model=self._settings.model, **sent)
+        except openai.BadRequestError as error:
+            named = {name for name in _DISPENSABLE if name in sent and name in error.message}
+            if not named or _OVERFLOW.search(error.message):
+                raise
+            self._refused |= named
+            return self._complete(**parameters)
+        if not isinstance(completion, ChatCompletion) or not completion.choices:
+            raise ModelError(
+                f"{self._settings.base_url} answered with something other than a chat completion.",
+                "Check `base_url` in afterword.toml; it usually ends in /v1.",
+            )
+        return completion
+
+    def _wait_for_turn(self) -> None:
+        if per_minute := self._settings.requests_per_minute:
+            with self._pace:
+                time.sleep(max(0, self._next_start - time.monotonic()))
+                self._next_start = time.monotonic() + 60 / per_minute
