@@ -1,1 +1,22 @@
 """Make an LLM application better from its own logs, with no retraining."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from afterword.errors import AfterwordError, ArtifactError, InputError
+
+if TYPE_CHECKING:
+    from afterword.serving.client import Afterword
+    from afterword.serving.loading import load
+    from afterword.serving.prompt import Prompt
+
+__all__ = ["Afterword", "AfterwordError", "ArtifactError", "InputError", "Prompt", "load"]
+
+# Imported on first use, so that commands which do not serve start without FAISS.
+_MODULES = {"Afterword": "client", "Prompt": "prompt", "load": "loading"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'afterword' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"afterword.serving.{_MODULES[name]}"), name)

@@ -50,16 +50,28 @@ class Artifact:
     folder: Path
     manifest: Manifest
     retriever: Retriever
+    shared_encoder: Encoder | None = None
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
+    def load(cls, folder: Path, beside: "Artifact | None" = None) -> Self:
+        """`beside` is an artifact already loaded, whose encoder is used if it is the same one."""
         manifest = verify(folder)
-        return cls(folder, manifest, Retriever.load(folder, manifest.layout))
+        shared = beside.encoder if beside and _encoder_of(beside.manifest) == _encoder_of(manifest) else None
+        try:
+            return cls(folder, manifest, Retriever.load(folder, manifest.layout), shared)
+        except (OSError, ValueError, KeyError, RuntimeError) as error:
+            raise ArtifactError(f"The artifact {folder} cannot be read: {error}", _REMEDY) from error
 
     @cached_property
     def encoder(self) -> Encoder:
         settings = self.manifest.encoder
-        return HostedEncoder(settings) if settings.base_url else OnnxEncoder(self.folder / ENCODER)
+        return self.shared_encoder or (
+            HostedEncoder(settings) if settings.base_url else OnnxEncoder(self.folder / ENCODER)
+        )
+
+
+def _encoder_of(manifest: Manifest) -> object:
+    return manifest.encoder, {name: value for name, value in manifest.checksums.items() if name.startswith(ENCODER)}
 
 
 def current_version(workspace: Workspace, pointer: str = CURRENT) -> str | None:

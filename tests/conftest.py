@@ -7,6 +7,7 @@ from afterword.cli.main import main
 from afterword.settings.reading import read_settings
 from afterword.tasks.warehouse.runs import Run
 from afterword.workspace import Workspace
+from tests.servers import transformers_server
 from tests.support import Result
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
@@ -46,3 +47,10 @@ def cli(workspace, capsys):
         return Result(code, *capsys.readouterr())
 
     return call
+
+
+@pytest.fixture(scope="session")
+def chat_server(tmp_path_factory):
+    """A real OpenAI-compatible server on loopback, with `.base_url` and `.model`."""
+    with transformers_server(tmp_path_factory.mktemp("chat-server") / "log") as server:
+        yield server

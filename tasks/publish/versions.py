@@ -3,9 +3,10 @@
 import re
 import shutil
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 
-from afterword.artifact import CURRENT, verify
+from afterword.artifact import CANARY, CURRENT, PREVIOUS, current_version, verify
+from afterword.errors import ArtifactError
 from afterword.files import sync, write_text
 from afterword.retriever import Retriever
 from afterword.tasks.publish.writer import write_artifact
@@ -49,5 +50,14 @@ def add_version(
 
 
 def serve_version(workspace: Workspace, version: str) -> None:
+    """End any canary too. `PREVIOUS` stands in if this version is damaged later, so it is never one rolled back."""
     verify(workspace.artifacts / version)
+    before = None
+    with suppress(ArtifactError):
+        before = current_version(workspace)
+    if before and (len(before), before) < (len(version), version):
+        write_text(workspace.artifacts / PREVIOUS, before + "\n")
+    elif before != version:
+        (workspace.artifacts / PREVIOUS).unlink(missing_ok=True)
     write_text(workspace.artifacts / CURRENT, version + "\n")
+    (workspace.artifacts / CANARY).unlink(missing_ok=True)

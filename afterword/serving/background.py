@@ -1,0 +1,61 @@
+"""Locks and a polling thread that keep working in a forked worker."""
+
+import os
+import threading
+import weakref
+from collections.abc import Callable
+
+POLL_SECONDS = 0.2
+
+_after_fork: "weakref.WeakSet[Forkable]" = weakref.WeakSet()
+
+
+class Forkable:
+    """Has a `lock`, and gets a new one in a forked child, where the thread that held the old one does not exist."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        _after_fork.add(self)
+
+    def forked(self) -> None:
+        self.lock = threading.RLock()
+
+
+def _reset_in_child() -> None:
+    for forkable in list(_after_fork):
+        forkable.forked()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_reset_in_child)
+
+
+class Poller(Forkable):
+    """Calls a bound method several times a second, until stopped or until its object is gone."""
+
+    def __init__(self, method: Callable[[], None]) -> None:
+        super().__init__()
+        self._method = weakref.WeakMethod(method)
+        self._stopped = threading.Event()
+        self._running = False
+
+    def ensure_running(self) -> None:
+        if self._running:
+            return
+        with self.lock:
+            starting, self._running = not self._running, True
+        if starting:
+            threading.Thread(target=self._loop, name="afterword", daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def forked(self) -> None:
+        super().forked()
+        if not self._stopped.is_set():
+            self._stopped, self._running = threading.Event(), False
+
+    def _loop(self) -> None:
+        while not self._stopped.wait(POLL_SECONDS) and (method := self._method()):
+            method()
+            del method

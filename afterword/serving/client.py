@@ -1,0 +1,175 @@
+"""The object that an app holds."""
+
+import atexit
+import weakref
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self, Unpack
+
+from afterword.errors import InputError
+from afterword.serving.background import Poller
+from afterword.serving.composing import compose_all, unchanged
+from afterword.serving.events import document_event, interaction_event, outcome_event
+from afterword.serving.problems import Problems
+from afterword.serving.prompt import Prompt
+from afterword.serving.recorder import Recorder
+from afterword.serving.releases import Releases
+from afterword.serving.request import Chat, Name, Options, Request, metadata_from
+
+_open: "weakref.WeakSet[Afterword]" = weakref.WeakSet()
+
+
+class Afterword:
+    """Made by `afterword.load`. Share one between threads and tasks; it keeps working in a forked worker."""
+
+    def __init__(
+        self, releases: Releases, recorder: Recorder, problems: Problems, *, shadow: bool | None, strict: bool
+    ) -> None:
+        self._releases = releases
+        self._recorder = recorder
+        self._problems = problems
+        self._shadow = shadow
+        self._strict = strict
+        # Two threads, so that loading a large version holds up neither feedback nor events.
+        self._pollers = Poller(self._follow_versions), Poller(self._follow_feedback)
+        self._keep_polling()
+        _open.add(self)
+
+    @property
+    def version(self) -> str | None:
+        """The version that is serving; None until one is published."""
+        self._keep_polling()
+        return self._releases.lineup.current.version
+
+    def compose(self, query: Chat, **options: Unpack[Options]) -> Prompt:
+        """Add the most useful contexts to a query or a list of messages.
+
+        Only a wrong argument raises. After any other failure, which is logged, the prompt is the query unchanged.
+        """
+        return self._compose([Request.of(query, options)])[0]
+
+    def compose_many(self, queries: Iterable[Chat | Mapping[str, Any]], **options: Unpack[Options]) -> list[Prompt]:
+        """Compose a batch. An item may also be a mapping with `query` or `messages`, and options of its own."""
+        if isinstance(queries, str | Mapping):
+            raise InputError("`compose_many` takes a list of queries.", "Use `compose` for a single one.")
+        if options.get("id") is not None:
+            raise InputError("Every prompt needs an id of its own.", 'Give items such as {"query": ..., "id": ...}.')
+        return self._compose(
+            [Request.from_record(q, options) if isinstance(q, Mapping) else Request.of(q, options) for q in queries]
+        )
+
+    def record(
+        self,
+        prompt: Prompt,
+        response: str | None,
+        *,
+        model: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> str:
+        """Log the model's response (None if the call failed), and return the interaction's id."""
+        if not isinstance(prompt, Prompt):
+            raise InputError(
+                f"`record` was given a {type(prompt).__name__}.", "Give the prompt that `compose` returned."
+            )
+        self._accept(interaction_event(prompt, response, model, metadata_from(metadata)))
+        return prompt.id
+
+    def feedback(
+        self,
+        interaction_id: Name,
+        *,
+        score: float | None = None,
+        correction: str | None = None,
+        comment: str | None = None,
+        follow_up: str | None = None,
+        tool_output: str | None = None,
+        trusted: bool = False,
+        tenant: Name | None = None,
+    ) -> None:
+        """Log what came of an interaction. Unless `trusted`, it affects only its own user or session until measured.
+
+        `tenant` is needed only where several tenants use the same interaction id.
+        """
+        texts = {"correction": correction, "comment": comment, "follow_up": follow_up, "tool_output": tool_output}
+        self._accept(outcome_event(interaction_id, trusted=trusted, tenant=tenant, score=score, **texts))
+
+    def add_document(
+        self,
+        text: str,
+        *,
+        id: Name | None = None,
+        title: str | None = None,
+        source: str | None = None,
+        tenant: Name | None = None,
+        groups: Iterable[Name] | None = None,
+        user_id: Name | None = None,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> str:
+        """Make a document searchable now, in place of any with the same tenant and id. Return its id."""
+        names = {"id": id, "title": title, "source": source, "tenant": tenant, "user_id": user_id}
+        event = document_event(text, groups=groups, metadata=metadata, **names)
+        self._accept(event)
+        return str(event["id"])
+
+    def health(self) -> dict[str, Any]:
+        """What is serving, and what is going wrong."""
+        self._keep_polling()
+        lineup, backlog, problems = self._releases.lineup, self._recorder.backlog, dict(self._problems.current)
+        return {
+            "status": "degraded" if problems else "ok",
+            "version": lineup.current.version,
+            "canary": lineup.canary[0].model_dump(include={"version", "share"}) if lineup.canary else None,
+            "overlay": len(lineup.current.overlay),
+            "waiting_events": len(backlog.lines),
+            "dropped_events": backlog.dropped,
+            "problems": [f"Could not {step}: {message}" for step, message in problems.items()],
+        }
+
+    def refresh(self) -> None:
+        """Deliver waiting events, and take up new versions and feedback now, not within the next second."""
+        self._follow_versions()
+        self._follow_feedback()
+
+    def close(self) -> None:
+        """Deliver waiting events and stop the background threads. This also happens when the interpreter exits."""
+        _open.discard(self)
+        for poller in self._pollers:
+            poller.stop()
+        self._recorder.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _compose(self, requests: Sequence[Request]) -> list[Prompt]:
+        self._keep_polling()
+        lineup = self._releases.lineup
+        shadow = lineup.settings.serving.shadow if self._shadow is None else self._shadow
+        if self._strict:
+            return compose_all(requests, lineup, shadow=shadow)
+        with self._problems.surviving("compose a prompt, and passed it on unchanged"):
+            return compose_all(requests, lineup, shadow=shadow)
+        return [unchanged(request, lineup.current.version) for request in requests]
+
+    def _accept(self, event: dict[str, Any]) -> None:
+        self._keep_polling()
+        self._recorder.accept(event)
+
+    def _keep_polling(self) -> None:
+        for poller in self._pollers:
+            poller.ensure_running()
+
+    def _follow_versions(self) -> None:
+        self._recorder.pull_versions()
+        self._releases.refresh()
+
+    def _follow_feedback(self) -> None:
+        self._recorder.tick()
+        self._releases.follow_journal()
+
+
+@atexit.register
+def _close_all() -> None:
+    for afterword in list(_open):
+        afterword.close()

@@ -1,0 +1,164 @@
+"""Build the records that an app leaves in the inbox: the native log format, plus `v` and `event`."""
+
+import json
+import numbers
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from afterword.contexts import Context, Scope
+from afterword.errors import InputError
+from afterword.hashing import digest
+from afterword.messages import SYSTEM_ROLES, Message, query_of, text_of
+from afterword.serving.prompt import Prompt
+from afterword.serving.request import groups_from, metadata_from, name_from, new_id
+
+Event = dict[str, Any]
+
+FORMAT = 1
+SIGNALS = ("score", "correction", "comment", "follow_up", "tool_output")
+
+
+def encoded(event: Mapping[str, Any]) -> bytes:
+    """One line of valid UTF-8 and strict JSON, whatever the values hold."""
+    try:
+        text = json.dumps(event, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+    except (TypeError, ValueError):
+        loose = json.dumps(
+            event, skipkeys=True, default=lambda v: to_jsonable_python(v, fallback=str, bytes_mode="hex")
+        )
+        return encoded(json.loads(loose, parse_constant=lambda _: None))
+    return text.encode(errors="replace") + b"\n"
+
+
+def interaction_event(prompt: Prompt, response: str | None, model: str | None, metadata: Mapping[str, Any]) -> Event:
+    scope, messages = prompt.request.scope, prompt.request.messages
+    metadata = {**prompt.request.metadata, **metadata}
+    reply = {"role": "assistant", "content": response, "tool_calls": metadata.get("tool_calls")}
+    serving = {
+        "arm": prompt.arm,
+        **prompt.experiment,
+        "groups": list(scope.groups) or None,
+        "visible_to": _visible_to(prompt.contexts),
+        "turn": turn_key(scope, [*messages, reply]),
+        "follows": _previous_turn(scope, messages),
+    }
+    return _event(
+        "interaction",
+        id=prompt.id,
+        query=query_of(messages),
+        response=_text("response", response),
+        tenant=scope.tenant,
+        task=scope.task,
+        user_id=scope.user_id,
+        session_id=scope.session_id,
+        model=_text("model", model),
+        system="\n\n".join(text_of(m.get("content")) for m in messages if m.get("role") in SYSTEM_ROLES) or None,
+        messages=None if _is_single_turn(messages) else messages,
+        metadata=metadata or None,
+        version=prompt.version,
+        contexts=exposures(prompt.contexts, prompt.propensities),
+        serving=_present(serving),
+    )
+
+
+def outcome_event(interaction_id: object, *, trusted: object, tenant: object = None, **signals: object) -> Event:
+    if not (known := name_from("interaction_id", interaction_id)):
+        raise InputError("Feedback names no interaction.", "Give the id that `record` returned.")
+    if not isinstance(trusted, bool):
+        raise InputError(f"`trusted` is {trusted!r}.", "Give true or false.")
+    given = {
+        name: _score(value) if name == "score" else _text(name, value) for name, value in _present(signals).items()
+    }
+    given = {name: value for name, value in given.items() if not isinstance(value, str) or value.strip()}
+    if not given:
+        raise InputError("The feedback is empty.", f"Give at least one of {', '.join(SIGNALS)}.")
+    tenant = name_from("tenant", tenant)
+    return _event("outcome", id=new_id(), interaction_id=known, tenant=tenant, trusted=trusted, **given)
+
+
+def document_event(text: object, *, groups: object, metadata: object, **names: object) -> Event:
+    if not isinstance(text, str) or not text.strip():
+        raise InputError("The document has no text.", "Give its text as a string; `afterword ingest` reads files.")
+    fields: dict[str, Any] = {name: name_from(name, value) for name, value in names.items()}
+    fields |= {"text": text, "groups": list(groups_from(groups)) or None}
+    fields["id"] = fields.get("id") or digest(_present(fields))
+    return _event("document", **fields, metadata=metadata_from(metadata) or None)
+
+
+def reaction_event(later: Event, earlier: Event) -> Event:
+    """What the user or a tool said next, as an outcome of the turn before. Its id makes a repeat harmless."""
+    messages = later.get("messages") or [{"role": "user", "content": later["query"]}]
+    said = messages[_after_last_reply(messages) :]
+    signals = {
+        signal: "\n".join(text_of(m.get("content")) for m in said if m.get("role") == role) or None
+        for signal, role in (("follow_up", "user"), ("tool_output", "tool"))
+    }
+    fields = {"interaction_id": earlier["id"], "tenant": earlier.get("tenant"), "trusted": False, **signals}
+    return _event("outcome", id=digest(fields), **fields) | {"timestamp": later["timestamp"]}
+
+
+def exposures(contexts: Sequence[Context], propensities: Mapping[str, float]) -> list[dict[str, Any]]:
+    return [
+        {"id": c.id, "kind": c.kind, "position": place, "propensity": propensities.get(c.id, 1.0), "score": c.score}
+        for place, c in enumerate(contexts, start=1)
+    ]
+
+
+def turn_key(scope: Scope, messages: Sequence[Message]) -> str:
+    """Name a conversation that ends in a reply. For a known asker its end is enough, so history may be trimmed."""
+    spoken = [message for message in messages if message.get("role") not in SYSTEM_ROLES]
+    ending = spoken[-2:] if scope.user_id or scope.session_id else spoken
+    said = [(text_of(message.get("content")).strip(), _call_ids(message)) for message in ending]
+    return digest(scope.tenant, scope.task, scope.user_id, scope.session_id, said, length=24)
+
+
+def _call_ids(message: Message) -> list[str]:
+    calls = message.get("tool_calls") or ()
+    return [str(call.get("id") if isinstance(call, Mapping) else getattr(call, "id", "")) for call in calls]
+
+
+def _after_last_reply(messages: Sequence[Message]) -> int:
+    return max((turn + 1 for turn, message in enumerate(messages) if message.get("role") == "assistant"), default=0)
+
+
+def _previous_turn(scope: Scope, messages: Sequence[Message]) -> str | None:
+    end = _after_last_reply(messages)
+    return turn_key(scope, messages[:end]) if 0 < end < len(messages) else None
+
+
+def _visible_to(contexts: Sequence[Context]) -> list[str] | None:
+    """The groups that may see all the restricted contexts in a prompt, and so what was answered from them."""
+    if any(c.kind == "document" and (c.scope.user_id or c.scope.session_id) for c in contexts):
+        return []
+    limits = [set(context.scope.groups) for context in contexts if context.scope.groups]
+    return sorted(set.intersection(*limits)) if limits else None
+
+
+def _is_single_turn(messages: Sequence[Message]) -> bool:
+    plain = all(message.keys() == {"role", "content"} and isinstance(message["content"], str) for message in messages)
+    return plain and [message["role"] for message in messages] in (["user"], ["system", "user"])
+
+
+def _event(kind: str, *, id: str, **fields: object) -> Event:
+    return {"v": FORMAT, "event": kind, "id": id, "timestamp": datetime.now(UTC).isoformat(), **_present(fields)}
+
+
+def _present(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _text(name: str, value: object) -> str | None:
+    if value is not None and not isinstance(value, str):
+        raise InputError(f"`{name}` is of type {type(value).__name__}.", "Give it as a string.")
+    return value
+
+
+def _score(value: object) -> float:
+    if not isinstance(value, numbers.Real) or not 0 <= float(value) <= 1:
+        raise InputError(
+            f"`score` is {value!r}, but scores run from 0 to 1.", "Convert it: for five stars, (stars - 1) / 4."
+        )
+    return float(value)

@@ -1,0 +1,81 @@
+"""Decide what an outcome or an added document changes at once, and for whom."""
+
+import re
+from dataclasses import replace
+
+from afterword.contexts import Scope
+from afterword.hashing import digest
+from afterword.privacy import has_private_data, redact
+from afterword.serving.events import Event
+from afterword.serving.journal import Note
+
+_STRONG = 0.9
+_BAD = 0.5
+_LONGEST_EXAMPLE = 20_000
+_TOKEN = re.compile(r"\w*\d\w{3,}")
+# About 200 tokens, which small encoders read whole. The next run cuts the document along its structure instead.
+_CHUNK = re.compile(
+    r"\S.{0,799}\Z|\S.{200,799}(?=\n\n)|\S.{200,798}[.!?\u3002](?=\s)|\S.{0,799}(?=\s)|\S.{0,799}", re.DOTALL
+)
+
+
+def changes_serving(outcome: Event) -> bool:
+    score = outcome.get("score", _BAD)
+    return "correction" in outcome or score < _BAD or score >= _STRONG
+
+
+def lesson_from(outcome: Event, interaction: Event) -> Note | None:
+    query, response, trusted = interaction["query"], interaction.get("response"), outcome["trusted"]
+    served = [context["id"] for context in interaction.get("contexts", ())]
+    correction, score = outcome.get("correction"), outcome.get("score", _BAD)
+    origin = (interaction.get("tenant"), interaction["id"], trusted)
+    key = digest(origin, correction is None, length=16)
+    note = Note(key, "complaint", interaction["id"], trusted=trusted, author=interaction.get("user_id"), texts=[query])
+    if correction is not None and correction.strip() != (response or "").strip():
+        note = replace(note, role="correction", response=correction, lowered=served, severity=1.0)
+    elif correction is None and score < _BAD:
+        note = replace(note, lowered=served, severity=1 - score / _BAD)
+    elif _is_whole_answer(interaction):
+        note = replace(note, role="strong response", response=response)
+    else:
+        return None
+    scope = _audience(note, interaction)
+    if scope is None or not query.strip() or len(query) + len(note.response or "") > _LONGEST_EXAMPLE:
+        return None
+    private = scope.user_id or scope.session_id
+    return replace(note, scope=scope, texts=[query if private else redact(query)])
+
+
+def document_note(document: Event) -> Note:
+    scope = Scope.from_dict({name: document.get(name) for name in ("tenant", "groups", "user_id")})
+    details = {name: document[name] for name in ("title", "source", "metadata") if name in document}
+    key = digest("document", scope.tenant, document["id"], length=16)
+    chunks = [chunk.strip() for chunk in _CHUNK.findall(document["text"])]
+    return Note(key, "document", document["id"], scope, author=scope.user_id, texts=chunks, details=details)
+
+
+def _is_whole_answer(interaction: Event) -> bool:
+    metadata = interaction.get("metadata", {})
+    cut_short = metadata.get("finish_reason") in ("length", "content_filter", "interrupted")
+    return bool(interaction.get("response", "").strip()) and not cut_short and "tool_calls" not in metadata
+
+
+def _audience(note: Note, interaction: Event) -> Scope | None:
+    """None where only its own user may be affected, and that user is unknown."""
+    shared = Scope(tenant=interaction.get("tenant"), task=interaction.get("task"))
+    if note.trusted and note.response is None:
+        return shared
+    groups = interaction.get("serving", {}).get("visible_to")
+    shared = replace(shared, groups=tuple(groups or ()))
+    if note.trusted and groups != [] and not _is_personal(note):
+        return shared
+    if user_id := interaction.get("user_id"):
+        return replace(shared, user_id=user_id)
+    return replace(shared, session_id=session_id) if (session_id := interaction.get("session_id")) else None
+
+
+def _is_personal(note: Note) -> bool:
+    """A query can be masked and still teach; an answer cannot. It may repeat a number of the query unlabelled."""
+    query, answer = note.texts[0], note.response or ""
+    masked = set(_TOKEN.findall(query)) - set(_TOKEN.findall(redact(query)))
+    return has_private_data(answer) or not masked.isdisjoint(_TOKEN.findall(answer))

@@ -1,0 +1,170 @@
+"""Take an app's events: write them to the inbox, then work out what they change at once."""
+
+import time
+from collections import OrderedDict, deque
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from afterword.errors import AfterwordError
+from afterword.query import embed_conversations
+from afterword.serving.background import Forkable
+from afterword.serving.events import SIGNALS, Event, encoded, reaction_event
+from afterword.serving.inbox import Backlog, InboxWriter
+from afterword.serving.journal import Note
+from afterword.serving.lessons import changes_serving, document_note, lesson_from
+from afterword.serving.problems import Problems
+from afterword.serving.recent import Search
+from afterword.serving.releases import Releases
+from afterword.serving.request import GENERATED_ID
+
+WRITING = "record events"
+_APPLYING = "apply feedback at once (the next run still learns from it)"
+
+# How much of the inbox is read for an interaction: while the caller waits, and then in the background.
+_QUICK_BYTES = 4 << 20
+_THOROUGH_BYTES = 256 << 20
+# An event may arrive before its interaction, from another replica. It is tried again this long after its arrival.
+_RETRY_SECONDS = (0.0, 0.5, 1.0, 3.0, 10.0)
+_MOST_WAITING = 10_000
+_REMEMBERED_TURNS = 10_000
+_SECONDS_PER_TICK = 0.1
+
+
+class Recorder(Protocol):
+    @property
+    def backlog(self) -> Backlog: ...
+
+    def accept(self, event: Event) -> None: ...
+
+    def pull_versions(self) -> None:
+        """Bring the workspace's artifacts up to date, where they come from elsewhere."""
+
+    def tick(self) -> None:
+        """Do the work that no request should wait for."""
+
+    def close(self) -> None: ...
+
+
+@dataclass
+class _Waiting:
+    event: Event
+    since: float
+    tries: int = 0
+
+
+class LocalRecorder(Forkable):
+    def __init__(self, releases: Releases, problems: Problems) -> None:
+        super().__init__()
+        self._releases = releases
+        self._problems = problems
+        self._writer = InboxWriter(releases.workspace.inbox)
+        self._waiting: deque[_Waiting] = deque(maxlen=_MOST_WAITING)
+        self._turns: OrderedDict[str, Event] = OrderedDict()
+
+    @property
+    def backlog(self) -> Backlog:
+        return self._writer.backlog
+
+    def accept(self, event: Event) -> None:
+        with self._problems.surviving(WRITING):
+            self._writer.append(encoded(event))
+        try:
+            if not self._settle(event, _QUICK_BYTES if event["event"] == "outcome" else 0, since=time.time()):
+                self._waiting.append(_Waiting(event, time.time()))
+        except Exception as error:
+            self._problems.report(_APPLYING, error)
+
+    def pull_versions(self) -> None:
+        return
+
+    def tick(self) -> None:
+        with self._problems.surviving(WRITING):
+            self._writer.flush()
+        with self.lock:
+            self._retry(time.monotonic() + _SECONDS_PER_TICK)
+            lineup = self._releases.lineup
+            size = lineup.settings.serving.overlay_size
+            if lineup.current.overlay.stored > size * 1.25:
+                with self._problems.surviving("trim the overlay"):
+                    self._releases.journal.trim(size, lineup.current.learned_until)
+
+    def close(self) -> None:
+        self.tick()
+        self._writer.close()
+
+    def forked(self) -> None:
+        super().forked()
+        self._waiting.clear()
+
+    def _retry(self, deadline: float) -> None:
+        for _ in range(len(self._waiting)):
+            if time.monotonic() > deadline:
+                return
+            waiting = self._waiting.popleft()
+            if time.time() >= waiting.since + _RETRY_SECONDS[waiting.tries]:
+                thorough = waiting.event["event"] == "outcome" and not waiting.tries
+                waiting.tries += 1
+                settled = True
+                with self._problems.surviving(_APPLYING):
+                    settled = self._settle(waiting.event, _THOROUGH_BYTES if thorough else _QUICK_BYTES, waiting.since)
+                if settled or waiting.tries == len(_RETRY_SECONDS):
+                    continue
+            self._waiting.append(waiting)
+
+    def _settle(self, event: Event, budget: int, since: float) -> bool:
+        """Return false if the interaction that the event refers to was not found in `budget` bytes of the inbox."""
+        if event["event"] == "interaction":
+            return self._link(event, budget)
+        if not self._releases.lineup.settings.serving.overlay:
+            return True
+        if event["event"] == "document":
+            self._note(document_note(event), None, since)
+        elif changes_serving(event):
+            interaction = self._interaction_of(event, budget)
+            if interaction is None:
+                return False
+            if note := lesson_from(event, interaction):
+                self._note(note, interaction.get("messages"), since)
+        return True
+
+    def _interaction_of(self, outcome: Event, budget: int) -> Event | None:
+        wanted, tenant = outcome["interaction_id"], outcome.get("tenant")
+        search = Search(self._releases.workspace.inbox, "id", wanted, budget)
+        found: Iterable[Event] = (event for event in search if event.get("id") == wanted)
+        if tenant or wanted.startswith(GENERATED_ID):
+            return next((event for event in found if tenant in (None, event.get("tenant"))), None)
+        # An app's own id may be used by several tenants, and feedback must not land on the wrong one.
+        by_tenant = {event.get("tenant"): event for event in reversed(list(found))}
+        if len(by_tenant) > 1:
+            return by_tenant.get(None)
+        return next(iter(by_tenant.values()), None) if search.complete or budget == _THOROUGH_BYTES else None
+
+    def _link(self, interaction: Event, budget: int) -> bool:
+        """Record a follow-up or a tool's output as the outcome of the turn before."""
+        serving = interaction.get("serving", {})
+        follows, earlier = serving.get("follows"), None
+        if follows:
+            found = Search(self._releases.workspace.inbox, "turn", follows, budget) if budget else ()
+            earlier = self._turns.get(follows) or next((e for e in found if e["serving"].get("turn") == follows), None)
+        if "turn" in serving:
+            self._turns[serving["turn"]] = {"id": interaction["id"], "tenant": interaction.get("tenant")}
+            if len(self._turns) > _REMEMBERED_TURNS:
+                self._turns.popitem(last=False)
+        if earlier and earlier.get("tenant") == interaction.get("tenant"):
+            reaction = reaction_event(interaction, earlier)
+            if reaction.keys() & SIGNALS:
+                self.accept(reaction)
+        return not follows or earlier is not None
+
+    def _note(self, note: Note, messages: list[Event] | None, since: float) -> None:
+        lineup = self._releases.lineup
+        if len(note.texts) > lineup.settings.serving.overlay_size:
+            raise AfterwordError(
+                f"The document {note.source} has {len(note.texts):,} chunks, more than the overlay holds.",
+                "Run `afterword optimize` to serve it, or raise `serving.overlay_size`.",
+            )
+        vectors = embed_conversations(lineup.current.embed_queries, [messages]) if messages else None
+        self._releases.journal.append(replace(lineup.current.embedded(note, vectors), at=since).line())
+        self._releases.follow_journal()
+        self._problems.current.pop(_APPLYING, None)

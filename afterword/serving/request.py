@@ -1,0 +1,102 @@
+"""What an app asks for, checked once at the edge."""
+
+import uuid
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self, TypedDict
+
+from afterword.contexts import Scope
+from afterword.errors import InputError
+from afterword.messages import Message
+
+GENERATED_ID = "aw_"
+
+Chat = str | Sequence[Any]
+Name = str | int | uuid.UUID
+
+
+class Options(TypedDict, total=False):
+    """The keywords of `compose`."""
+
+    id: Name | None
+    tenant: Name | None
+    groups: Iterable[Name] | None
+    task: str | None
+    user_id: Name | None
+    session_id: Name | None
+    metadata: Mapping[str, Any] | None
+
+
+@dataclass(frozen=True)
+class Request:
+    id: str
+    messages: list[Message]
+    scope: Scope
+    metadata: Mapping[str, Any]
+
+    @classmethod
+    def of(cls, chat: Chat, options: Mapping[str, Any]) -> Self:
+        check_options(options)
+        names = {key: name_from(key, options.get(key)) for key in ("tenant", "task", "user_id", "session_id")}
+        return cls(
+            name_from("id", options.get("id")) or new_id(),
+            _messages(chat),
+            Scope(groups=groups_from(options.get("groups")), **names),
+            metadata_from(options.get("metadata")),
+        )
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any], defaults: Mapping[str, Any]) -> Self:
+        """Read a record in the native log format, ignoring the fields that do not bear on a prompt."""
+        chat = record.get("messages") or record.get("query")
+        if chat is None:
+            raise InputError("There is neither `query` nor `messages`.", "Give one of them.")
+        if isinstance(chat, str) and record.get("system"):
+            chat = [{"role": "system", "content": record["system"]}, {"role": "user", "content": chat}]
+        own = {key: record[key] for key in Options.__annotations__ if record.get(key) is not None}
+        return cls.of(chat, {**defaults, **own})
+
+
+def new_id() -> str:
+    return GENERATED_ID + uuid.uuid4().hex
+
+
+def check_options(options: Mapping[str, Any]) -> None:
+    if unknown := sorted(options.keys() - Options.__annotations__.keys()):
+        raise InputError(f"`{unknown[0]}` is not an option.", f"The options are {', '.join(Options.__annotations__)}.")
+
+
+def name_from(field: str, value: object) -> str | None:
+    if value is None:
+        return None
+    if isinstance(value, bool) or not isinstance(value, Name):
+        raise InputError(f"`{field}` is of type {type(value).__name__}.", "Give a string, an integer or a UUID.")
+    return str(value).encode(errors="replace").decode() or None
+
+
+def groups_from(value: object) -> tuple[str, ...]:
+    several = value if isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping) else [value]
+    return tuple(sorted({name for group in several if (name := name_from("groups", group))}))
+
+
+def metadata_from(value: object) -> dict[str, Any]:
+    if value is not None and not isinstance(value, Mapping):
+        raise InputError(f"`metadata` is of type {type(value).__name__}.", "Give a mapping of JSON values.")
+    return dict(value or {})
+
+
+def _messages(chat: object) -> list[Message]:
+    if isinstance(chat, str):
+        return [{"role": "user", "content": chat}]
+    if isinstance(chat, list | tuple) and chat:
+        messages = [item.model_dump(exclude_none=True) if hasattr(item, "model_dump") else item for item in chat]
+        if all(isinstance(message, Mapping) and _is_content(message.get("content")) for message in messages):
+            return [dict(message) for message in messages]
+    raise InputError(
+        "The query is neither a string nor a list of messages.",
+        'Give text, or messages such as [{"role": "user", "content": "..."}].',
+    )
+
+
+def _is_content(content: object) -> bool:
+    return content is None or isinstance(content, str | list | tuple)
