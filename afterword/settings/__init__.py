@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from afterword.settings.credit import KpiSettings
+from afterword.settings.credit import KpiSettings, RewardSettings
 from afterword.settings.documents import DocumentSettings
 from afterword.settings.ingest import IngestSettings
 from afterword.settings.layout import Layout
@@ -25,6 +25,7 @@ class Settings(Section):
 
     ingest: IngestSettings = Field(default_factory=IngestSettings, description="Reading logs.")
 
+    rewards: RewardSettings = Field(default_factory=RewardSettings, description="Rewards from outcomes.")
     kpis: dict[str, KpiSettings] = Field(default_factory=dict, description="One table per KPI.", examples=["resolved"])
 
     optimize: OptimizeSettings = Field(default_factory=OptimizeSettings, description="One learning run.")

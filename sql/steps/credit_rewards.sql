@@ -1,21 +1,68 @@
--- The reward of each interaction: its best signal. Trust comes first, then the kind of signal, then recency.
-insert into store.rewards (tenant, interaction_id, reward, confidence, source, trusted, reason)
+-- Rank each interaction's signals, and keep the best as its reward. `readings` holds what tools and follow-ups say,
+-- and `kpi_rewards` what each KPI does. Trust comes first, then the kind of signal, then recency. A KPI is indirect,
+-- so it ranks after all feedback, and before a tool that merely ran.
+delete from store.signals;
+delete from store.rewards;
+
+insert into store.signals (tenant, interaction_id, place, reward, confidence, source, trusted, reason)
 with answered as (
-    select o.*, i.response, trim(o.correction) = trim(coalesce(i.response, '')) as confirms
+    select
+        o.tenant, o.interaction_id, o.score, o.correction, o.trusted,
+        coalesce(o.timestamp, o.loaded_at) as given_at,
+        o.rowid as position,
+        trim(o.correction, E' \t\r\n') = trim(coalesce(i.response, ''), E' \t\r\n') as confirms
     from store.outcomes as o
-    join store.interactions as i on i.tenant = o.tenant and i.id = o.interaction_id
+    inner join store.interactions as i on i.tenant = o.tenant and i.id = o.interaction_id
+),
+kpi_verdicts as (
+    select
+        tenant,
+        interaction_id,
+        sum(reward * weight * confidence) / sum(weight * confidence) as reward,
+        max(confidence) as confidence,
+        string_agg(reason, '; ' order by weight * confidence desc, reason) as reason
+    from kpi_rewards
+    where weight * confidence > 0
+    group by tenant, interaction_id
 ),
 signals as (
-    select tenant, interaction_id, if(confirms, 1, 0) as reward, 'correction' as source, 1 as rank, trusted,
-        if(confirms, 'the correction repeats the response', 'the response was corrected') as reason,
-        coalesce(timestamp, loaded_at) as given_at
+    select
+        tenant, interaction_id, if(confirms, 1, 0)::double as reward, 1::double as confidence,
+        'correction' as source, 1 as rank, trusted,
+        if(confirms, 'the correction repeats the response', 'the response was corrected') as reason, given_at, position
     from answered
     where trim(correction) <> ''
     union all
-    select tenant, interaction_id, score, 'score', 2, trusted, 'scored ' || round(score, 3), coalesce(timestamp, loaded_at)
+    select tenant, interaction_id, score, 1, 'score', 2, trusted, 'scored ' || round(score, 3), given_at, position
     from answered
     where score is not null
+    union all
+    select
+        tenant, interaction_id, reward, confidence, source,
+        case when is_weak then 6 when source = 'tool' then 3 else 4 end, trusted, reason,
+        -- Of several tool results the worst counts, however late the others came.
+        if(source = 'tool', null, given_at), if(source = 'tool', null, position)
+    from readings
+    union all
+    select tenant, interaction_id, reward, confidence, 'kpi', 5, true, reason, null, null
+    from kpi_verdicts
 )
-select tenant, interaction_id, reward, if(trusted, 1, 0.7), source, trusted, reason
-from signals
-qualify row_number() over (partition by tenant, interaction_id order by trusted desc, rank, given_at desc, reward) = 1
+select
+    s.tenant,
+    s.interaction_id,
+    row_number() over (
+        partition by s.tenant, s.interaction_id
+        order by s.rank <= 4 and s.trusted desc, s.rank, s.trusted desc, s.given_at desc, s.position desc, s.reward
+    ),
+    s.reward,
+    s.confidence * if(s.trusted, 1, 0.7),
+    s.source,
+    s.trusted,
+    s.reason
+from signals as s
+semi join store.interactions as i on i.tenant = s.tenant and i.id = s.interaction_id;
+
+insert into store.rewards (tenant, interaction_id, reward, confidence, source, trusted, reason)
+select tenant, interaction_id, reward, confidence, source, trusted, reason
+from store.signals
+where place = 1

@@ -1,32 +1,64 @@
 """The credit stage: turn outcomes and KPIs into one reward per interaction."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import partial
 
+import polars as pl
+
+from afterword.progress import log
 from afterword.sql import step
-from afterword.summary import plural
+from afterword.tasks.credit.assessment import assess, build_model
+from afterword.tasks.credit.follow_ups import FollowUpReader
+from afterword.tasks.credit.linking import link_kpis
+from afterword.tasks.credit.readings import ToolReader, read_outcomes
+from afterword.tasks.credit.results import store_results
+from afterword.tasks.credit.spool import Spool, spool_folder
+from afterword.tasks.credit.summary import CreditSummary, summarise
+from afterword.tasks.llm.client import Llm
+from afterword.tasks.retriever.embedder import Embedder
+from afterword.tasks.user_code import load_function
 from afterword.tasks.warehouse.connection import transaction
 from afterword.tasks.warehouse.runs import Run
 
-
-@dataclass(frozen=True)
-class CreditSummary:
-    interactions: int
-    rewarded: int
-    by_source: dict[str, int]
-
-    def lines(self) -> Iterator[str]:
-        sources = ", ".join(f"{count:,} from {source}" for source, count in self.by_source.items())
-        yield f"Rewards for {self.rewarded:,} of {plural(self.interactions, 'interaction')}" + (
-            f": {sources}." if sources else "."
-        )
+__all__ = ["CreditSummary", "assign_credit"]
 
 
-def assign_credit(run: Run, judge: object = None) -> CreditSummary:
-    """Rebuild every reward from what the warehouse holds now."""
-    with run.warehouse() as db, transaction(db):
-        db.execute("delete from store.rewards")
-        db.execute(step("credit_rewards"))
-        by_source = dict(db.execute("select source, count(*) from store.rewards group by all order by all").fetchall())
-        [(interactions,)] = db.execute("select count(*) from store.interactions").fetchall()
-    return CreditSummary(interactions, sum(by_source.values()), by_source)
+def assign_credit(run: Run, judge: Llm | None = None) -> CreditSummary:
+    """Rebuild every credit and reward from what the warehouse holds now. The judge is used only if the settings ask.
+
+    The warehouse is locked while it is read and written, not while models run.
+    """
+    settings = run.settings.rewards
+    named = settings.tool_function
+    tools = ToolReader(load_function(named, run.workspace, setting="rewards.tool_function") if named else None)
+    embedder = Embedder(run.workspace, run.settings.encoder)
+    with spool_folder(run) as folder:
+        with run.warehouse() as db:
+            started_at = datetime.now(UTC)
+            options = {"next_query": settings.next_query_is_follow_up}
+            texts = Spool.write(db, step("credit_outcome_texts"), folder / "outcomes.parquet", options)
+            kpis = link_kpis(db, run.settings.kpis)
+            keys, turns = pl.DataFrame(), Spool(folder / "turns.parquet", 0)
+            if any(kpi.panel for kpi in kpis):
+                keys = pl.DataFrame(
+                    db.sql("select tenant, id as interaction_id from turns order by turn").to_arrow_table()
+                )
+                turns = Spool.write(db, step("credit_turn_texts"), turns.path)
+        readings = read_outcomes(texts, tools, FollowUpReader(embedder, judge if settings.judge else None))
+        results = []
+        for kpi in kpis:
+            if kpi.panel:
+                log.info("Tracing %s to interactions", repr(kpi.name))
+            result = assess(kpi, partial(build_model, embedder=embedder, turns=turns))
+            results.append((kpi, result, summarise(kpi, result)))
+        with run.warehouse() as db, transaction(db):
+            store_results(db, keys, readings, results)
+            db.execute(
+                "delete from store.credit_runs; insert into store.credit_runs values (?, ?)", [run.id, started_at]
+            )
+            by_source = dict(
+                db.execute("select source, count(*) from store.rewards group by all order by all").fetchall()
+            )
+            [(interactions,)] = db.execute("select count(*) from store.interactions").fetchall()
+    summaries = [summary for *_, summary in results]
+    return CreditSummary(interactions, sum(by_source.values()), by_source, summaries, list(tools.warnings()))

@@ -1,0 +1,170 @@
+"""Describe each interaction with numbers that a KPI can be regressed on."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from afterword.encoder import Vectors, normalise
+from afterword.tasks.credit.follow_ups import FollowUpReader
+from afterword.tasks.credit.tools import EMPTY, FAILED, read_tool_output
+from afterword.tasks.retriever.embedder import Embedder
+
+# Groups that describe the question. They belong to the baseline, and earn no credit.
+CONTROLS = ("query", "usual_response", "topic")
+
+Groups = dict[str, Vectors]
+
+_COMPONENTS = 96
+_LANDMARKS = 1024
+_CLUSTERS = 24
+_QUERY_SHARPNESS = 10
+_RESPONSE_SHARPNESS = 4
+_LOOK_BACK = 8
+_TOOL_CHARACTERS = 160
+
+
+@dataclass(frozen=True)
+class _Space:
+    """The centre and main directions of one kind of text."""
+
+    centre: Vectors
+    axes: Vectors
+
+    @classmethod
+    def of(cls, vectors: Vectors) -> "_Space":
+        if not len(vectors):
+            return cls(np.zeros(vectors.shape[1], np.float32), np.zeros((vectors.shape[1], 0), np.float32))
+        centre = vectors.mean(axis=0, dtype=np.float64).astype(np.float32)
+        variances, axes = np.linalg.eigh(np.cov(vectors.T, bias=True))
+        return cls(centre, axes[:, variances > 1e-7][:, ::-1][:, :_COMPONENTS].astype(np.float32))
+
+    def project(self, vectors: Vectors) -> Vectors:
+        return (vectors - self.centre) @ self.axes
+
+
+@dataclass(frozen=True)
+class _Texts:
+    """A block's embeddings. The reaction is the follow-up, else the tool's output, else all zeros."""
+
+    query: Vectors
+    response: Vectors
+    reaction: Vectors
+
+
+class Features:
+    """Learns its spaces and landmarks from a sample of the log, and never sees a KPI."""
+
+    def __init__(self, embedder: Embedder, sample: pl.DataFrame) -> None:
+        self._embedder = embedder
+        self._reader = FollowUpReader(embedder)
+        texts = self._embed(sample)
+        self._queries, self._responses = _Space.of(texts.query), _Space.of(texts.response)
+        self._reactions = _Space.of(texts.reaction[texts.reaction.any(axis=1)])
+        chosen = np.random.default_rng(0).permutation(sample.height)[: min(_LANDMARKS, sample.height // 2 + 1)]
+        self._landmark_turns = sample["turn"].to_numpy()[chosen]
+        self._landmark_queries = normalise(self._queries.project(texts.query[chosen]))
+        self._landmark_responses = self._responses.project(texts.response[chosen])
+        self.sample = sample
+
+    def detailed(self, block: pl.DataFrame) -> Groups:
+        """Many features, for KPIs with a row per session or user."""
+        texts = self._embed(block)
+        query, response = self._queries.project(texts.query), self._responses.project(texts.response)
+        near, pairs = self._compare(block, query, response)
+        # A query that answers the previous response is an effect of it, not a given.
+        given = ~_is_reaction(block)[:, None]
+        return {
+            "query": query * given,
+            "usual_response": near @ self._landmark_responses * given,
+            "signals": self._signals(block, texts, pairs),
+            "response": response,
+            "reaction": self._reactions.project(texts.reaction) * texts.reaction.any(axis=1, keepdims=True),
+            "query_by_response": pairs,
+        }
+
+    def coarse(self, block: pl.DataFrame) -> Groups:
+        """Topic and response clusters, for KPIs with a row per period."""
+        texts = self._embed(block)
+        query, response = self._queries.project(texts.query), self._responses.project(texts.response)
+        topics, kinds = self._clusters
+        return {
+            "query": query,
+            "topic": _nearest(query, topics),
+            "signals": self._signals(block, texts, self._compare(block, query, response)[1]),
+            "response": _nearest(response, kinds),
+        }
+
+    @cached_property
+    def _clusters(self) -> tuple[Vectors, Vectors]:
+        texts = self._embed(self.sample)
+        return _centres(self._queries.project(texts.query)), _centres(self._responses.project(texts.response))
+
+    def _embed(self, block: pl.DataFrame) -> _Texts:
+        query = self._embedder.queries(block["query"].to_list())
+        reactions = block["follow_up"].fill_null(block["tool_output"].str.head(_TOOL_CHARACTERS))
+        reaction = np.zeros_like(query)
+        if present := reactions.drop_nulls().to_list():
+            reaction[reactions.is_not_null().to_numpy()] = self._embedder.queries(present)
+        return _Texts(query, self._embedder.queries(block["response"].to_list()), reaction)
+
+    def _compare(self, block: pl.DataFrame, query: Vectors, response: Vectors) -> tuple[Vectors, Vectors]:
+        """Weigh the landmarks by how like their query is, and then also by how like their response is.
+
+        The product is what lets a linear model see that a response suits one question and not another.
+        """
+        near = np.exp(_QUERY_SHARPNESS * (normalise(query) @ self._landmark_queries.T - 1))
+        near[block["turn"].to_numpy()[:, None] == self._landmark_turns] = 0
+        near /= np.maximum(near.sum(axis=1, keepdims=True), 1e-30)
+        alike = np.exp(_RESPONSE_SHARPNESS * (normalise(response) @ normalise(self._landmark_responses).T - 1))
+        return near, near * alike
+
+    def _signals(self, block: pl.DataFrame, texts: _Texts, pairs: Vectors) -> Vectors:
+        followed, tools = block["follow_up"].is_not_null().to_numpy(), block["tool_output"].to_list()
+        readings = [None if output is None else read_tool_output(output) for output in tools]
+        tone = self._reader.chances(texts.reaction)[:, :3] if followed.any() else np.zeros((block.height, 3))
+        columns = [
+            (texts.query * texts.response).sum(axis=1),
+            pairs.sum(axis=1),
+            _likeness_to_earlier(texts.response, block["session"].to_numpy()),
+            np.log1p(block["response_length"].to_numpy()),
+            block["response"].str.contains("?", literal=True).to_numpy(),
+            block["feedback"].to_numpy(),
+            (texts.response * texts.reaction).sum(axis=1),
+            (texts.query * texts.reaction).sum(axis=1),
+            *(tone * followed[:, None]).T,
+            [reading is not None for reading in readings],
+            [reading is not None and reading.reward == FAILED.reward for reading in readings],
+            [reading == EMPTY for reading in readings],
+        ]
+        return np.column_stack(columns).astype(np.float32)
+
+
+def _is_reaction(block: pl.DataFrame) -> np.ndarray:
+    said = pl.col("follow_up").fill_null(pl.col("tool_output")).shift().over("session")
+    return block.select(pl.col("query").eq_missing(said)).to_series().to_numpy()
+
+
+def _likeness_to_earlier(responses: Vectors, sessions: np.ndarray) -> Vectors:
+    """How nearly each response repeats one of the last few in its session."""
+    likeness = np.zeros(len(responses), np.float32)
+    for back in range(1, _LOOK_BACK + 1):
+        same = sessions[back:] == sessions[:-back]
+        if not same.any():
+            break
+        similarity = np.einsum("ij,ij->i", responses[back:], responses[:-back])
+        likeness[back:] = np.maximum(likeness[back:], similarity * same)
+    return likeness**2
+
+
+def _centres(points: Vectors) -> Vectors:
+    from sklearn.cluster import KMeans
+
+    count = min(_CLUSTERS, len(np.unique(points.round(3), axis=0))) if points.shape[1] else 1
+    return KMeans(count, n_init=1, random_state=0).fit(points).cluster_centers_ if count > 1 else points[:1]
+
+
+def _nearest(points: Vectors, centres: Vectors) -> Vectors:
+    closest = (points @ centres.T - (centres**2).sum(axis=1) / 2).argmax(axis=1)
+    return np.eye(len(centres), dtype=np.float32)[closest]

@@ -1,0 +1,124 @@
+"""Tie each KPI's rows to the interactions that could have moved them. The set logic is in sql/steps/credit_*.sql."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from afterword.settings.credit import KpiSettings
+from afterword.sql import step
+from afterword.summary import plural
+from afterword.tasks.credit.panel import Grain, Panel, own_turns_panel, period_panel
+from afterword.tasks.warehouse.connection import Connection, records
+
+_HOURS = {"hour": 1, "day": 24, "week": 168, "month": 730}
+# How many periods back a decomposition looks for a delayed effect when no window is declared.
+_LAGS = {"hour": 6, "day": 7, "week": 1, "month": 1}
+_MOST_LAGS = 366
+
+
+@dataclass
+class Kpi:
+    """`rows` has every row with its status; `panel` has those that are used, in the same order."""
+
+    name: str
+    settings: KpiSettings | None
+    grain: Grain | None = None
+    rows: pl.DataFrame | None = None
+    panel: Panel | None = None
+    period: str | None = None
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def unit(self) -> str:
+        return self.period or self.grain or "row"
+
+
+def link_kpis(db: Connection, declared: dict[str, KpiSettings]) -> list[Kpi]:
+    """Leaves the temporary table `turns` on the connection, if any declared KPI has rows."""
+    found = {name: (grain, others) for name, grain, others in db.execute(step("credit_kpi_inventory")).fetchall()}
+    kpis = [Kpi(name, declared.get(name), found.get(name, [None])[0]) for name in sorted({*found, *declared})]
+    if found.keys() & declared.keys():
+        db.execute(step("credit_number_turns"))
+    for kpi in kpis:
+        if kpi.settings and kpi.grain:
+            _link(db, kpi, kpi.settings, kpi.grain)
+            if others := found[kpi.name][1]:
+                kpi.notes.append(
+                    f"Left out: {plural(others, 'row')} not at {kpi.grain} grain. Give each grain a name of its own."
+                )
+    return kpis
+
+
+def _link(db: Connection, kpi: Kpi, settings: KpiSettings, grain: Grain) -> None:
+    [(turns,)] = db.execute("select count(*) from turns").fetchall()
+    is_total = settings.kind == "total"
+    known: dict[str, Any] = {
+        "name": kpi.name,
+        "grain": grain,
+        "by": settings.by and "/" + settings.by.replace("~", "~0").replace("/", "~1"),
+        "timezone": settings.timezone,
+        "window": settings.window,
+        "excluded": list(settings.exclude_days),
+        "when_absent": settings.when_absent,
+        "period": f"1 {settings.period or 'day'}",
+        "is_total": is_total,
+    }
+    db.execute(*_bound(db, "credit_kpi_values", known))
+    if grain == "system":
+        [spacing] = records(db, step("credit_period_spacing"))
+        kpi.period = period = settings.period or _nearest_period(spacing["hours"] or 24)
+        known |= {"origin": spacing["origin"], "hours": None if period == "month" else _HOURS[period]}
+        db.execute(*_bound(db, "credit_period_cells", known))
+        rows = _select(db, "credit_period_rows", known | {"lags": _lags(settings, period)})
+        kpi.notes += _period_notes(settings, period, spacing, rows)
+    else:
+        rows = _select(db, f"credit_{grain}_rows", known)
+    kpi.rows = rows.drop("turns", "ages", "cells", "lags", strict=False).with_row_index("kpi_row")
+    used = rows.with_row_index("kpi_row").filter(status="used")
+    if used.height and grain == "system":
+        members = db.execute("select turn, cell from turn_cells").fetchnumpy()
+        cells = np.full(turns, -1)
+        cells[members["turn"]] = members["cell"]
+        kpi.panel = period_panel(used, cells, is_total=is_total)
+    elif used.height:
+        kpi.panel = own_turns_panel(grain, used, turns, is_total=is_total)
+
+
+def _bound(db: Connection, name: str, known: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """A step with its parameters. DuckDB refuses those that a statement does not use."""
+    [statement] = db.extract_statements(step(name))
+    return step(name), {key: known[key] for key in statement.named_parameters}
+
+
+def _select(db: Connection, name: str, known: dict[str, Any]) -> pl.DataFrame:
+    query, parameters = _bound(db, name, known)
+    return pl.DataFrame(db.sql(query, params=parameters).to_arrow_table())
+
+
+def _nearest_period(hours: float) -> str:
+    """The longest period that about fits between two rows."""
+    return max(
+        (name for name, length in _HOURS.items() if 0.8 * length <= hours), key=_HOURS.__getitem__, default="hour"
+    )
+
+
+def _lags(settings: KpiSettings, period: str) -> int:
+    if settings.window is None:
+        return _LAGS[period] if settings.method == "decomposition" else 0
+    return min(math.ceil(settings.window / timedelta(hours=_HOURS[period]) - 0.05), _MOST_LAGS)
+
+
+def _period_notes(settings: KpiSettings, period: str, spacing: dict[str, Any], rows: pl.DataFrame) -> Iterator[str]:
+    if settings.by and rows["part"].is_null().all():
+        yield f"None of its rows has `{settings.by}` in its metadata, so it is not broken down. Check `by`."
+    elif spacing["is_split"]:
+        how = "added up" if settings.kind == "total" else "averaged"
+        yield f"Rows for one {period} differ in their metadata and were {how}. Set `by` to keep them apart."
+    clock = spacing["clock"]
+    if period != "hour" and clock and clock.hour and clock.minute in (0, 30, 45) and settings.timezone == "UTC":
+        yield f"Its rows are stamped {clock:%H:%M} UTC and read as UTC days. If its days begin then, set `timezone`."

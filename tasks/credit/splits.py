@@ -1,0 +1,19 @@
+"""Fixed rules that share out a KPI without looking at the interactions: equal split, last touch and time decay."""
+
+import numpy as np
+
+from afterword.tasks.credit.panel import Attribution, Panel
+
+
+def split_by_rule(panel: Panel, rule: str) -> Attribution:
+    """Share each row's distance from the average among its interactions. The error is the spread of such distances."""
+    weights = panel.profiles[rule]
+    shares = weights @ panel.cell_sums()
+    reached = shares > 0
+    average = panel.values[reached].sum() / max(shares.sum(), 1e-300)
+    baseline = average * shares if panel.is_total else np.full(len(shares), average)
+    credited = np.where(reached, panel.values - baseline, 0)
+    distances = credited / np.where(reached, shares, 1)
+    reach = panel.per_turn(weights.sum(axis=0))
+    effect = panel.per_turn(weights.T @ distances) / np.where(reach > 0, reach, 1)
+    return Attribution(baseline, credited, effect, np.full(len(effect), distances.std()), reach, rule)

@@ -1,0 +1,72 @@
+"""Text copied out of the warehouse, so that models can read it in blocks without holding the lock."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from afterword.progress import counting
+from afterword.tasks.warehouse.connection import Connection
+from afterword.tasks.warehouse.locks import locked
+from afterword.tasks.warehouse.runs import Run
+
+_BLOCK = 8192
+_SAMPLE = 4096
+_SAMPLED_TOGETHER = 8
+
+
+@contextmanager
+def spool_folder(run: Run) -> Iterator[Path]:
+    """One run at a time has the folder, so it can clear away the text that a killed one left."""
+    folder = run.workspace.cache / "credit"
+    with locked(run.workspace, "credit", holder=f"{run.command} run {run.id}"):
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+@dataclass(frozen=True)
+class Spool:
+    """A query's result in a scratch Parquet file."""
+
+    path: Path
+    rows: int
+
+    @classmethod
+    def write(cls, db: Connection, query: str, path: Path, parameters: dict[str, Any] | None = None) -> "Spool":
+        batches = db.sql(query, params=parameters).to_arrow_reader(_BLOCK)
+        with pq.ParquetWriter(path, batches.schema) as file:
+            for batch in batches:
+                file.write_batch(batch)
+        return cls(path, pq.read_metadata(path).num_rows)
+
+    def empty(self) -> pl.DataFrame:
+        return pl.DataFrame(pq.read_schema(self.path).empty_table())
+
+    def blocks(self, label: str, wanted: NDArray[np.bool_] | None = None) -> Iterator[pl.DataFrame]:
+        """Yield the rows in order; with `wanted`, those whose `turn` it marks."""
+        with pq.ParquetFile(self.path) as file, counting(label, self.rows) as advance:
+            for batch in file.iter_batches(_BLOCK):
+                block = pl.DataFrame(batch)
+                if wanted is not None:
+                    block = block.filter(wanted[block["turn"].to_numpy()])
+                if block.height:
+                    yield block
+                advance(batch.num_rows)
+
+    def sample(self, wanted: NDArray[np.bool_]) -> pl.DataFrame:
+        """Some of the wanted turns, drawn in runs so that most keep their neighbours in the session."""
+        turns = np.flatnonzero(wanted)
+        runs = np.arange(len(turns)) // _SAMPLED_TOGETHER
+        chosen = np.zeros_like(wanted)
+        chosen[turns] = np.random.default_rng(0).permutation(runs[-1] + 1)[runs] < _SAMPLE // _SAMPLED_TOGETHER
+        return pl.concat(self.blocks("sampling interactions", chosen))

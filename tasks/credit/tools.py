@@ -1,0 +1,84 @@
+"""Read a tool's result as a sign of whether the call that asked for it was good."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+
+class Reading(NamedTuple):
+    """What one outcome says. The reason is shown to analysts, so it never quotes the outcome."""
+
+    reward: float
+    confidence: float
+    reason: str
+
+
+FAILED = Reading(0.0, 0.8, "the tool reported an error")
+EMPTY = Reading(0.3, 0.4, "the tool returned nothing")
+SUCCEEDED = Reading(0.8, 0.5, "the tool reported success")
+# A wrong query runs as smoothly as a right one.
+RAN = Reading(0.6, 0.15, "the tool returned a result")
+
+_EXIT_KEYS = ("exit_code", "exitcode", "exit_status", "returncode", "return_code")
+_EXIT_CODE = re.compile(
+    r"\b(?:exit(?:ed)?[ _-]?(?:with )?(?:exit )?(?:code|status)|return[ _]?code)\W{0,3}?(-?\d{1,9})", re.IGNORECASE
+)
+_ERROR_START = re.compile(
+    r"[<\[*#! ]{0,3}(?:(?:tool[ _]?(?:use[ _])?|sql |syntax |runtime |parse |binder |catalog |internal server )?error\b"
+    r"(?! (?:rate|count|code|log|message|handling)s?\b)"
+    r"|[\w.]+(?:error|exception)\s*[:(]|exception\b|fatal\b|failed\b|failure:|panic:|an error (?:has )?occurred"
+    r"|(?:permission|access) denied|unauthorized\b|forbidden\b|invalid (?:argument|input|parameter|request|syntax)"
+    r"|(?:request |connection |query )?timed out|connection refused|http(?:/[\d.]+)? [45]\d\d\b"
+    r"|[45]\d\d (?:bad|not found|unauth|forbidden|internal|service|too many|client error|server error))",
+    re.IGNORECASE,
+)
+_ERROR_LINE = re.compile(
+    r"^Traceback \(most recent call last\)|: (?:command not found|No such file or directory|Permission denied)$",
+    re.MULTILINE,
+)
+_NOTHING = re.compile(
+    r"|\[\s*\]|\{\s*\}|\(\s*\)|null|none|empty set.*|\(?(?:no|0) (?:result|row|match|record|hit)(?:s|es)?"
+    r"(?: (?:were )?(?:found|returned))?\)?\.?",
+    re.IGNORECASE,
+)
+_PAYLOAD_KEYS = ("results", "rows", "items", "hits", "matches", "records", "documents", "data", "result")
+_EDGE = 2000
+
+
+def read_tool_output(output: str) -> Reading:
+    text = output.strip()
+    if _NOTHING.fullmatch(text):
+        return EMPTY
+    if (fields := _json_object(text)) is not None:
+        return _read_fields({key.lower(): value for key, value in fields.items()})
+    edges = text if len(text) <= 2 * _EDGE else f"{text[:_EDGE]}\n{text[-_EDGE:]}"
+    if codes := _EXIT_CODE.findall(edges):
+        return _read_exit_code(int(codes[-1]))
+    return FAILED if _ERROR_START.match(edges) or _ERROR_LINE.search(edges) else RAN
+
+
+def _json_object(text: str) -> dict[str, Any] | None:
+    try:
+        return json.loads(text) if text.startswith("{") else None
+    except (ValueError, RecursionError):
+        return None
+
+
+def _read_exit_code(code: int) -> Reading:
+    return SUCCEEDED if code == 0 else FAILED._replace(reason=f"the tool exited with code {code}")
+
+
+def _read_fields(fields: Mapping[str, Any]) -> Reading:
+    for key in _EXIT_KEYS:
+        if re.fullmatch(r"-?\d{1,9}", str(fields.get(key))):
+            return _read_exit_code(int(fields[key]))
+    status = str(fields.get("status_code", fields.get("status"))).lower()
+    flag = fields.get("success", fields.get("ok"))
+    complained = any(fields.get(key) for key in ("error", "errors", "exception", "is_error", "iserror"))
+    # "failed" is left out of the statuses: a look-up of a failed payment has itself succeeded.
+    if complained or flag is False or re.fullmatch(r"error|[45]\d\d", status):
+        return FAILED
+    if any(fields.get(key) == [] for key in _PAYLOAD_KEYS):
+        return EMPTY
+    return SUCCEEDED if flag is True or re.fullmatch(r"ok|success|2\d\d", status) else RAN

@@ -1,0 +1,86 @@
+import pytest
+
+from tests.credit.logs import daily, episodes, turn
+
+DECLARED = "[kpis.resolved]\n"
+
+
+def constant(log):
+    return log | {"kpis": [row | {"value": 1.0} for row in log["kpis"]]}
+
+
+@pytest.mark.parametrize(
+    ("toml", "log", "message"),
+    [
+        (DECLARED, constant(episodes(60)), "constant over 60 sessions"),
+        (DECLARED, episodes(3), "too few usable rows (3 sessions), so it gives no credit. It needs 2 more sessions."),
+        (DECLARED, daily(3), "It needs 25 more days."),
+        (DECLARED + 'fallback = "none"', episodes(12), "It needs 28 more sessions."),
+        ("", episodes(60), "not declared, so it gives no credit. Add [kpis.resolved] to afterword.toml"),
+        (DECLARED, {"interactions": [turn("a")]}, "declared, but it has no rows"),
+        (DECLARED, {"kpis": daily(40)["kpis"]}, "Matched no interaction: 40 rows, such as 2025-03-03"),
+    ],
+)
+def test_a_kpi_that_cannot_be_used_gets_a_message_and_no_credit(desk, cli, workspace, toml, log, message):
+    desk.add(**log)
+    workspace.settings_file.write_text(toml)
+    result = cli("credit")
+    assert result.code == 0
+    assert message in result.out
+    assert desk.credits() == desk.rewards() == {}
+
+
+def test_little_data_falls_back_to_a_stated_rule_with_low_confidence(desk):
+    [kpi] = desk.add(**episodes(12)).credit(DECLARED).kpis
+    assert "falls back to equal split" in kpi.message
+    assert desk.pairs("select distinct method, verified from credits") == {"equal": False}
+    assert 0 < max(desk.pairs("select interaction_id, confidence from rewards").values()) <= 0.3
+
+
+def test_credit_goes_when_its_kpi_is_no_longer_declared(desk):
+    desk.add(**episodes(12)).credit(DECLARED)
+    desk.credit("")
+    assert desk.credits() == desk.rewards() == {}
+
+
+@pytest.mark.parametrize("line", ['window = "soon"', "window = 7", 'timezone = "Mars/Olympus"', "weight = -1"])
+def test_a_wrong_kpi_setting_is_named(cli, workspace, line):
+    workspace.settings_file.write_text(DECLARED + line)
+    result = cli("credit")
+    assert result.code == 2
+    assert f"line 2: `kpis.resolved.{line.split()[0]}`" in result.err
+
+
+def test_explain_shows_the_reward_what_it_outranked_and_how_the_kpi_adds_up(desk, cli, workspace):
+    log = episodes(60)
+    name = next(row["id"] for row in log["interactions"] if row["id"].endswith("bad"))
+    desk.add(**log, outcomes=[{"interaction_id": name, "score": 0.25}])
+    workspace.settings_file.write_text(DECLARED)
+    assert cli("credit", "--json").json["by_source"]["score"] == 1
+    found = cli("credit", "--explain", name, "--json").json
+    assert [signal["source"] for signal in found["signals"]] == ["score", "kpi"]
+    assert found["kpis"][0]["credit"] == desk.credits()[name] < 0
+    assert found["kpis"][0]["observed"] == log["kpis"][int(name.split(".")[0])]["value"]
+    assert found["up_to_date"]
+    text = cli("credit", "--explain", name).out
+    assert "Reward 0.25 from score" in text
+    assert "goes with a worse resolved" in text
+    assert "Its session, over 3 interactions: observed" in text
+
+
+def test_explain_says_unknown_and_keeps_logged_text_from_steering_the_terminal(desk, cli):
+    desk.add(interactions=[turn("a", query="\x1b[2J" + "卡" * 300)])
+    cli("credit")
+    text = cli("credit", "--explain", "a").out
+    assert "unknown" in text
+    assert "\x1b" not in text
+    assert "卡卡" in text
+
+
+def test_explain_needs_an_id_that_names_one_interaction(desk, cli):
+    desk.add(interactions=[turn("a", tenant="acme"), turn("a", tenant="globex")])
+    cli("credit")
+    missing, ambiguous = cli("credit", "--explain", "b"), cli("credit", "--explain", "a")
+    assert (missing.code, ambiguous.code) == (2, 2)
+    assert "--tenant" in ambiguous.err
+    assert cli("credit", "--explain", "a", "--tenant", "globex", "--json").json["tenant"] == "globex"
