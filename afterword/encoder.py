@@ -14,6 +14,8 @@ Vectors = NDArray[np.float32]
 
 MODEL_FILE = "model.onnx"
 TOKENIZER_FILE = "tokenizer.json"
+# In a model's metadata, the most texts that it may be given at once.
+BATCH_KEY = "afterword.batch"
 _BATCH = 32
 _HOSTED_BATCH = 128
 _MAX_CHARACTERS = 16_000
@@ -48,13 +50,16 @@ class OnnxEncoder:
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         self._session = onnxruntime.InferenceSession(folder / MODEL_FILE, options, ["CPUExecutionProvider"])
         self._tokenizer = Tokenizer.from_file(str(folder / TOKENIZER_FILE))
+        self._batch = int(self._session.get_modelmeta().custom_metadata_map.get(BATCH_KEY, _BATCH))
 
     def encode(self, texts: Sequence[str]) -> Vectors:
         tokens = [self._tokenizer.encode(encodable(text)).ids for text in texts]
+        if len(tokens) == 1:
+            return normalise(self._run(tokens))
         by_length = np.argsort([len(ids) for ids in tokens], kind="stable")
         blocks = [
-            self._run([tokens[row] for row in by_length[start : start + _BATCH]])
-            for start in range(0, len(tokens), _BATCH)
+            self._run([tokens[row] for row in by_length[start : start + self._batch]])
+            for start in range(0, len(tokens), self._batch)
         ]
         return normalise(np.concatenate(blocks)[np.argsort(by_length)])
 

@@ -19,6 +19,8 @@ Mask = NDArray[np.bool_]
 _SCOPES = "scopes.json"
 _NUMBERS = "scopes.npy"
 _CACHED_SELECTIONS = 256
+# Up to this many rows are kept as numbers too, so that a small tenant pays nothing for a large index.
+_FEW_ROWS = 20_000
 
 
 class Selection:
@@ -28,6 +30,7 @@ class Selection:
         self.size = len(mask)
         self.count = int(np.count_nonzero(mask))
         self.bits = np.packbits(mask, bitorder="little")
+        self._few = np.flatnonzero(mask) if self.count <= _FEW_ROWS else None
 
     @property
     def mask(self) -> Mask:
@@ -35,7 +38,7 @@ class Selection:
 
     @property
     def rows(self) -> Rows:
-        return np.flatnonzero(self.mask)
+        return np.flatnonzero(self.mask) if self._few is None else self._few
 
     def narrowed(self, mask: Mask) -> "Selection":
         return Selection(self.mask & mask)

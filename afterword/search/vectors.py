@@ -25,6 +25,7 @@ _WANTED_RECALL = 0.97
 _MOST_PROBES = 300
 # The lists hold 8-bit codes, so a few more rows than asked for are scored again exactly.
 _RESCORED_SPARES = 8
+_BLOCK = 65_536
 
 
 class VectorSearch:
@@ -87,7 +88,7 @@ class VectorSearch:
             selector = faiss.IDSelectorBitmap(len(selection.bits), faiss.swig_ptr(selection.bits))
             parameters = faiss.SearchParametersIVF(sel=selector, nprobe=lists)
         with _one_thread():
-            rows: Rows = self._lists.search(vector[None], depth, params=parameters)[1][0]
+            rows: Rows = self._lists.search(_padded(vector[None]), depth, params=parameters)[1][0]
         return rows[rows >= 0]
 
     def save(self, folder: Path, probes: Vectors | None = None) -> None:
@@ -128,14 +129,21 @@ class VectorSearch:
 
 
 def _inverted_lists(matrix: Vectors) -> Any:
-    size, width = matrix.shape
+    size, width = len(matrix), _padded(matrix[:1]).shape[1]
     count = int(2 * size**0.5)
     codes = faiss.ScalarQuantizer.QT_8bit
     lists = faiss.IndexIVFScalarQuantizer(faiss.IndexFlatIP(width), width, count, codes, faiss.METRIC_INNER_PRODUCT)
     lists.cp.niter, lists.cp.min_points_per_centroid = 8, 1
-    lists.train(matrix[np.sort(np.random.default_rng(0).permutation(size)[: 40 * count])])
-    lists.add(matrix)
+    lists.train(_padded(matrix[np.sort(np.random.default_rng(0).permutation(size)[: 40 * count])]))
+    for start in range(0, size, _BLOCK):
+        lists.add(_padded(matrix[start : start + _BLOCK]))
     return lists
+
+
+def _padded(matrix: Vectors) -> Vectors:
+    """FAISS scans 8-bit codes with vector instructions only where the width is a multiple of 16."""
+    zeros = np.zeros((len(matrix), -matrix.shape[1] % 16), dtype=np.float32)
+    return np.concatenate([matrix, zeros], axis=1, dtype=np.float32)
 
 
 def _read(path: Path) -> Any:
