@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from afterword.encoder import Encoder, HostedEncoder, OnnxEncoder
 from afterword.errors import ArtifactError
 from afterword.files import checksum
+from afterword.hashing import digest
 from afterword.retriever import Retriever
 from afterword.settings.layout import Layout
 from afterword.settings.models import EncoderSettings
@@ -43,6 +44,11 @@ class Manifest(BaseModel):
     checks: dict[str, dict[str, Any]] = {}
     """What was measured at publish to allow int8 and approximate search."""
     checksums: dict[str, str]
+
+    @property
+    def stamp(self) -> str:
+        """Differs between two artifacts of the same name, as after `forget`."""
+        return digest(self.version, self.checksums)
 
 
 @dataclass(frozen=True)

@@ -24,10 +24,11 @@ COMMANDS = {
     "sql": "query the warehouse",
     "versions": "list the published versions",
     "rollback": "serve an earlier version",
+    "serve": "run the OpenAI-compatible proxy and the HTTP routes",
 }
 
 # The extra that brings each optional top-level module.
-_EXTRAS = {"fastapi": "serve", "uvicorn": "serve", "starlette": "serve"}
+_EXTRAS = {"fastapi": "serve", "uvicorn": "serve", "starlette": "serve", "prometheus_client": "serve"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -5,8 +5,6 @@ import threading
 import weakref
 from collections.abc import Callable
 
-POLL_SECONDS = 0.2
-
 _after_fork: "weakref.WeakSet[Forkable]" = weakref.WeakSet()
 
 
@@ -31,10 +29,11 @@ if hasattr(os, "register_at_fork"):
 
 
 class Poller(Forkable):
-    """Calls a bound method several times a second, until stopped or until its object is gone."""
+    """Calls a bound method every `seconds`, until stopped or until its object is gone."""
 
-    def __init__(self, method: Callable[[], None]) -> None:
+    def __init__(self, method: Callable[[], None], seconds: float) -> None:
         super().__init__()
+        self._seconds = seconds
         self._method = weakref.WeakMethod(method)
         self._stopped = threading.Event()
         self._running = False
@@ -56,6 +55,6 @@ class Poller(Forkable):
             self._stopped, self._running = threading.Event(), False
 
     def _loop(self) -> None:
-        while not self._stopped.wait(POLL_SECONDS) and (method := self._method()):
+        while not self._stopped.wait(self._seconds) and (method := self._method()):
             method()
             del method

@@ -3,17 +3,21 @@
 import atexit
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Self, Unpack
+from typing import Any, Self, TypeVar, Unpack, cast
 
 from afterword.errors import InputError
 from afterword.serving.background import Poller
+from afterword.serving.calls import Calls, last_interaction_id
 from afterword.serving.composing import compose_all, unchanged
 from afterword.serving.events import document_event, interaction_event, outcome_event
 from afterword.serving.problems import Problems
 from afterword.serving.prompt import Prompt
 from afterword.serving.recorder import Recorder
 from afterword.serving.releases import Releases
-from afterword.serving.request import Chat, Name, Options, Request, metadata_from
+from afterword.serving.request import Chat, Name, Options, Request, check_options, groups_from, metadata_from
+from afterword.serving.wrapper import wrap
+
+Client = TypeVar("Client")
 
 _open: "weakref.WeakSet[Afterword]" = weakref.WeakSet()
 
@@ -29,8 +33,9 @@ class Afterword:
         self._problems = problems
         self._shadow = shadow
         self._strict = strict
+        self._calls = Calls(self, problems, releases.workspace.inbox)
         # Two threads, so that loading a large version holds up neither feedback nor events.
-        self._pollers = Poller(self._follow_versions), Poller(self._follow_feedback)
+        self._pollers = [Poller(step, recorder.poll_seconds) for step in (self._follow_versions, self._follow_feedback)]
         self._keep_polling()
         _open.add(self)
 
@@ -110,6 +115,23 @@ class Afterword:
         self._accept(event)
         return str(event["id"])
 
+    def wrap(self, client: Client, **options: Unpack[Options]) -> Client:
+        """Return a copy of an OpenAI client that composes and records its chat completions and responses.
+
+        `options` apply to every call; one call adds its own with `extra_body={"afterword": {...}}`.
+        """
+        check_options(options)
+        if options.get("id") is not None:
+            raise InputError("Every call needs an id of its own.", 'Give extra_body={"afterword": {"id": ...}}.')
+        if "groups" in options:
+            options["groups"] = groups_from(options["groups"])
+        return cast(Client, wrap(self._calls, client, options))
+
+    @property
+    def last_interaction_id(self) -> str | None:
+        """The id of the latest wrapped call in this thread or task, for where a framework hides the reply."""
+        return last_interaction_id.get()
+
     def health(self) -> dict[str, Any]:
         """What is serving, and what is going wrong."""
         self._keep_polling()
@@ -134,6 +156,7 @@ class Afterword:
         _open.discard(self)
         for poller in self._pollers:
             poller.stop()
+        self._calls.finish_abandoned()
         self._recorder.close()
 
     def __enter__(self) -> Self:
@@ -165,6 +188,7 @@ class Afterword:
         self._releases.refresh()
 
     def _follow_feedback(self) -> None:
+        self._calls.finish_abandoned()
         self._recorder.tick()
         self._releases.follow_journal()
 

@@ -5,11 +5,11 @@ import json
 import os
 import time
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Protocol, Self
 
 import numpy as np
 
@@ -66,6 +66,10 @@ class Position:
     offset: int = 0
 
 
+class Notes(Protocol):
+    def read(self, since: Position) -> tuple[bytes, Position]: ...
+
+
 class Journal:
     def __init__(self, workspace: Workspace) -> None:
         self.path: Path = workspace.root / "overlay" / "notes.jsonl"
@@ -91,9 +95,15 @@ class Journal:
                 file.seek(max(0, file.seek(0, os.SEEK_END) - 1))
                 file.write(lines if file.read(1) == b"\n" else b"\n" + lines)
 
-    def replace(self, lines: bytes) -> None:
+    def erase(self, unwanted: Callable[[Note], bool]) -> int:
+        """Remove notes from the disk and from every process, and return how many."""
+        if not self.path.exists():
+            return 0
         with self._locked():
-            self._rewrite(lines)
+            notes = list(notes_in(self.read(Position())[0]))
+            kept = [note for note in notes if not unwanted(note)]
+            self._rewrite(b"".join(note.line() for note in kept))
+        return len(notes) - len(kept)
 
     def trim(self, size: int, learned_until: float) -> None:
         """Keep the `size` texts that matter most: unlearned before learned, trusted first, praise last, then newest."""
@@ -136,6 +146,13 @@ def withdraw(workspace: Workspace, context_ids: Iterable[str]) -> None:
 
 def restore(workspace: Workspace, context_ids: Iterable[str]) -> None:
     _mark(workspace, context_ids, "restoration")
+
+
+def erase(workspace: Workspace, *, source_ids: Collection[str] = (), user_id: str | None = None) -> int:
+    """Remove what the overlay holds of these interactions and documents, and of this user. Return how many notes."""
+    return Journal(workspace).erase(
+        lambda note: note.source in source_ids or (user_id is not None and note.author == user_id)
+    )
 
 
 def _mark(workspace: Workspace, context_ids: Iterable[str], role: Role) -> None:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from afterword.contexts import Scope
 from afterword.hashing import digest
+from afterword.messages import text_of
 from afterword.privacy import has_private_data, redact
 from afterword.serving.events import Event
 from afterword.serving.journal import Note
@@ -12,7 +13,7 @@ from afterword.serving.journal import Note
 _STRONG = 0.9
 _BAD = 0.5
 _LONGEST_EXAMPLE = 20_000
-_TOKEN = re.compile(r"\w*\d\w{3,}")
+_REFERENCE = re.compile(r"\d(?:[ -]?\d){4,}")
 # About 200 tokens, which small encoders read whole. The next run cuts the document along its structure instead.
 _CHUNK = re.compile(
     r"\S.{0,799}\Z|\S.{200,799}(?=\n\n)|\S.{200,798}[.!?\u3002](?=\s)|\S.{0,799}(?=\s)|\S.{0,799}", re.DOTALL
@@ -42,8 +43,9 @@ def lesson_from(outcome: Event, interaction: Event) -> Note | None:
     scope = _audience(note, interaction)
     if scope is None or not query.strip() or len(query) + len(note.response or "") > _LONGEST_EXAMPLE:
         return None
-    private = scope.user_id or scope.session_id
-    return replace(note, scope=scope, texts=[query if private else redact(query)])
+    if not (scope.user_id or scope.session_id):
+        query = _REFERENCE.sub("[NUMBER]", redact(query))
+    return replace(note, scope=scope, texts=[query])
 
 
 def document_note(document: Event) -> Note:
@@ -67,15 +69,23 @@ def _audience(note: Note, interaction: Event) -> Scope | None:
         return shared
     groups = interaction.get("serving", {}).get("visible_to")
     shared = replace(shared, groups=tuple(groups or ()))
-    if note.trusted and groups != [] and not _is_personal(note):
+    if note.trusted and groups != [] and not _is_personal(note, interaction):
         return shared
     if user_id := interaction.get("user_id"):
         return replace(shared, user_id=user_id)
     return replace(shared, session_id=session_id) if (session_id := interaction.get("session_id")) else None
 
 
-def _is_personal(note: Note) -> bool:
-    """A query can be masked and still teach; an answer cannot. It may repeat a number of the query unlabelled."""
-    query, answer = note.texts[0], note.response or ""
-    masked = set(_TOKEN.findall(query)) - set(_TOKEN.findall(redact(query)))
-    return has_private_data(answer) or not masked.isdisjoint(_TOKEN.findall(answer))
+def _is_personal(note: Note, interaction: Event) -> bool:
+    """A query can be masked and still teach. An answer cannot, nor one that rests on a tool's result or a picture."""
+    messages, answer = interaction.get("messages", ()), note.response or ""
+    parts = [part for message in messages if isinstance(message.get("content"), list) for part in message["content"]]
+    if any(m.get("role") in ("tool", "function") for m in messages) or not all(text_of([part]) for part in parts):
+        return True
+    said = [interaction["query"], interaction.get("system", ""), *(text_of(m.get("content")) for m in messages)]
+    return has_private_data(answer) or not _references("\n".join(said)).isdisjoint(_references(answer))
+
+
+def _references(text: str) -> set[str]:
+    """Runs of five digits or more, such as an order's number, or a phone's however it is spaced."""
+    return {re.sub(r"\D", "", found) for found in _REFERENCE.findall(text)}

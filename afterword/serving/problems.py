@@ -29,7 +29,17 @@ class Problems:
     def report(self, step: str, error: Exception) -> None:
         expected = isinstance(error, AfterwordError | OSError)
         message = self.current[step] = str(error) if expected else f"{type(error).__name__}: {error}"
-        last, logged_at = self._logged.get(step, ("", 0.0))
-        if message != last or time.monotonic() - logged_at > _SECONDS_BETWEEN_REPEATS:
-            self._logged[step] = message, time.monotonic()
+        if self._is_news(step, message):
             log.error("Afterword could not %s: %s", step, message, exc_info=None if expected else error)
+
+    def warn(self, message: str) -> None:
+        """Log something that is over, and so has no place in `health()`."""
+        if self._is_news("", message):
+            log.warning("Afterword: %s", message)
+
+    def _is_news(self, step: str, message: str) -> bool:
+        last, logged_at = self._logged.get(step, ("", 0.0))
+        if message == last and time.monotonic() - logged_at < _SECONDS_BETWEEN_REPEATS:
+            return False
+        self._logged[step] = message, time.monotonic()
+        return True

@@ -9,6 +9,10 @@ from pathlib import Path
 
 from afterword.serving.events import Event, encoded
 
+# How much of the inbox is read for an interaction: while the caller waits, and then in the background.
+QUICK_BYTES = 4 << 20
+THOROUGH_BYTES = 256 << 20
+
 _FIRST_BLOCK = 1 << 16
 _LARGEST_BLOCK = 1 << 20
 # The order of reading weighs bytes against age: a segment last written a second earlier waits for this many.

@@ -1,7 +1,7 @@
 """Take an app's events: write them to the inbox, then work out what they change at once."""
 
 import time
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Protocol
@@ -11,19 +11,17 @@ from afterword.query import embed_conversations
 from afterword.serving.background import Forkable
 from afterword.serving.events import SIGNALS, Event, encoded, reaction_event
 from afterword.serving.inbox import Backlog, InboxWriter
-from afterword.serving.journal import Note
+from afterword.serving.journal import Journal, Note
 from afterword.serving.lessons import changes_serving, document_note, lesson_from
+from afterword.serving.memory import Memory
 from afterword.serving.problems import Problems
-from afterword.serving.recent import Search
+from afterword.serving.recent import QUICK_BYTES, THOROUGH_BYTES, Search
 from afterword.serving.releases import Releases
 from afterword.serving.request import GENERATED_ID
 
 WRITING = "record events"
 _APPLYING = "apply feedback at once (the next run still learns from it)"
 
-# How much of the inbox is read for an interaction: while the caller waits, and then in the background.
-_QUICK_BYTES = 4 << 20
-_THOROUGH_BYTES = 256 << 20
 # An event may arrive before its interaction, from another replica. It is tried again this long after its arrival.
 _RETRY_SECONDS = (0.0, 0.5, 1.0, 3.0, 10.0)
 _MOST_WAITING = 10_000
@@ -32,6 +30,8 @@ _SECONDS_PER_TICK = 0.1
 
 
 class Recorder(Protocol):
+    poll_seconds: float
+
     @property
     def backlog(self) -> Backlog: ...
 
@@ -54,13 +54,16 @@ class _Waiting:
 
 
 class LocalRecorder(Forkable):
+    poll_seconds = 0.2
+
     def __init__(self, releases: Releases, problems: Problems) -> None:
         super().__init__()
         self._releases = releases
         self._problems = problems
+        self._journal = Journal(releases.workspace)
         self._writer = InboxWriter(releases.workspace.inbox)
         self._waiting: deque[_Waiting] = deque(maxlen=_MOST_WAITING)
-        self._turns: OrderedDict[str, Event] = OrderedDict()
+        self._turns: Memory[str, Event] = Memory(_REMEMBERED_TURNS)
 
     @property
     def backlog(self) -> Backlog:
@@ -70,7 +73,7 @@ class LocalRecorder(Forkable):
         with self._problems.surviving(WRITING):
             self._writer.append(encoded(event))
         try:
-            if not self._settle(event, _QUICK_BYTES if event["event"] == "outcome" else 0, since=time.time()):
+            if not self._settle(event, QUICK_BYTES if event["event"] == "outcome" else 0, since=time.time()):
                 self._waiting.append(_Waiting(event, time.time()))
         except Exception as error:
             self._problems.report(_APPLYING, error)
@@ -87,7 +90,7 @@ class LocalRecorder(Forkable):
             size = lineup.settings.serving.overlay_size
             if lineup.current.overlay.stored > size * 1.25:
                 with self._problems.surviving("trim the overlay"):
-                    self._releases.journal.trim(size, lineup.current.learned_until)
+                    self._journal.trim(size, lineup.current.learned_until)
 
     def close(self) -> None:
         self.tick()
@@ -107,7 +110,7 @@ class LocalRecorder(Forkable):
                 waiting.tries += 1
                 settled = True
                 with self._problems.surviving(_APPLYING):
-                    settled = self._settle(waiting.event, _THOROUGH_BYTES if thorough else _QUICK_BYTES, waiting.since)
+                    settled = self._settle(waiting.event, THOROUGH_BYTES if thorough else QUICK_BYTES, waiting.since)
                 if settled or waiting.tries == len(_RETRY_SECONDS):
                     continue
             self._waiting.append(waiting)
@@ -138,7 +141,7 @@ class LocalRecorder(Forkable):
         by_tenant = {event.get("tenant"): event for event in reversed(list(found))}
         if len(by_tenant) > 1:
             return by_tenant.get(None)
-        return next(iter(by_tenant.values()), None) if search.complete or budget == _THOROUGH_BYTES else None
+        return next(iter(by_tenant.values()), None) if search.complete or budget == THOROUGH_BYTES else None
 
     def _link(self, interaction: Event, budget: int) -> bool:
         """Record a follow-up or a tool's output as the outcome of the turn before."""
@@ -146,11 +149,11 @@ class LocalRecorder(Forkable):
         follows, earlier = serving.get("follows"), None
         if follows:
             found = Search(self._releases.workspace.inbox, "turn", follows, budget) if budget else ()
-            earlier = self._turns.get(follows) or next((e for e in found if e["serving"].get("turn") == follows), None)
+            earlier = self._turns.get(follows) or next(
+                (e for e in found if e.get("serving", {}).get("turn") == follows), None
+            )
         if "turn" in serving:
             self._turns[serving["turn"]] = {"id": interaction["id"], "tenant": interaction.get("tenant")}
-            if len(self._turns) > _REMEMBERED_TURNS:
-                self._turns.popitem(last=False)
         if earlier and earlier.get("tenant") == interaction.get("tenant"):
             reaction = reaction_event(interaction, earlier)
             if reaction.keys() & SIGNALS:
@@ -165,6 +168,6 @@ class LocalRecorder(Forkable):
                 "Run `afterword optimize` to serve it, or raise `serving.overlay_size`.",
             )
         vectors = embed_conversations(lineup.current.embed_queries, [messages]) if messages else None
-        self._releases.journal.append(replace(lineup.current.embedded(note, vectors), at=since).line())
+        self._journal.append(replace(lineup.current.embedded(note, vectors), at=since).line())
         self._releases.follow_journal()
         self._problems.current.pop(_APPLYING, None)

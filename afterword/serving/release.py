@@ -11,7 +11,7 @@ from afterword.query import Query
 from afterword.retriever import Retriever
 from afterword.serving.background import Forkable
 from afterword.serving.blending import blended
-from afterword.serving.journal import Journal, Note, Position, notes_in
+from afterword.serving.journal import Note, Notes, Position, notes_in
 from afterword.serving.lexical import LexicalEncoder
 from afterword.serving.overlay import Overlay
 from afterword.settings.layout import Layout
@@ -21,7 +21,7 @@ from afterword.settings.serving import ServingSettings
 class Release(Forkable):
     """Without an artifact, the overlay serves alone, in the layout given."""
 
-    def __init__(self, artifact: Artifact | None, layout: Layout, journal: Journal) -> None:
+    def __init__(self, artifact: Artifact | None, layout: Layout, journal: Notes) -> None:
         super().__init__()
         manifest = artifact.manifest if artifact else None
         self.artifact = artifact

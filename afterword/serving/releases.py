@@ -8,7 +8,7 @@ from afterword.artifact import MANIFEST, PREVIOUS, Artifact, current_version
 from afterword.errors import ArtifactError
 from afterword.serving.background import Forkable
 from afterword.serving.experiments import Canary
-from afterword.serving.journal import Journal
+from afterword.serving.journal import Notes
 from afterword.serving.problems import Problems
 from afterword.serving.release import Release
 from afterword.settings import Settings
@@ -38,10 +38,12 @@ class Lineup:
 class Releases(Forkable):
     """`pinned` is an artifact folder to serve instead of the workspace's current version."""
 
-    def __init__(self, workspace: Workspace, problems: Problems, *, pinned: Path | None, strict: bool) -> None:
+    def __init__(
+        self, workspace: Workspace, journal: Notes, problems: Problems, *, pinned: Path | None, strict: bool
+    ) -> None:
         super().__init__()
         self.workspace = workspace
-        self.journal = Journal(workspace)
+        self.journal = journal
         self._problems = problems
         self._pinned = pinned
         self._loaded: dict[tuple[Path, Signature], Release] = {}

@@ -61,8 +61,8 @@ def new_id() -> str:
     return GENERATED_ID + uuid.uuid4().hex
 
 
-def check_options(options: Mapping[str, Any]) -> None:
-    if unknown := sorted(options.keys() - Options.__annotations__.keys()):
+def check_options(names: Iterable[str]) -> None:
+    if unknown := sorted(set(names) - Options.__annotations__.keys()):
         raise InputError(f"`{unknown[0]}` is not an option.", f"The options are {', '.join(Options.__annotations__)}.")
 
 

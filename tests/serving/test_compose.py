@@ -4,8 +4,7 @@ import pytest
 
 from afterword import InputError
 from afterword.encoder import OnnxEncoder
-from tests.serving.support import CARD, DESK, answers, events
-from tests.support import publish
+from tests.serving.support import CARD, answers, events
 
 
 def test_prompt_passes_through_and_is_recorded_before_anything_is_published(workspace, load):
@@ -56,8 +55,7 @@ def test_odd_text_is_composed_and_recorded(workspace, aw, query):
     assert len(events(workspace)) == 1
 
 
-def test_failure_while_composing_passes_the_query_on_and_is_logged(workspace, load, monkeypatch, caplog):
-    publish(workspace, DESK)
+def test_failure_while_composing_passes_the_query_on_and_is_logged(workspace, load, monkeypatch, caplog, desk):
     aw = load()
     monkeypatch.setattr(OnnxEncoder, "encode", lambda *_: 1 / 0)
     assert aw.compose("Hello").messages == [{"role": "user", "content": "Hello"}]
@@ -84,8 +82,7 @@ def test_wrong_call_names_its_cause_and_records_nothing(workspace, load, call, c
     assert events(workspace) == []
 
 
-def test_command_prints_the_contracts_json_and_records_nothing(workspace, cli):
-    publish(workspace, DESK)
+def test_command_prints_the_contracts_json_and_records_nothing(workspace, cli, desk):
     prompt = cli("compose", "Where is my card?", "--json").json
     assert list(prompt) == ["id", "version", "messages", "contexts"]
     score = pytest.approx(1, abs=0.03)
@@ -94,8 +91,7 @@ def test_command_prints_the_contracts_json_and_records_nothing(workspace, cli):
     assert events(workspace) == []
 
 
-def test_command_explains_each_choice(workspace, cli):
-    publish(workspace, DESK)
+def test_command_explains_each_choice(workspace, cli, desk):
     out = cli("compose", "Where is my card?", "--explain").out
     assert "1. example card: score" in out
     assert "similarity" in out

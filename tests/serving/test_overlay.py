@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 import pytest
 
 from afterword.contexts import Context
-from afterword.serving.journal import restore, withdraw
+from afterword.serving.journal import Journal, erase, restore, withdraw
 from afterword.settings.layout import Layout
 from tests.servers import eventually
 from tests.serving.support import CARD, DESK, answers, correct, events
@@ -143,3 +143,20 @@ def test_withdrawn_context_is_not_served_until_restored(workspace, aw):
     restore(workspace, ["card"])
     aw.refresh()
     assert CARD.response in answers(aw.compose("Where is my card?"))
+
+
+def test_answer_that_rests_on_a_tools_result_stays_with_its_user(aw):
+    chat = [{"role": "user", "content": "What is my balance?"}, {"role": "tool", "content": "17 euros"}]
+    aw.feedback(aw.record(aw.compose(chat, user_id="ann"), "You have 17 euros."), score=1, trusted=True)
+    assert "You have 17 euros." in answers(aw.compose("What is my balance?", user_id="ann"))
+    assert "You have 17 euros." not in answers(aw.compose("What is my balance?", user_id="bob"))
+
+
+def test_erased_users_feedback_leaves_the_disk_and_running_processes(workspace, aw):
+    correct(aw, "Where is my card?", "Track it.", user_id="ann")
+    correct(aw, "How do I change my PIN?", "In the app.", user_id="bob")
+    assert erase(workspace, user_id="ann") == 1
+    aw.refresh()
+    assert b"Track it." not in Journal(workspace).path.read_bytes()
+    assert "Track it." not in answers(aw.compose("Where is my card?"))
+    assert "In the app." in answers(aw.compose("How do I change my PIN?"))

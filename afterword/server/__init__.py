@@ -1,0 +1,1 @@
+"""`afterword serve`: the serving module over HTTP. It needs the `serve` extra."""

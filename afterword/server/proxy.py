@@ -1,0 +1,150 @@
+"""The OpenAI-compatible routes: add contexts, relay the model's answer byte for byte, and record it."""
+
+import json
+import os
+from collections.abc import AsyncIterator
+from functools import partial
+from typing import TypeGuard
+
+import anyio
+import httpx2
+from fastapi import APIRouter, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import StreamingResponse
+
+from afterword.server.access import Refusal, read_bytes
+from afterword.server.service import Service
+from afterword.serving.calls import OPTIONS_FIELD, Call
+from afterword.serving.dialects import ChatCompletions, Dialect, Responses
+from afterword.serving.events import encoded
+from afterword.settings.models import Endpoint
+
+ID_HEADER = "x-afterword-id"
+
+_OPTION_HEADERS = {f"x-afterword-{name.replace('_', '-')}": name for name in ("id", "tenant", "task", "user_id")} | {
+    "x-afterword-session-id": "session_id",
+    "x-afterword-groups": "groups",
+}
+_SENT_ON = ("openai-", "idempotency-key", "traceparent", "tracestate")
+_PASSED_BACK = ("content-type", "retry-after", "x-request-id", "x-ratelimit-", "x-should-retry", "openai-")
+# As long as the openai client waits. The caller's own time-out ends a request sooner.
+_READ_SECONDS = 600
+
+
+class Proxy:
+    def __init__(self, service: Service, upstream: Endpoint) -> None:
+        self._service = service
+        self._upstream = upstream
+        self.client = httpx2.AsyncClient(
+            timeout=httpx2.Timeout(max(upstream.timeout, _READ_SECONDS), connect=10),
+            limits=httpx2.Limits(max_connections=1000, max_keepalive_connections=100),
+        )
+
+    def routes(self) -> APIRouter:
+        router = APIRouter(prefix="/v1")
+
+        @router.post("/chat/completions")
+        async def chat_completions(request: Request) -> Response:
+            return await self._composed(request, "chat/completions", ChatCompletions())
+
+        @router.post("/responses")
+        async def responses(request: Request) -> Response:
+            return await self._composed(request, "responses", Responses())
+
+        @router.get("/models")
+        @router.post("/embeddings")
+        async def unchanged(request: Request) -> Response:
+            content = await read_bytes(request, self._service.body_limit)
+            answer = await self._send(request, request.scope["route"].path.removeprefix("/v1/"), content)
+            return Response(answer.content, answer.status_code, _passed_back(answer))
+
+        return router
+
+    async def _composed(self, request: Request, path: str, dialect: Dialect) -> Response:
+        body = await self._service.body_of(request)
+        options = body.pop(OPTIONS_FIELD, None)
+        call = await run_in_threadpool(self._service.calls.begin, dialect, body, _options_in(request), options)
+        try:
+            answer = await self._send(request, path, encoded(call.body))
+            if call.falls_back(answer.status_code):
+                answer = await self._send(request, path, encoded(call.body))
+        except Refusal as refusal:
+            call.finish(f"HTTP {refusal.status}")
+            raise
+        headers = _passed_back(answer) | ({ID_HEADER: call.id.encode().decode("latin-1")} if _fits(call.id) else {})
+        if _is_stream(answer):
+            return StreamingResponse(_relayed(answer, call), headers=headers | {"x-accel-buffering": "no"})
+        if answer.is_success:
+            call.observe(answer.json)
+        call.finish(None if answer.is_success else f"HTTP {answer.status_code}")
+        return Response(answer.content, answer.status_code, headers)
+
+    async def _send(self, request: Request, path: str, content: bytes) -> httpx2.Response:
+        """The answer has been read, unless it is a stream."""
+        if not (base_url := self._upstream.base_url):
+            raise Refusal(503, "There is no model to call.", "Start with --upstream, or set `models.target.base_url`.")
+        url = httpx2.URL(base_url)
+        url = url.copy_with(path=f"{url.path.rstrip('/')}/{path}")
+        try:
+            outgoing = self.client.build_request(request.method, url, content=content, headers=self._headers(request))
+            answer = await self.client.send(outgoing, stream=True)
+            if not _is_stream(answer):
+                await answer.aread()
+        except httpx2.HTTPError as error:
+            raise Refusal(
+                504 if isinstance(error, httpx2.TimeoutException) else 502,
+                f"The model at {url.netloc.decode()} did not answer ({type(error).__name__}).",
+                "Check that it is running, and the server's --upstream.",
+            ) from error
+        return answer
+
+    def _headers(self, request: Request) -> dict[bytes, bytes]:
+        """The caller's key goes on only where it cannot be one of this server's."""
+        keys, wanted = self._service.keys, _SENT_ON
+        headers = {b"content-type": b"application/json"}
+        if key := os.environ.get(self._upstream.api_key_env):
+            headers[b"authorization"] = f"Bearer {key}".encode()
+        elif not keys.ordinary and not keys.trusts(request):
+            wanted = (*wanted, "authorization")  # type: ignore[assignment]
+        return headers | {name: value for name, value in request.headers.raw if name.decode().startswith(wanted)}
+
+
+def _options_in(request: Request) -> dict[str, object]:
+    given = {option: request.headers[name] for name, option in _OPTION_HEADERS.items() if name in request.headers}
+    texts = {option: value.encode("latin-1").decode(errors="backslashreplace") for option, value in given.items()}
+    return {**texts, "groups": [group.strip() for group in texts.get("groups", "").split(",")]}
+
+
+def _fits(interaction_id: str | None) -> TypeGuard[str]:
+    """An id of the app's own may not be able to stand in a header. The app knows it anyway."""
+    return bool(interaction_id and interaction_id.isprintable() and interaction_id == interaction_id.strip())
+
+
+def _passed_back(answer: httpx2.Response) -> dict[str, str]:
+    headers = ((name.decode("latin-1").lower(), value.decode("latin-1")) for name, value in answer.headers.raw)
+    return {name: value for name, value in headers if name.startswith(_PASSED_BACK)}
+
+
+def _is_stream(answer: httpx2.Response) -> bool:
+    return answer.is_success and answer.headers.get("content-type", "").startswith("text/event-stream")
+
+
+async def _relayed(answer: httpx2.Response, call: Call) -> AsyncIterator[bytes]:
+    """The call is recorded before its last event is passed on, so that feedback can follow at once."""
+    rest = b""
+    try:
+        async for piece in answer.aiter_bytes():
+            *lines, rest = (rest + piece).split(b"\n")
+            for data in (line[5:].strip() for line in lines if line.startswith(b"data:")):
+                if data == b"[DONE]":
+                    call.finish()
+                elif data:
+                    call.observe(partial(json.loads, data))
+            yield piece
+    except httpx2.HTTPError as error:
+        call.finish(error)
+        yield b"\n\ndata: " + encoded({"error": {"message": "The model's stream broke off."}}) + b"\n"
+    finally:
+        call.finish()
+        with anyio.CancelScope(shield=True):
+            await answer.aclose()

@@ -1,0 +1,90 @@
+"""Routes for `afterword.load(URL)`: what to serve, the overlay's notes, and a way in for events."""
+
+import json
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import FileResponse
+
+from afterword.artifact import MANIFEST
+from afterword.errors import InputError
+from afterword.server.access import NEEDS_TRUST, Refusal, read_bytes
+from afterword.server.service import Service, json_response
+from afterword.server.shapes import checked_event
+from afterword.serving.connection import GENERATION_HEADER, OFFSET_HEADER, PREFIX
+from afterword.serving.journal import Position
+from afterword.serving.memory import Memory
+
+# A batch whose acknowledgement was lost comes again within seconds.
+_REMEMBERED_EVENTS = 200_000
+
+
+def routes(service: Service) -> APIRouter:
+    router, receiver = APIRouter(prefix=PREFIX), _Receiver(service)
+
+    @router.get("/state")
+    async def state() -> Response:
+        """What this server itself serves, so that replicas too stay on the last good version."""
+        lineup = service.releases.lineup
+        artifacts = [release.artifact for release in lineup.releases if release.artifact]
+        return json_response(
+            {
+                "current": lineup.current.version,
+                "canary": lineup.canary[0].model_dump() if lineup.canary else None,
+                "versions": {artifact.manifest.version: artifact.manifest.stamp for artifact in artifacts},
+                "settings": lineup.settings.model_dump(include={"serving", "composer"}),
+            }
+        )
+
+    @router.get("/artifacts/{version}/{name:path}")
+    async def artifact_file(version: str, name: str) -> Response:
+        for release in service.releases.lineup.releases:
+            artifact = release.artifact if release.version == version else None
+            if artifact and name in (MANIFEST, *artifact.manifest.checksums) and (artifact.folder / name).is_file():
+                return FileResponse(artifact.folder / name)
+        raise Refusal(404, "No version that is serving has this file.", "Ask for the state again.")
+
+    @router.get("/overlay")
+    async def overlay(generation: str = "", offset: int = 0) -> Response:
+        lines, reached = await run_in_threadpool(service.releases.journal.read, Position(generation, max(offset, 0)))
+        return Response(lines, headers={GENERATION_HEADER: reached.generation, OFFSET_HEADER: str(reached.offset)})
+
+    @router.post("/events")
+    async def events(request: Request) -> Response:
+        lines = await read_bytes(request, service.body_limit)
+        return json_response({"remarks": await run_in_threadpool(receiver.take, lines, service.keys.trusts(request))})
+
+    return router
+
+
+class _Receiver:
+    def __init__(self, service: Service) -> None:
+        self._recorder = service.recorder
+        self._seen: Memory[int, bool] = Memory(_REMEMBERED_EVENTS)
+
+    def take(self, lines: bytes, trusted: bool) -> list[str]:
+        """One bad event does not hold up the rest. Return what the sender should know."""
+        remarks = []
+        with self._seen.lock:
+            self._check_disk()
+            for number, line in enumerate(lines.split(b"\n"), start=1):
+                if line.strip() and not self._seen.get(hash(line)):
+                    try:
+                        remarks += self._accept(checked_event(json.loads(line)), trusted)
+                    except (ValueError, RecursionError) as error:
+                        remarks.append(f"Event {number} of a batch was refused: {error}")
+                    self._seen[hash(line)] = True
+            self._check_disk()
+        return list(dict.fromkeys(remarks))
+
+    def _accept(self, event: dict[str, Any], trusted: bool) -> list[str]:
+        if event["event"] == "document" and not trusted:
+            raise InputError("this key cannot add documents.", NEEDS_TRUST)
+        demoted = event.get("trusted") and not trusted
+        self._recorder.accept(event | {"trusted": False} if demoted else event)
+        return [f"Trusted feedback was kept as untrusted. {NEEDS_TRUST}"] if demoted else []
+
+    def _check_disk(self) -> None:
+        if self._recorder.backlog.lines:
+            raise Refusal(503, "The server cannot write to its inbox.", "See its /health, and send the batch again.")

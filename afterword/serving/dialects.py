@@ -1,0 +1,176 @@
+"""OpenAI's two ways to ask a model, chat completions and Responses, each read as chat messages and a reply."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from afterword.composer import render
+from afterword.messages import Message, text_of
+from afterword.serving.prompt import Prompt
+
+Body = dict[str, Any]
+
+
+@dataclass
+class Reply:
+    """What a model has answered so far."""
+
+    pieces: list[str] = field(default_factory=list)
+    tool_calls: dict[object, Body] = field(default_factory=dict)
+    finish_reason: str | None = None
+    error: str | None = None
+    id: str | None = None
+    usage: Body | None = None
+
+    @property
+    def text(self) -> str | None:
+        return "".join(self.pieces) if self.pieces else None
+
+
+class Dialect(Protocol):
+    conversation_field: str
+
+    def messages(self, body: Body) -> list[Message]: ...
+
+    def request(self, body: Body) -> Body:
+        """What a replay needs beside the messages, in the shape of a chat completion."""
+
+    def composed(self, body: Body, prompt: Prompt) -> Body: ...
+
+    def read(self, reply: Reply, piece: Body) -> None:
+        """Take in a whole answer, or one event of a stream."""
+
+
+class ChatCompletions:
+    conversation_field = "messages"
+
+    def messages(self, body: Body) -> list[Message]:
+        return list(plain(body["messages"]))
+
+    def request(self, body: Body) -> Body:
+        fields = {name: plain(body.get(name) or None) for name in ("tools", "tool_choice")}
+        return fields | {"response_format": _format(body.get("response_format"))}
+
+    def composed(self, body: Body, prompt: Prompt) -> Body:
+        return {**body, "messages": prompt.messages}
+
+    def read(self, reply: Reply, piece: Body) -> None:
+        reply.id, reply.usage = piece.get("id") or reply.id, piece.get("usage") or reply.usage
+        if piece.get("error"):
+            reply.error = "the stream reported an error"
+        for choice in piece.get("choices") or ():
+            if choice.get("index"):
+                continue
+            said = choice.get("message") or choice.get("delta") or {}
+            reply.pieces += filter(None, (text_of(said.get("content")), said.get("refusal")))
+            reply.finish_reason = choice.get("finish_reason") or reply.finish_reason
+            for place, part in enumerate(said.get("tool_calls") or ()):
+                call = reply.tool_calls.setdefault(part.get("index", place), _tool_call(None, "", ""))
+                call["id"] = part.get("id") or call["id"]
+                function = part.get("function") or part.get("custom") or {}
+                call["function"]["name"] = function.get("name") or call["function"]["name"]
+                call["function"]["arguments"] += function.get("arguments") or function.get("input") or ""
+
+
+class Responses:
+    conversation_field = "input"
+
+    def messages(self, body: Body) -> list[Message]:
+        messages: list[Message] = []
+        for item in _items(body):
+            if item.get("type") == "function_call":
+                if not messages or messages[-1]["role"] != "assistant":
+                    messages.append({"role": "assistant", "content": None})
+                messages[-1].setdefault("tool_calls", []).append(_call_of(item))
+            elif item.get("type") == "function_call_output":
+                messages.append({"role": "tool", "tool_call_id": item["call_id"], "content": text_of(item["output"])})
+            elif item.get("role"):
+                content = item.get("content")
+                parts = [_chat_part(part) for part in content] if isinstance(content, list) else content
+                messages.append({"role": item["role"], "content": parts})
+        return messages
+
+    def request(self, body: Body) -> Body:
+        tools = [_nested(tool, "function") for tool in plain(body.get("tools") or [])]
+        wanted = _format(body.get("text_format")) or _nested(plain(body.get("text") or {}).get("format"), "json_schema")
+        choice = _nested(plain(body.get("tool_choice") or None), "function")
+        return {"tools": tools or None, "tool_choice": choice, "response_format": wanted}
+
+    def composed(self, body: Body, prompt: Prompt) -> Body:
+        """Where the provider holds the history, example turns would land in the middle of it, so they form a block."""
+        assert prompt.layout is not None
+        items, layout = _items(body), prompt.layout
+        instructed = bool(body.get("instructions"))
+        if body.get("previous_response_id") or body.get("conversation"):
+            layout = layout.model_copy(update={"examples_as": "block"})
+            items, instructed = items if instructed else [{"role": "system", "content": ""}, *items], True
+        items = [_with_input_parts(item) for item in render(items, prompt.contexts, layout)]
+        instructions = items.pop(0)["content"] if instructed else None
+        return {**body, "input": items, **({"instructions": instructions} if instructions else {})}
+
+    def read(self, reply: Reply, piece: Body) -> None:
+        if piece.get("type") == "response.output_text.delta":
+            reply.pieces.append(piece["delta"])
+        answer = piece.get("response") or (piece if "output" in piece else {})
+        reply.id, status = answer.get("id") or reply.id, answer.get("status")
+        if piece.get("type") == "error" or status == "failed":
+            reply.error = "the response failed"
+        if answer and status not in ("queued", "in_progress"):
+            output = answer.get("output") or ()
+            parts = [part for item in output if item.get("type") == "message" for part in item.get("content") or ()]
+            reply.pieces = [text for part in parts if (text := part.get("text") or part.get("refusal"))] or reply.pieces
+            reply.tool_calls = {i["call_id"]: _call_of(i) for i in output if i.get("type") == "function_call"}
+            reply.usage = answer.get("usage")
+            reply.finish_reason = "length" if status == "incomplete" else "tool_calls" if reply.tool_calls else "stop"
+
+
+def plain(value: Any) -> Any:
+    """Turn the client library's objects into the JSON values that they stand for."""
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json", by_alias=True, exclude_unset=True, warnings=False)
+    if isinstance(value, Mapping):
+        return {key: plain(inner) for key, inner in value.items()}
+    return [plain(inner) for inner in value] if isinstance(value, list | tuple) else value
+
+
+def _items(body: Body) -> list[Body]:
+    given = body.get("input") or []
+    items = [{"role": "user", "content": given}] if isinstance(given, str) else plain(given)
+    return [{"role": "system", "content": body["instructions"]}, *items] if body.get("instructions") else items
+
+
+def _chat_part(part: Body) -> Body:
+    if part.get("type") == "input_image" and part.get("image_url"):
+        return {"type": "image_url", "image_url": {"url": part["image_url"]}}
+    return {"type": "text", "text": part["text"]} if "text" in part else part
+
+
+def _with_input_parts(item: Body) -> Body:
+    if not isinstance(item.get("content"), list):
+        return item
+    return {**item, "content": [p | {"type": "input_text"} if p.get("type") == "text" else p for p in item["content"]]}
+
+
+def _tool_call(call_id: str | None, name: str, arguments: str) -> Body:
+    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+def _call_of(item: Body) -> Body:
+    return _tool_call(item["call_id"], item["name"], item["arguments"])
+
+
+def _nested(flat: Any, kind: str) -> Any:
+    """Responses gives a tool's or a format's fields beside its type; chat completions, under it."""
+    if not isinstance(flat, dict) or flat.get("type") != kind or kind in flat:
+        return flat
+    return {"type": kind, kind: {name: value for name, value in flat.items() if name != "type"}}
+
+
+def _format(wanted: Any) -> Any:
+    """`parse` is given a class where `create` is given a schema."""
+    if not isinstance(wanted, type):
+        return plain(wanted or None)
+    from pydantic import TypeAdapter
+
+    schema = {"name": wanted.__name__, "schema": TypeAdapter(wanted).json_schema()}
+    return {"type": "json_schema", "json_schema": schema}

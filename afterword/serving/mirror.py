@@ -1,0 +1,136 @@
+"""Keep a temporary workspace that serves what a server does, and follow that server's overlay in memory."""
+
+import json
+import os
+import shutil
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from afterword.artifact import CANARY, CURRENT, MANIFEST, read_manifest, verify
+from afterword.errors import ArtifactError
+from afterword.files import write_text
+from afterword.serving.background import Forkable
+from afterword.serving.connection import GENERATION_HEADER, OFFSET_HEADER, Connection
+from afterword.serving.journal import Position
+from afterword.settings.layout import Layout
+from afterword.settings.serving import ServingSettings
+from afterword.workspace import Workspace
+
+_SECTIONS = {"serving": ServingSettings.model_fields, "composer": Layout.model_fields}
+# A download that failed its checks is not fetched again at every poll.
+_RETRY_SECONDS = 30
+
+
+class Mirror:
+    """Forked workers share the folder, and so one download and one mapped copy of each version."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.workspace = Workspace(Path(tempfile.mkdtemp(prefix="afterword-replica-")))
+        self._connection = connection
+        self._owner = os.getpid()
+        self._refused: dict[str, tuple[float, ArtifactError]] = {}
+
+    def pull(self) -> None:
+        artifacts = self.workspace.artifacts
+        self.workspace.root.mkdir(mode=0o700, exist_ok=True)
+        artifacts.mkdir(exist_ok=True)
+        with FileLock(self.workspace.root / "lock"):
+            state = self._connection.request("GET", "state").json()
+            _update(self.workspace.settings_file, _toml(state["settings"]))
+            for version, stamp in state["versions"].items():
+                self._have(version, stamp)
+            _update(artifacts / CURRENT, state["current"])
+            _update(artifacts / CANARY, state["canary"] and json.dumps(state["canary"]))
+            for folder in artifacts.iterdir():
+                if folder.is_dir() and folder.name not in state["versions"]:
+                    shutil.rmtree(folder, ignore_errors=True)
+
+    def remove(self) -> None:
+        if os.getpid() == self._owner:
+            shutil.rmtree(self.workspace.root, ignore_errors=True)
+
+    def _have(self, version: str, stamp: str) -> None:
+        folder, staging = _inside(self.workspace.artifacts, version), self.workspace.artifacts / ".staging"
+        with suppress(ArtifactError):
+            if read_manifest(folder).stamp == stamp:
+                return
+        if (refusal := self._refused.get(stamp)) and time.monotonic() < refusal[0]:
+            raise refusal[1].with_traceback(None)
+        shutil.rmtree(staging, ignore_errors=True)
+        try:
+            self._download(version, MANIFEST, staging)
+            for name, expected in read_manifest(staging).checksums.items():
+                if not self._reused(name, expected, staging):
+                    self._download(version, name, staging)
+            verify(staging)
+        except ArtifactError as error:
+            self._refused = {stamp: (time.monotonic() + _RETRY_SECONDS, error)}
+            raise
+        shutil.rmtree(folder, ignore_errors=True)
+        staging.rename(folder)
+
+    def _reused(self, name: str, expected: str, staging: Path) -> bool:
+        """Most versions have the same encoder, which is often most of their size."""
+        for manifest in self.workspace.artifacts.glob(f"[!.]*/{MANIFEST}"):
+            with suppress(OSError, ArtifactError):
+                if read_manifest(manifest.parent).checksums.get(name) == expected:
+                    _inside(staging, name).hardlink_to(manifest.parent / name)
+                    return True
+        return False
+
+    def _download(self, version: str, name: str, staging: Path) -> None:
+        target = _inside(staging, name)
+        with self._connection.streaming("GET", f"artifacts/{version}/{name}") as answer, target.open("wb") as file:
+            file.writelines(answer.iter_bytes())
+
+
+class MirroredNotes(Forkable):
+    """Read like a journal. `pull` does the waiting, so that `read` never does."""
+
+    def __init__(self, connection: Connection) -> None:
+        super().__init__()
+        self._connection = connection
+        self._copy = b"", Position()
+
+    def pull(self) -> None:
+        with self.lock:
+            lines, reached = self._copy
+            answer = self._connection.request("GET", "overlay", params=vars(reached))
+            now = Position(answer.headers[GENERATION_HEADER], int(answer.headers[OFFSET_HEADER]))
+            continues = now == Position(reached.generation, reached.offset + len(answer.content))
+            self._copy = lines + answer.content if continues else answer.content, now
+
+    def read(self, since: Position) -> tuple[bytes, Position]:
+        lines, reached = self._copy
+        start = since.offset if since.generation == reached.generation and since.offset <= len(lines) else 0
+        return lines[start:], Position(reached.generation, len(lines))
+
+
+def _inside(folder: Path, name: str) -> Path:
+    path = folder / name
+    if folder.resolve() not in path.resolve().parents:
+        raise ArtifactError(f"The server's artifact names {name!r}, which lies outside it.", "Publish it again.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+def _update(path: Path, text: str | None) -> None:
+    if text is None:
+        path.unlink(missing_ok=True)
+    elif not path.exists() or path.read_text(encoding="utf-8") != text:
+        write_text(path, text)
+
+
+def _toml(settings: dict[str, dict[str, Any]]) -> str:
+    """Settings that only a newer server knows are left out."""
+    return "".join(
+        f"{section}.{name} = {json.dumps(value)}\n"
+        for section, known in _SECTIONS.items()
+        for name, value in settings[section].items()
+        if name in known and isinstance(value, str | int | float | list)
+    )

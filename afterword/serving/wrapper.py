@@ -1,0 +1,100 @@
+"""Make a copy of an OpenAI client whose calls are composed and recorded. The client itself stays as it is."""
+
+import copy
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from functools import wraps
+from typing import Any
+
+from afterword.errors import InputError
+from afterword.serving.calls import OPTIONS_FIELD, Call, Calls, last_interaction_id
+from afterword.serving.dialects import Body, ChatCompletions, Dialect, Responses
+from afterword.serving.streams import watched
+
+_ORIGIN = "_afterword_origin"
+
+
+def wrap(calls: Calls, client: Any, options: Mapping[str, Any]) -> Any:
+    """Wrapping a wrapped client adds to its options, so no call is recorded twice."""
+    if not hasattr(getattr(client, "chat", None), "completions"):
+        raise InputError(f"`wrap` was given a {type(client).__name__}.", "Give an OpenAI or AsyncOpenAI client.")
+    client, earlier = vars(client).get(_ORIGIN, (client, {}))
+    options = {**earlier, **options}
+    wrapped = _copied(client)
+    setattr(wrapped, _ORIGIN, (client, options))
+    wrapped.chat = _copied(client.chat)
+    wrapped.chat.completions = _resource(calls, client.chat.completions, ChatCompletions(), options)
+    if hasattr(client, "responses"):
+        wrapped.responses = _resource(calls, client.responses, Responses(), options)
+    wrapped.copy = wrapped.with_options = lambda **changes: wrap(calls, client.with_options(**changes), options)
+    return wrapped
+
+
+def _copied(resource: Any) -> Any:
+    """The raw-response views are made on first use; made from the copy, they go through it."""
+    duplicate = copy.copy(resource)
+    for view in ("with_raw_response", "with_streaming_response"):
+        vars(duplicate).pop(view, None)
+    return duplicate
+
+
+def _resource(calls: Calls, resource: Any, dialect: Dialect, defaults: Mapping[str, Any]) -> Any:
+    """The `stream` helper calls `create`, so it needs no wrapping of its own."""
+
+    def begin(arguments: Body) -> Call:
+        body = {name: list(value) if isinstance(value, Iterator) else value for name, value in arguments.items()}
+        options = None
+        if isinstance(extra := body.get("extra_body"), Mapping):
+            body["extra_body"] = dict(extra)
+            options = body["extra_body"].pop(OPTIONS_FIELD, None)
+        return calls.begin(dialect, body, defaults, options)
+
+    duplicate = _copied(resource)
+    asynchronous = any(map(inspect.iscoroutinefunction, (resource.create, inspect.unwrap(resource.create))))
+    for name in ("create", "parse"):
+        if method := getattr(resource, name, None):
+            setattr(duplicate, name, (_asynchronous if asynchronous else _synchronous)(method, begin))
+    return duplicate
+
+
+def _synchronous(method: Callable[..., Any], begin: Callable[[Body], Call]) -> Callable[..., Any]:
+    @wraps(method)
+    def send(*positional: Any, **arguments: Any) -> Any:
+        call = begin(arguments)
+        last_interaction_id.set(call.id)
+        while True:
+            try:
+                result = method(*positional, **call.body)
+            except BaseException as error:
+                if not _is_retried(call, error):
+                    raise
+            else:
+                return watched(call, result)
+
+    return send
+
+
+def _asynchronous(method: Callable[..., Any], begin: Callable[[Body], Call]) -> Callable[..., Any]:
+    from anyio import to_thread
+
+    @wraps(method)
+    async def send(*positional: Any, **arguments: Any) -> Any:
+        call = await to_thread.run_sync(begin, arguments)
+        last_interaction_id.set(call.id)
+        while True:
+            try:
+                result = await method(*positional, **call.body)
+            except BaseException as error:
+                if not _is_retried(call, error):
+                    raise
+            else:
+                return watched(call, result)
+
+    return send
+
+
+def _is_retried(call: Call, error: BaseException) -> bool:
+    if call.falls_back(getattr(error, "status_code", None)):
+        return True
+    call.finish(error)
+    return False

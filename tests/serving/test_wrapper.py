@@ -1,0 +1,89 @@
+import asyncio
+
+import pytest
+from openai import AsyncOpenAI, OpenAI, Stream
+
+from afterword import InputError
+from tests.serving.support import answers, events
+
+ASK = {"model": "m", "messages": [{"role": "user", "content": "Where is my card?"}]}
+
+
+@pytest.fixture
+def plain(model):
+    return OpenAI(base_url=model.base_url, api_key="k", max_retries=0)
+
+
+def test_reply_carries_the_id_that_feedback_takes_and_keeps_it_out_of_its_json(aw, plain):
+    reply = aw.wrap(plain).chat.completions.create(**ASK)
+    assert reply.interaction_id == aw.last_interaction_id
+    assert reply.model_dump() == plain.chat.completions.create(**ASK).model_dump()
+    aw.feedback(reply.interaction_id, correction="Track it.", trusted=True)
+    assert answers(aw.compose("Where is my card?"))[0] == "Track it."
+
+
+def test_original_client_is_left_alone(workspace, aw, plain, model):
+    assert isinstance(aw.wrap(plain), OpenAI)
+    plain.chat.completions.create(**ASK)
+    assert (model.requests, events(workspace)) == ([ASK], [])
+
+
+def test_options_survive_with_options_and_wrapping_twice_records_once(workspace, aw, plain):
+    client = aw.wrap(aw.wrap(plain, tenant="acme", task="a"), task="b").with_options(timeout=5)
+    client.chat.completions.create(model="m", messages=iter(ASK["messages"]))
+    [event] = events(workspace)
+    assert (event["tenant"], event["task"], event["query"]) == ("acme", "b", "Where is my card?")
+
+
+def test_helpers_and_raw_views_are_each_recorded_once(workspace, aw, plain, model):
+    assert plain.chat.completions.with_raw_response
+    client = aw.wrap(plain)
+    with client.chat.completions.stream(**ASK) as helper:
+        helper.until_done()
+    assert client.chat.completions.with_raw_response.create(**ASK).parse().interaction_id
+    stream = client.with_raw_response.chat.completions.create(**ASK, stream=True).parse()
+    assert isinstance(stream, Stream)
+    assert {chunk.interaction_id for chunk in stream} == {stream.interaction_id}
+    with client.chat.completions.with_streaming_response.create(**ASK) as raw:
+        raw.parse()
+    aw.refresh()
+    assert [event["response"] for event in events(workspace)] == [model.text] * 4
+
+
+def test_stream_dropped_half_read_is_still_recorded(workspace, aw, plain):
+    for _ in aw.wrap(plain).chat.completions.create(**ASK, stream=True):
+        break
+    aw.refresh()
+    assert [event["response"] for event in events(workspace)] == ["It "]
+
+
+def test_concurrent_async_calls_each_get_their_own_id(workspace, aw, model):
+    async def ask(client, number):
+        if number % 3 == 0:
+            await client.responses.create(model="m", input="Hello", user=str(number))
+        elif number % 3 == 1:
+            async for _ in await client.chat.completions.create(**ASK, user=str(number), stream=True):
+                pass
+        else:
+            async with client.chat.completions.stream(**ASK, user=str(number)) as helper:
+                await helper.until_done()
+        return aw.last_interaction_id, str(number), model.text
+
+    async def main():
+        async with aw.wrap(AsyncOpenAI(base_url=model.base_url, api_key="k")) as client:
+            return await asyncio.gather(*(ask(client, number) for number in range(9)))
+
+    assert sorted(asyncio.run(main())) == sorted((e["id"], e["user_id"], e["response"]) for e in events(workspace))
+    assert all("<guidance>" in str(sent) for sent in model.requests)
+
+
+def test_failure_of_afterword_is_logged(aw, plain, monkeypatch):
+    logged = []
+    monkeypatch.setattr("afterword.serving.problems.log.error", lambda *parts, **_: logged.append(parts))
+    aw.wrap(plain).chat.completions.create(**ASK, extra_body={"afterword": {"tennant": "a"}})
+    assert "`tennant` is not an option" in str(logged)
+
+
+def test_wrapping_something_else_says_what_is_wanted(aw):
+    with pytest.raises(InputError, match="OpenAI or AsyncOpenAI"):
+        aw.wrap("client")

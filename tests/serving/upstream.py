@@ -1,0 +1,85 @@
+"""A scripted model endpoint on loopback, for the shapes and faults that a small real model does not produce."""
+
+import json
+import threading
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+TOOL = {"type": "function", "function": {"name": "track", "parameters": {"type": "object"}}}
+TOOL_CALL = {"id": "call_1", "type": "function", "function": {"name": "track", "arguments": '{"card": 1}'}}
+FLAT_TOOL = {"type": "function", **TOOL["function"]}
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        self.server.requests.append(body)
+        self.server.headers.append(self.headers)
+        if status := self.server.fails(body):
+            return self.send(status, "application/json", [json.dumps({"error": {"message": "Scripted."}})])
+        whole, events = (self.response if self.path.endswith("responses") else self.chat)(body)
+        if not body.get("stream"):
+            return self.send(200, "application/json", [json.dumps(whole)])
+        return self.send(
+            200, "text/event-stream", [f"data: {data}\n\n" for data in [*map(json.dumps, events), "[DONE]"]]
+        )
+
+    def chat(self, body):
+        text = self.server.text
+        message, deltas, finish = {"content": text}, [{"content": text[:3]}, {"content": text[3:]}], "stop"
+        if body.get("tools") and body["messages"][-1]["role"] != "tool":
+            halves = (
+                TOOL_CALL | {"function": {"name": "track", "arguments": '{"card"'}},
+                {"function": {"arguments": ": 1}"}},
+            )
+            message, finish = {"content": None, "tool_calls": [TOOL_CALL]}, "tool_calls"
+            deltas = [{"tool_calls": [{"index": 0, **half}]} for half in halves]
+
+        def shaped(kind, **choice):
+            return {"id": "chatcmpl-1", "object": kind, "created": 1, "model": "m", "choices": [{"index": 0, **choice}]}
+
+        chunks = [shaped("chat.completion.chunk", delta={"role": "assistant", **delta}) for delta in deltas]
+        last = shaped("chat.completion.chunk", delta={}, finish_reason=finish)
+        return shaped("chat.completion", message={"role": "assistant", **message}, finish_reason=finish), [
+            *chunks,
+            last,
+        ]
+
+    def response(self, body):
+        item = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": self.server.text}]}
+        if body.get("tools") and "function_call_output" not in json.dumps(body):
+            item = {"type": "function_call", "call_id": "call_1", **TOOL_CALL["function"]}
+        whole = {
+            "id": f"resp_{len(self.server.requests)}",
+            "object": "response",
+            "status": "completed",
+            "output": [item],
+        }
+        delta = {"type": "response.output_text.delta", "delta": self.server.text}
+        return whole, [delta, {"type": "response.completed", "response": whole}]
+
+    def send(self, status, kind, pieces):
+        self.send_response(status)
+        self.send_header("content-type", kind)
+        self.send_header("content-length", str(sum(map(len, pieces))))
+        self.send_header("retry-after", "7")
+        self.end_headers()
+        with suppress(OSError):
+            self.wfile.write(pieces[0].encode())
+            if self.server.goes_on():
+                self.wfile.write("".join(pieces[1:]).encode())
+
+    def log_message(self, *_):
+        pass
+
+
+@contextmanager
+def scripted_model():
+    """`fails` gives an HTTP status for a request. `goes_on` is asked after a stream's first event."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.requests, server.headers, server.text = [], [], "It is on its way."
+        server.fails, server.goes_on = lambda _: None, lambda: True
+        server.base_url = f"http://127.0.0.1:{server.server_port}/v1"
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
