@@ -14,7 +14,20 @@ create table store.contexts (
     bias double not null default 0,
     details json,
     run_id varchar,
-    created_at timestamptz not null default now()
+    created_at timestamptz not null default now(),
+    -- A person's decision, which learning never changes: approved, pinned or rejected.
+    review varchar,
+    -- True for what a person wrote in `afterword review`.
+    authored boolean not null default false
+);
+
+create table store.context_history (
+    tenant varchar not null default '',
+    context_id varchar not null,
+    status varchar not null,
+    reason varchar,
+    run_id varchar,
+    changed_at timestamptz not null default now()
 );
 
 create table store.utilities (
@@ -26,6 +39,38 @@ create table store.utilities (
     setup varchar not null,
     good_gain double,
     bad_gain double,
+    -- The ids of the other contexts that were in both prompts.
+    beside varchar[],
     run_id varchar,
     measured_at timestamptz not null default now()
+);
+
+-- One row per candidate that reached the gate. One that was refused has no version.
+create table store.versions (
+    version varchar,
+    run_id varchar not null,
+    created_at timestamptz not null default now(),
+    -- A hash of everything that it was learned from.
+    inputs varchar,
+    verdict varchar not null,
+    reason varchar not null,
+    gate json not null,
+    contexts json not null,
+    tuning json not null,
+    forced boolean not null default false
+);
+
+-- Each time that a version began to serve, and why: publish, rollback or promote.
+create table store.servings (
+    version varchar not null,
+    replaced varchar,
+    action varchar not null,
+    run_id varchar,
+    since timestamptz not null default now()
+);
+
+-- Sessions that a stored version has learned from, which can no longer test one.
+create table store.learned_sessions (
+    tenant varchar not null default '',
+    session varchar not null
 );

@@ -6,9 +6,10 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from afterword.encoder import Vectors
-from afterword.query import Query
+from afterword.query import Query, embed_conversations
 from afterword.tasks.cases.answers import Answers, Rows
 from afterword.tasks.cases.case import Case, Key
 from afterword.tasks.retriever.embedder import Embedder
@@ -28,7 +29,8 @@ class Corpus:
     def embed(cls, cases: Sequence[Case], embedder: Embedder) -> Self:
         answers = Answers([text for case in cases for text in (case.good, case.bad) if text], embedder)
         good, bad = answers.numbers([case.good for case in cases]), answers.numbers([case.bad for case in cases])
-        return cls(cases, embedder.queries([case.query for case in cases]), good, bad, answers)
+        vectors = embed_conversations(embedder.queries, [case.messages for case in cases])
+        return cls(cases, vectors, good, bad, answers)
 
     def __len__(self) -> int:
         return len(self.cases)
@@ -58,6 +60,10 @@ class Corpus:
     @cached_property
     def authority(self) -> Rows:
         return np.array([case.authority for case in self.cases], dtype=int)
+
+    @cached_property
+    def corrected(self) -> NDArray[np.bool_]:
+        return np.array([case.corrected for case in self.cases], dtype=bool)
 
     @cached_property
     def weights(self) -> Vectors:

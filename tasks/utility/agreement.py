@@ -1,4 +1,4 @@
-"""Estimate each example's utility from the cases around it, with no LLM.
+"""Estimate each example's quality from the cases around it, with no LLM.
 
 An example is worth what its answer is worth to its neighbours: it gains where it agrees with their good responses,
 and loses where it differs from those or repeats their bad ones.
@@ -7,17 +7,23 @@ and loses where it differs from those or repeats their bad ones.
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from afterword.encoder import Vectors
 from afterword.tasks.cases.answers import NONE
 from afterword.tasks.cases.corpus import Corpus
 from afterword.tasks.cases.neighbours import Neighbours
 
+Mask = NDArray[np.bool_]
+
 # By `Case.authority`: the weight of a case's vote, and of its own verdict as a prior.
-_VOTE = np.array([0.5, 1.0, 4.0], dtype=np.float32)
-_PRIOR = np.array([0.15, 0.3, 30.0], dtype=np.float32)
+VOTE = np.array([0.5, 1.0, 4.0], dtype=np.float32)
+_PRIOR = np.array([0.15, 0.3, 0.3], dtype=np.float32)
+_PRIOR_QUALITY = 0.8
 _WIDTH = 0.5
 _ROUNDS = 3
+_AGREES, _ALIKE = 0.7, 0.6
+_CORROBORATED = 0.3
 
 
 @dataclass(frozen=True)
@@ -30,37 +36,59 @@ class Votes:
     """How well the example's answer suits the neighbour's good response, from 0 to 1."""
     misleads: Vectors
     """How far it repeats the neighbour's bad response."""
+    backed: Mask
+    """By case: whether its good response is trusted, or other users' outcomes support it."""
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Further support and doubt for each case, in votes."""
+
+    support: Vectors | float = 0.0
+    doubt: Vectors | float = 0.0
 
 
 def gather_votes(corpus: Corpus, neighbours: Neighbours) -> Votes:
     rows = neighbours.rows
     helps = corpus.answers.agreement(corpus.good, corpus.good[rows])
     misleads = np.clip(corpus.answers.agreement(corpus.good, corpus.bad[rows]) - helps, 0, 1)
+    first = _first_votes(corpus, neighbours)
+    backers = (first * (helps >= _AGREES) * (neighbours.similarity >= _ALIKE) * (1 + corpus.authority[rows])).sum(1)
+    backed = (corpus.authority > 0) | (backers >= 1 + corpus.corrected)
     # Distances are taken relative to the usual gap between neighbours, which depends on the encoder and the log.
     distance = 1 - neighbours.similarity
     gaps = distance[:, 4][(distance[:, 4] > 1e-3) & (distance[:, 4] < 1.5)]
     scale = _WIDTH * np.clip(np.median(gaps) if len(gaps) else 1, 0.02, 0.3)
     weight = np.exp(-np.maximum(distance - np.minimum(distance[:, :1], 3 * scale), 0) / scale)
-    weight *= (corpus.weights * _VOTE[corpus.authority])[rows] * _first_votes(corpus, neighbours)
-    return Votes(neighbours, weight.astype(np.float32), helps, misleads)
+    weight *= (corpus.weights * VOTE[corpus.authority] * (backed | ~corpus.corrected))[rows] * first
+    return Votes(neighbours, weight.astype(np.float32), helps, misleads, backed)
 
 
-def estimate_quality(corpus: Corpus, votes: Votes, *, hindsight: float = 1.0) -> Vectors:
+def estimate_quality(corpus: Corpus, votes: Votes, *, hindsight: float = 1.0, extra: Tally | None = None) -> Vectors:
     """Return the chance that each case's good response is the answer to give near it.
 
-    Votes against a case from older ones count `hindsight` times: under 1 where right answers change over time.
+    Votes from the older half of a case's neighbours count `hindsight` times: under 1 where right answers change.
     """
-    rows = votes.neighbours.rows
-    older = np.where(rows < np.arange(len(corpus))[:, None], hindsight, 1)
-    differs = (corpus.good[rows] != NONE) * (1 - votes.helps)
-    prior = _PRIOR[corpus.authority]
+    rows, extra = votes.neighbours.rows, extra or Tally()
+    age = 1 - rows / max(len(corpus) - 1, 1)
+    weight = votes.weight * hindsight**age
+    # Where each query has an answer of its own, differing from a neighbour means nothing.
+    corroborated = np.minimum((votes.weight * votes.helps).sum(axis=1) / _CORROBORATED, 1)
+    differs = (corpus.good[rows] != NONE) * (1 - votes.helps) * corroborated[rows]
+    against = differs + 2 * votes.misleads
+    # Only a later correction that names its answer as wrong counts against a trusted correction.
+    vetted = corpus.authority == 2
+    later = (vetted[rows] & (rows > np.arange(len(corpus))[:, None]))[vetted]
+    against[vetted] = later * votes.misleads[vetted]
+    prior = _PRIOR[corpus.authority] * hindsight ** (1 - np.arange(len(corpus)) / max(len(corpus) - 1, 1))
+    believed = np.where(vetted, 1, _PRIOR_QUALITY * (0.5 + corpus.weights / 2))
     quality = np.ones(len(corpus), dtype=np.float32)
     for _ in range(_ROUNDS):
         # A neighbour that is itself doubted has less say.
-        say = votes.weight * np.where(corpus.good == NONE, 1, np.sqrt(quality))[rows]
-        support = (say * votes.helps).sum(axis=1)
-        doubt = (say * older * (differs + 2 * votes.misleads)).sum(axis=1)
-        quality = (support + prior * (0.5 + corpus.weights / 2)) / (support + doubt + prior)
+        say = weight * np.where(corpus.good == NONE, 1, np.sqrt(quality))[rows]
+        support = (say * votes.helps).sum(axis=1) + extra.support
+        doubt = (say * against).sum(axis=1) + np.where(vetted, 0, extra.doubt)
+        quality = (support + prior * believed) / (support + doubt + prior)
     return quality.astype(np.float32)
 
 

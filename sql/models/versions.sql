@@ -1,0 +1,32 @@
+-- Grain: one row per candidate that reached the gate, oldest first.
+-- @version Its folder under artifacts/; NULL if it was refused and so never stored.
+-- @created_at When the gate decided.
+-- @verdict pass, unverified or fail.
+-- @reason The gate's reason.
+-- @gain The mean change in grade on the held-out interactions, against what was serving.
+-- @gain_low The lower end of the gain's 95% interval.
+-- @gain_high The upper end.
+-- @held_out How many interactions were compared.
+-- @documents The number of document chunks in it.
+-- @instructions The number of instructions.
+-- @examples The number of examples.
+-- @tuning What validation chose.
+-- @forced Whether --force stored it against the gate.
+-- @last_served_at When it last began to serve; NULL if it never has.
+-- @rolled_back Whether a rollback has replaced it.
+-- @run_id The run that learned it.
+select
+    v.version, v.created_at, v.verdict, v.reason,
+    cast(v.gate ->> '$.gain.mean' as double) as gain,
+    cast(v.gate ->> '$.gain.low' as double) as gain_low,
+    cast(v.gate ->> '$.gain.high' as double) as gain_high,
+    cast(v.gate ->> 'interactions' as integer) as held_out,
+    coalesce(cast(v.contexts ->> 'document' as integer), 0) as documents,
+    coalesce(cast(v.contexts ->> 'instruction' as integer), 0) as instructions,
+    coalesce(cast(v.contexts ->> 'example' as integer), 0) as examples,
+    v.tuning, v.forced,
+    (select max(s.since) from store.servings as s where s.version = v.version) as last_served_at,
+    exists (select 1 from store.servings as s where s.replaced = v.version and s.action = 'rollback') as rolled_back,
+    v.run_id
+from store.versions as v
+order by v.created_at
