@@ -16,6 +16,7 @@ class OptimizeSettings(Section):
     require_approval: bool = Field(
         default=False, description="Publish an example or instruction only once `afterword review` has approved it."
     )
+    keep_versions: int = Field(default=10, ge=2, description="Artifacts to keep, besides any that are in use.")
 
 
 class ExampleSettings(Section):
@@ -23,12 +24,17 @@ class ExampleSettings(Section):
     duplicate_similarity: float = Field(
         default=0.97, gt=0, le=1, description="Queries this similar are one question: their examples merge or compete."
     )
+    min_score: float = Field(default=0.2, description="An example whose similarity plus bias is lower is left out.")
+    protect_personal: bool = Field(
+        default=True, description="Mask a customer's details in a query, and keep an answer that has them to its user."
+    )
 
 
 class InstructionSettings(Section):
     clusters: int = Field(default=5, ge=0, description="The most clusters of failures to work on in one run.")
     candidates: int = Field(default=8, gt=0, description="Instructions that the writer proposes for each cluster.")
     max_pool: int = Field(default=100, ge=0, description="The most instructions in an artifact.")
+    repair_rounds: int = Field(default=2, ge=0, description="Tries at repairing a failure, where a checker judges.")
 
 
 class UtilitySettings(Section):
@@ -37,8 +43,8 @@ class UtilitySettings(Section):
     )
     judge: str = Field(
         default="match",
-        pattern=r"^(match|llm|.+:\w+)$",
-        description='What grades an answer: "match", "llm", or a checker as "file.py:function" or "module:function".',
+        pattern=r"^(match|llm|sql|.+:\w+)$",
+        description='What grades an answer: "match", "llm", "sql", or your own checker as "file.py:function".',
     )
     checker_timeout: float = Field(default=10, gt=0, description="Seconds that a checker may take for one answer.")
 
@@ -46,6 +52,7 @@ class UtilitySettings(Section):
 class TuningSettings(Section):
     bias: bool = Field(default=True, description="Add each example's utility to its retrieval score.")
     network: bool = Field(default=True, description="Train a small network over the frozen embeddings.")
+    rewriting: bool = Field(default=False, description="Have the writer add other wordings of examples' queries.")
     layout: bool = Field(default=True, description="Try other values for the [composer] keys that are not set here.")
 
 

@@ -74,3 +74,23 @@ create table store.learned_sessions (
     tenant varchar not null default '',
     session varchar not null
 );
+
+create table store.failure_clusters (
+    tenant varchar not null default '',
+    id varchar not null,
+    task varchar,
+    interactions varchar[] not null,
+    cost double not null,
+    outcome varchar not null,
+    instruction_id varchar,
+    run_id varchar not null,
+    tried_at timestamptz not null default now()
+);
+
+-- One row per failure that the repair loop has worked on. `answer` is NULL where no attempt passed the checker.
+create table store.repairs (
+    tenant varchar not null default '',
+    interaction_id varchar not null,
+    answer varchar,
+    run_id varchar
+);

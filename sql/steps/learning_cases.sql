@@ -21,8 +21,10 @@ judged_interactions as (
         i.tenant, i.id, i.query, i.task, i.user_id, i.session_id, i.system, i.messages, i.metadata,
         i.rowid as position,
         json_extract_string(i.contexts, '$[*].id') as served,
+        try_cast(i.serving -> 'groups' as varchar[]) as groups,
+        try_cast(i.serving -> 'visible_to' as varchar[]) as visible_to,
         c.correction is not null as corrected,
-        coalesce(c.correction, if(r.reward > 0.5 and trim(i.response) <> '', i.response, null)) as good,
+        coalesce(c.correction, if(r.reward > 0.5 and trim(i.response) <> '', i.response, p.answer)) as good,
         if(r.reward < 0.5 and trim(i.response) <> '', i.response, null) as bad,
         if(corrected, 1.0, 2 * abs(r.reward - 0.5) * r.confidence) as weight,
         coalesce(c.trusted, r.trusted) as trusted,
@@ -34,6 +36,7 @@ judged_interactions as (
     left join latest_corrections as c
         on c.tenant = i.tenant and c.interaction_id = i.id and (r.reward < 0.5 or r.source = 'correction')
     left join complaints as w on w.tenant = i.tenant and w.interaction_id = i.id
+    left join store.repairs as p on p.tenant = i.tenant and p.interaction_id = i.id and r.reward < 0.5
     where trim(i.query) <> ''
 ),
 kept_interactions as (
@@ -45,6 +48,6 @@ kept_interactions as (
 )
 select
     tenant, id, query, good, bad, weight, corrected, trusted, task, user_id, session_id, time,
-    system, messages, metadata, complaint, served
+    system, messages, metadata, complaint, served, groups, visible_to
 from kept_interactions
 order by time, position

@@ -33,10 +33,11 @@ def is_label(text: str) -> bool:
 class Answers:
     """The distinct responses of a log, numbered. Labels and canned replies agree only when they are equal."""
 
-    def __init__(self, responses: Sequence[str], embedder: Embedder) -> None:
+    def __init__(self, responses: Sequence[str], embedder: Embedder, *, canned: bool = True) -> None:
         counts = Counter(map(canonical, responses))
         self._numbers = {text: number for number, text in enumerate(counts, start=1)}
-        self._fixed = np.array([True, *(is_label(text) or n >= _CANNED_REPEATS for text, n in counts.items())])
+        fixed = (is_label(text) or (canned and count >= _CANNED_REPEATS) for text, count in counts.items())
+        self._fixed = np.array([True, *fixed])
         figures: dict[frozenset[str], int] = {frozenset(): 0}
         found = (frozenset(re.findall(r"\b\d[\d.,]*\b", text)) for text in counts)
         self._figures = np.array([0, *(figures.setdefault(in_text, len(figures)) for in_text in found)])

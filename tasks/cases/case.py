@@ -36,6 +36,8 @@ class Case:
     complaint: str | None = None
     """What went wrong, in the words of a comment, a tool or the user."""
     served: Sequence[str] = ()
+    visible_to: tuple[str, ...] | None = None
+    """The groups that may see the restricted contexts it was answered from; empty for its own user alone."""
 
     @property
     def key(self) -> Key:
@@ -86,12 +88,14 @@ def load_cases(db: Connection, limit: int) -> list[Case]:
 
 
 def _case(row: dict[str, Any]) -> Case:
-    asker = Scope(row.pop("tenant") or None, (), row.pop("task"), row.pop("user_id"), row.pop("session_id"))
+    groups, visible_to = tuple(row.pop("groups") or ()), row.pop("visible_to")
+    asker = Scope(row.pop("tenant") or None, groups, row.pop("task"), row.pop("user_id"), row.pop("session_id"))
     history, metadata = (json.loads(row.pop(name) or "null") for name in ("messages", "metadata"))
     return Case(
         asker=asker,
         history=[turn for turn in history if isinstance(turn, dict)] if isinstance(history, list) else (),
         metadata=metadata if isinstance(metadata, dict) else {},
-        served=row.pop("served") or (),
+        served=[name for name in row.pop("served") or () if name],
+        visible_to=None if visible_to is None else tuple(visible_to),
         **row,
     )

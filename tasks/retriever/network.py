@@ -1,5 +1,7 @@
 """Train the adapter, so that a query's nearest examples are the ones whose answers suit it."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from afterword.adapter import Adapter
@@ -11,15 +13,16 @@ _HIDDEN = 512
 _BATCH = 1024
 _EPOCHS = 30
 _MIN_STEPS, _MAX_STEPS = 60, 400
-_TEMPERATURE = 0.1
+_TEMPERATURE = 0.05
 _RATE = 3e-3
 _DROPOUT = 0.1
 
 
-def train_adapter(corpus: Corpus, quality: Vectors, *, seed: int = 0) -> Adapter:
+def train_adapter(corpus: Corpus, quality: Vectors, worth: Callable[[Vectors], Vectors], *, seed: int = 0) -> Adapter:
     """Within each batch, raise the expected utility of an example drawn by softmax over its score.
 
     A case counts by its `quality`, both as a query and as an example, so that wrong answers teach little.
+    `worth` turns the agreement of two answers into the utility that measurement gives it.
     """
     import torch
     from torch.nn import functional
@@ -37,7 +40,7 @@ def train_adapter(corpus: Corpus, quality: Vectors, *, seed: int = 0) -> Adapter
         weights = torch.from_numpy(quality[batch]).clamp(min=1e-4)
         comparable = corpus.partitions[batch, None] == corpus.partitions[batch]
         np.fill_diagonal(comparable, False)
-        utility = torch.from_numpy(corpus.answers.table(corpus.good[batch], corpus.good[batch]))
+        utility = torch.from_numpy(worth(corpus.answers.table(corpus.good[batch], corpus.good[batch])))
         vectors = torch.from_numpy(corpus.vectors[batch])
         vectors = functional.normalize(vectors * (torch.rand(vectors.shape, generator=generator) > _DROPOUT))
         adapted = functional.normalize(vectors + (vectors @ down).relu() @ up)

@@ -13,6 +13,7 @@ from afterword.encoder import Vectors
 from afterword.tasks.cases.answers import NONE
 from afterword.tasks.cases.corpus import Corpus
 from afterword.tasks.cases.neighbours import Neighbours
+from afterword.tasks.utility.overruling import find_overruled
 
 Mask = NDArray[np.bool_]
 
@@ -20,10 +21,11 @@ Mask = NDArray[np.bool_]
 VOTE = np.array([0.5, 1.0, 4.0], dtype=np.float32)
 _PRIOR = np.array([0.15, 0.3, 0.3], dtype=np.float32)
 _PRIOR_QUALITY = 0.8
-_WIDTH = 0.5
+_WIDTH = 0.35
 _ROUNDS = 3
 _AGREES, _ALIKE = 0.7, 0.6
 _CORROBORATED = 0.3
+_LEAST_QUALITY = 0.002
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class Votes:
     """How far it repeats the neighbour's bad response."""
     backed: Mask
     """By case: whether its good response is trusted, or other users' outcomes support it."""
+    overruled: Mask
+    """By case: whether trusted corrections of similar queries have shown its good response to be wrong."""
 
 
 @dataclass(frozen=True)
@@ -60,18 +64,19 @@ def gather_votes(corpus: Corpus, neighbours: Neighbours) -> Votes:
     gaps = distance[:, 4][(distance[:, 4] > 1e-3) & (distance[:, 4] < 1.5)]
     scale = _WIDTH * np.clip(np.median(gaps) if len(gaps) else 1, 0.02, 0.3)
     weight = np.exp(-np.maximum(distance - np.minimum(distance[:, :1], 3 * scale), 0) / scale)
-    weight *= (corpus.weights * VOTE[corpus.authority] * (backed | ~corpus.corrected))[rows] * first
-    return Votes(neighbours, weight.astype(np.float32), helps, misleads, backed)
+    overruled = find_overruled(corpus, neighbours)
+    weight *= (corpus.weights * VOTE[corpus.authority] * (backed | ~corpus.corrected) * ~overruled)[rows] * first
+    return Votes(neighbours, weight.astype(np.float32), helps, misleads, backed, overruled)
 
 
 def estimate_quality(corpus: Corpus, votes: Votes, *, hindsight: float = 1.0, extra: Tally | None = None) -> Vectors:
     """Return the chance that each case's good response is the answer to give near it.
 
-    Votes from the older half of a case's neighbours count `hindsight` times: under 1 where right answers change.
+    The oldest case's vote counts `hindsight` times as much as the newest's: under 1 where right answers change.
     """
     rows, extra = votes.neighbours.rows, extra or Tally()
-    age = 1 - rows / max(len(corpus) - 1, 1)
-    weight = votes.weight * hindsight**age
+    freshness = hindsight ** np.linspace(1, 0, len(corpus))
+    weight = votes.weight * freshness[rows]
     # Where each query has an answer of its own, differing from a neighbour means nothing.
     corroborated = np.minimum((votes.weight * votes.helps).sum(axis=1) / _CORROBORATED, 1)
     differs = (corpus.good[rows] != NONE) * (1 - votes.helps) * corroborated[rows]
@@ -80,7 +85,7 @@ def estimate_quality(corpus: Corpus, votes: Votes, *, hindsight: float = 1.0, ex
     vetted = corpus.authority == 2
     later = (vetted[rows] & (rows > np.arange(len(corpus))[:, None]))[vetted]
     against[vetted] = later * votes.misleads[vetted]
-    prior = _PRIOR[corpus.authority] * hindsight ** (1 - np.arange(len(corpus)) / max(len(corpus) - 1, 1))
+    prior = _PRIOR[corpus.authority] * freshness
     believed = np.where(vetted, 1, _PRIOR_QUALITY * (0.5 + corpus.weights / 2))
     quality = np.ones(len(corpus), dtype=np.float32)
     for _ in range(_ROUNDS):
@@ -89,7 +94,7 @@ def estimate_quality(corpus: Corpus, votes: Votes, *, hindsight: float = 1.0, ex
         support = (say * votes.helps).sum(axis=1) + extra.support
         doubt = (say * against).sum(axis=1) + np.where(vetted, 0, extra.doubt)
         quality = (support + prior * believed) / (support + doubt + prior)
-    return quality.astype(np.float32)
+    return np.maximum(quality * ~votes.overruled, _LEAST_QUALITY).astype(np.float32)
 
 
 def _first_votes(corpus: Corpus, neighbours: Neighbours) -> Vectors:

@@ -1,0 +1,21 @@
+-- Grain: one row per context that the frame `listings` adds or changes, or that retires because it is absent.
+-- A rejection or a supersession stands, even one made while the run was working.
+create or replace temporary table catalogue_changes as
+with listed as (
+    select listings.*, kept.status as status_before
+    from listings
+    left join store.contexts as kept using (tenant, id)
+    where coalesce(kept.status, '') not in ('rejected', 'superseded')
+),
+absent as (
+    select
+        kept.* exclude (run_id, created_at, review)
+        replace ('retired' as status, 'no rated interaction stands behind it in this form any longer' as reason),
+        kept.status as status_before
+    from store.contexts as kept
+    anti join listings using (tenant, id)
+    where $whole_pool and kept.kind = 'example' and kept.status in ('active', 'pending')
+)
+select * from listed
+union all by name
+select * from absent

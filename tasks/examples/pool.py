@@ -1,0 +1,145 @@
+"""Curate drafts into the pool: merge duplicates, settle contradictions, retire the harmful, and keep within the cap."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from afterword.composer import estimate_tokens
+from afterword.encoder import Vectors
+from afterword.settings import Settings
+from afterword.tasks.cases.answers import NONE, canonical
+from afterword.tasks.cases.evidence import Evidence
+from afterword.tasks.cases.neighbours import find_neighbours
+from afterword.tasks.catalogue import Listing, Status
+from afterword.tasks.examples.drafts import Draft
+
+_MOST_SOURCES = 20
+_CREDIBLE = 0.25
+_HARMFUL = 0.1
+_SAME_ANSWER = 0.95
+
+
+@dataclass
+class Example:
+    """`draft` stands for all the `rows` that were merged into it."""
+
+    draft: Draft
+    quality: float
+    rows: list[int] = field(default_factory=list)
+    status: Status = "active"
+    reason: str | None = None
+
+    def retire(self, reason: str) -> None:
+        if self.status == "active" and not self.draft.pinned:
+            self.status, self.reason = "retired", reason
+
+    def listing(self, evidence: Evidence, bias: float) -> Listing:
+        cases = [evidence.corpus.cases[row] for row in self.rows]
+        context = replace(self.draft.context, sources=tuple(case.id for case in cases[:_MOST_SOURCES]))
+        details = {"quality": round(self.quality, 3), "interactions": len(cases), "corrected": cases[0].corrected}
+        if self.draft.known and self.draft.known.authored:
+            context = replace(context, sources=self.draft.known.context.sources)
+        return Listing(context, self.status, self.reason or self.draft.restriction, bias, details)
+
+
+def curate(drafts: Sequence[Draft], evidence: Evidence, quality: Vectors, settings: Settings) -> list[Example]:
+    """Return one example for each distinct draft, those with the strongest claim first."""
+    examples = _merged(drafts, evidence, quality)
+    for example in examples:
+        _screen(example, evidence, settings)
+    _settle_questions(examples, evidence)
+    _settle_near_duplicates(examples, evidence, settings.examples.duplicate_similarity)
+    _cap([example for example in examples if example.status == "active"], evidence, settings.examples.max_pool)
+    for example in examples:
+        vouched = example.draft.known is not None and example.draft.known.vouched
+        if settings.optimize.require_approval and example.status == "active" and not vouched:
+            example.status, example.reason = "pending", "it awaits approval"
+    return examples
+
+
+def _merged(drafts: Sequence[Draft], evidence: Evidence, quality: Vectors) -> list[Example]:
+    cases = evidence.corpus.cases
+
+    def claim(draft: Draft) -> tuple[bool, bool, int, bool, int]:
+        """Trust, then recency. A rating that its neighbours disbelieve does not win by being new."""
+        credible = cases[draft.row].corrected or quality[draft.row] >= _CREDIBLE
+        return draft.pinned, not draft.ownerless, cases[draft.row].authority, bool(credible), draft.row
+
+    by_id: dict[str, Example] = {}
+    for draft in sorted(drafts, key=claim, reverse=True):
+        by_id.setdefault(draft.context.id, Example(draft, float(quality[draft.row]))).rows.append(draft.row)
+    return list(by_id.values())
+
+
+def _screen(example: Example, evidence: Evidence, settings: Settings) -> None:
+    draft = example.draft
+    if draft.known and draft.barred:
+        example.status, example.reason = draft.known.status, draft.known.reason
+    elif draft.ownerless:
+        example.status, example.reason = "pending", f"{draft.restriction}, and it has no user or session to keep it to"
+    elif estimate_tokens(draft.context.text + (draft.context.response or "")) > settings.composer.max_tokens:
+        example.retire("it is longer than `max_tokens` under [composer]")
+    elif (draft.known and draft.known.vouched) or (draft.restriction and evidence.corpus.corrected[draft.row]):
+        # Neither a review nor a user's correction for their own use is outvoted by others.
+        example.quality = 1.0
+    elif example.quality < _HARMFUL:
+        example.retire("the outcomes of similar queries speak against its answer")
+
+
+def _settle_questions(examples: Sequence[Example], evidence: Evidence) -> None:
+    """Keep one answer to each question, and none that a later verdict of the same standing calls wrong."""
+    corpus = evidence.corpus
+    condemned: dict[Hashable, tuple[int, int]] = {}
+    for row in np.flatnonzero((corpus.bad != NONE) & (corpus.authority > 0) & (corpus.weights >= 0.9)).tolist():
+        key = corpus.partitions[row], canonical(corpus.cases[row].query), corpus.bad[row]
+        condemned[key] = max(condemned.get(key, (0, 0)), (corpus.authority[row], row))
+    winners: dict[Hashable, Example] = {}
+    for example in (example for example in examples if example.status == "active"):
+        row, context = example.draft.row, example.draft.context
+        question = canonical(corpus.cases[row].query)
+        verdict = condemned.get((corpus.partitions[row], question, corpus.good[row]), (0, 0))
+        # One thumb down does not undo an answer that several people have rated good.
+        if verdict > (corpus.authority[row], row) and (verdict[0] == 2 or len(example.rows) < 3):
+            example.retire(f"interaction {corpus.cases[verdict[1]].id} marks this answer as wrong")
+        elif (winner := winners.setdefault((context.scope, question), example)) is not example:
+            example.retire(f"{winner.draft.context.id} answers the same question, and is more trusted or newer")
+
+
+def _settle_near_duplicates(examples: Sequence[Example], evidence: Evidence, similarity: float) -> None:
+    """Queries that embed alike may still differ ("turn on", "turn off"), so only a correction displaces an answer."""
+    corpus = evidence.corpus
+    live = [e for e in examples if e.draft.barred] + [e for e in examples if e.status == "active"]
+    if not live:
+        return
+    rows = np.array([example.draft.row for example in live])
+    scopes: dict[Hashable, int] = defaultdict(lambda: len(scopes))
+    near = find_neighbours(corpus.vectors[rows], np.array([scopes[e.draft.context.scope] for e in live]), count=8)
+    same = corpus.answers.agreement(corpus.good[rows], corpus.good[rows[near.rows]]) >= _SAME_ANSWER
+    corrects = corpus.answers.agreement(corpus.good[rows], corpus.bad[rows[near.rows]]) >= _SAME_ANSWER
+    stronger = (near.similarity >= similarity) & (near.rows < np.arange(len(live))[:, None])
+    for place, column in zip(*np.nonzero(stronger & (same | corrects)), strict=True):
+        example, other = live[place], live[near.rows[place, column]]
+        if example.status != "active" or example.draft.pinned or other.status == "retired":
+            continue
+        if same[place, column] and not corrects[place, column]:
+            example.retire(f"it is a near duplicate of {other.draft.context.id}")
+            other.rows += example.rows
+        elif not other.draft.barred:
+            example.retire(f"{other.draft.context.id} corrects this answer")
+
+
+def _cap(active: Sequence[Example], evidence: Evidence, size: int) -> None:
+    """An example is worth its quality, shared with the neighbours that give the same answer."""
+    if len(active) <= size:
+        return
+    votes, rows = evidence.votes, np.array([example.draft.row for example in active])
+    place = np.full(len(evidence.corpus), len(active))
+    place[rows] = np.arange(len(active))
+    ahead = place[votes.neighbours.rows[rows]] < np.arange(len(active))[:, None]
+    helped = (votes.weight * votes.helps)[rows]
+    worth = np.array([e.quality for e in active]) * (1 + helped.sum(axis=1)) ** 0.5 / (1 + 4 * (helped * ahead).sum(1))
+    worth += 100 * (evidence.corpus.authority[rows] == 2) + 1000 * np.array([e.draft.pinned for e in active])
+    for number in np.argsort(-worth, kind="stable")[size:]:
+        active[number].retire("the pool is full, and other examples cover its queries")

@@ -1,0 +1,111 @@
+"""Choose the retriever's tunings on the newest cases, which the choices themselves do not learn from."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import product
+
+import numpy as np
+from numpy.typing import NDArray
+
+from afterword.adapter import Adapter
+from afterword.encoder import Vectors
+from afterword.settings.learning import TuningSettings
+from afterword.tasks.cases.case import Key
+from afterword.tasks.cases.corpus import Corpus
+from afterword.tasks.retriever.validation import Validation
+
+_STRENGTHS = (0.0, 0.025, 0.05, 0.1)
+_HINDSIGHTS = (1.0, 0.03, 0.001)
+_LEAST_FOR_A_TASK = 30
+_LEAST_FOR_NETWORK = 200
+
+Grades = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Mix:
+    """One task's tuning. An example's bias is `strength` times the logarithm of its quality."""
+
+    strength: float = 0.05
+    hindsight: float = 1.0
+    """The weight of the oldest outcome beside the newest."""
+
+
+@dataclass(frozen=True)
+class Tuning:
+    mixes: Mapping[str, Mix] = field(default_factory=lambda: {"": Mix()})
+    """By task; "" stands for every task without one of its own."""
+    network: bool = False
+    rewriting: bool = False
+    trained_on: int = 0
+    """The number of cases when the network was last trained or turned down."""
+    validated_on: int = 0
+    plain: float | None = None
+    """How well the examples retrieved by similarity alone agreed with the validation cases."""
+    tuned: float | None = None
+
+    def mix(self, task: str | None) -> Mix:
+        return self.mixes.get(task or "", self.mixes[""])
+
+    def quality_and_bias(self, corpus: Corpus, quality_at: Callable[[float], Vectors]) -> tuple[Vectors, Vectors]:
+        mixes = [self.mix(case.asker.task) for case in corpus.cases]
+        hindsights = np.array([mix.hindsight for mix in mixes])
+        quality = np.ones(len(corpus), dtype=np.float32)
+        for hindsight in set(hindsights.tolist()):
+            quality = np.where(hindsights == hindsight, quality_at(hindsight), quality)
+        return quality, np.array([mix.strength for mix in mixes], dtype=np.float32) * np.log(quality)
+
+
+def default_tuning(allowed: TuningSettings) -> Tuning:
+    return Tuning({"": Mix() if allowed.bias else Mix(strength=0.0)})
+
+
+def choose_tuning(
+    validation: Validation,
+    allowed: TuningSettings,
+    quality_at: Callable[[float], Vectors],
+    train: Callable[[Vectors], Adapter | None],
+    rewrites: Mapping[Key, Vectors],
+) -> tuple[Tuning, Adapter | None]:
+    """`quality_at` and `train` work on `validation.pool`. Each tuning stays only where it does better than without."""
+    adapter = None
+    plain = validation.shortlist(None, {})
+    tuning, grades = _best_mixes(validation, plain.grades, allowed, quality_at)
+    if allowed.network and len(validation.pool) >= _LEAST_FOR_NETWORK:
+        if trained := train(tuning.quality_and_bias(validation.pool, quality_at)[0]):
+            rival, its_grades = _best_mixes(validation, validation.shortlist(trained, {}).grades, allowed, quality_at)
+            if its_grades.mean() > grades.mean():
+                tuning, grades, adapter = replace(rival, network=True), its_grades, trained
+    if rewrites:
+        bias = tuning.quality_and_bias(validation.pool, quality_at)[1]
+        its_grades = validation.shortlist(adapter, rewrites).grades(bias)
+        if its_grades.mean() > grades.mean():
+            tuning, grades = replace(tuning, rewriting=True), its_grades
+    similarity_alone = float(plain.grades(np.zeros(len(validation.pool), dtype=np.float32)).mean())
+    return replace(tuning, validated_on=len(grades), plain=similarity_alone, tuned=float(grades.mean())), adapter
+
+
+def _best_mixes(
+    validation: Validation,
+    graded: Callable[[Vectors], Grades],
+    allowed: TuningSettings,
+    quality_at: Callable[[float], Vectors],
+) -> tuple[Tuning, Grades]:
+    mixes = [Mix(*values) for values in product(_STRENGTHS, _HINDSIGHTS)] if allowed.bias else [Mix(strength=0.0)]
+    table = {mix: graded(mix.strength * np.log(quality_at(mix.hindsight))) for mix in mixes}
+    chosen = {"": _best(table, default_tuning(allowed).mix(None))}
+    grades = table[chosen[""]].copy()
+    tasks = np.array([case.asker.task or "" for case in validation.cases.cases])
+    for task in sorted(set(tasks.tolist()) - {""}):
+        if _LEAST_FOR_A_TASK <= (own := tasks == task).sum() < len(tasks):
+            chosen[task] = _best({mix: column[own] for mix, column in table.items()}, chosen[""])
+            grades[own] = table[chosen[task]][own]
+    return Tuning(chosen), grades
+
+
+def _best(table: Mapping[Mix, Grades], usual: Mix) -> Mix:
+    """Keep the usual mix unless another leads by more than its standard error, or similarity alone beats it."""
+    best = max(table, key=lambda mix: table[mix].mean())
+    lead = table[best] - table[usual]
+    clear = lead.mean() > lead.std() / np.sqrt(len(lead))
+    return best if clear or table[usual].mean() < table[Mix(strength=0.0)].mean() else usual

@@ -1,0 +1,95 @@
+"""Carry what was measured on a few pairs over to all of them.
+
+A curve from the agreement of two answers to measured utility stands in for the unmeasured pairs. What it leaves
+unexplained on a measured pair is that example's own merit or fault.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from afterword.encoder import Vectors
+from afterword.tasks.cases.answers import NONE
+from afterword.tasks.cases.evidence import Evidence
+from afterword.tasks.utility.agreement import VOTE, Tally, Votes
+from afterword.tasks.utility.measurements import ONLINE, Measurement
+
+Floats = NDArray[np.float64]
+
+_KNOTS = np.linspace(0, 1, 11)
+_PAIRS_FOR_HALF_TRUST = 200
+_LEAST_RISE = 0.1
+_RESIDUAL_VOTE = 0.3
+
+
+@dataclass(frozen=True)
+class Distilled:
+    curve: Floats = field(default_factory=_KNOTS.copy)
+    """The worth of an answer, from 0 to 1, at each of `_KNOTS` of agreement."""
+    tally: Tally = field(default_factory=Tally)
+
+    def worth(self, agreement: Vectors) -> Vectors:
+        return self.curve.astype(np.float32)[(agreement * (len(_KNOTS) - 1) + 0.5).astype(np.int8)]
+
+    def applied_to(self, votes: Votes) -> Votes:
+        return replace(votes, helps=self.worth(votes.helps))
+
+
+def distil(
+    evidence: Evidence, quality: Vectors, measurements: Sequence[Measurement], rows_of: Mapping[str, Sequence[int]]
+) -> Distilled:
+    """`rows_of` gives the cases behind each example's id. Measurements on other cases or contexts are left out."""
+    corpus = evidence.corpus
+    usable = [m for m in measurements if m.context_id in rows_of and (m.tenant, m.interaction_id) in corpus.row_of]
+    if not usable:
+        return Distilled()
+    cases = np.array([corpus.row_of[m.tenant, m.interaction_id] for m in usable])
+    answers = corpus.good[[rows_of[m.context_id][0] for m in usable]]
+    helps, misleads = (corpus.answers.agreement(answers, side[cases, None])[:, 0] for side in (corpus.good, corpus.bad))
+    believed = evidence.belief(quality)
+    utility, online = _calibrated(usable), np.array([m.scorer == ONLINE for m in usable])
+
+    fitted = ~online & (corpus.good[cases] != NONE) & (believed[cases] > 0)
+    expected = _rising(helps[fitted], utility[fitted], believed[cases][fitted])
+    # Against a trusted correction the whole effect counts; elsewhere the votes already hold the expected part.
+    vetted = corpus.authority[cases] == 2
+    own = np.where(vetted | online, utility, _RESIDUAL_VOTE * (utility - np.interp(helps, _KNOTS, expected)))
+    # An example that gave the right answer is not to blame for a prompt that failed.
+    own[online & (helps > misleads) & (own < 0)] = 0
+    say = own * believed[cases] * VOTE[corpus.authority[cases]]
+    support, doubt = np.zeros((2, len(corpus)), dtype=np.float32)
+    for measurement, vote in zip(usable, say.tolist(), strict=True):
+        (support if vote > 0 else doubt)[rows_of[measurement.context_id]] += abs(vote)
+    return Distilled(_curve(expected, int(fitted.sum())), Tally(support, doubt))
+
+
+def _calibrated(measurements: Sequence[Measurement]) -> Floats:
+    """Bring each scorer's gains to between -1 and 1, the good and the bad side apart, and average the sides."""
+    gains = np.array([(m.good_gain, m.bad_gain) for m in measurements], dtype=float)
+    likelihood = np.array([m.scorer == "likelihood" for m in measurements])
+    for side in gains.T:
+        if len(sizes := np.abs(side[likelihood & ~np.isnan(side)])):
+            side[likelihood] /= max(np.quantile(sizes, 0.9), 0.1)
+    calibrated: Floats = np.nanmean(np.clip(gains, -1, 1) * [1, -1], axis=1)
+    return calibrated
+
+
+def _rising(agreement: Vectors, utility: Floats, weights: Floats) -> Floats:
+    if not len(agreement):
+        return np.zeros_like(_KNOTS)
+    from sklearn.isotonic import IsotonicRegression
+
+    fit = IsotonicRegression(out_of_bounds="clip").fit(agreement.astype(float), utility, weights)
+    return np.asarray(fit.predict(_KNOTS))
+
+
+def _curve(expected: Floats, pairs: int) -> Floats:
+    """Lean on plain agreement while there are few pairs, or they show no rise."""
+    rise = expected[-1] - expected[0]
+    if rise < _LEAST_RISE:
+        return _KNOTS.copy()
+    trust = pairs / (pairs + _PAIRS_FOR_HALF_TRUST)
+    curve: Floats = trust * (expected - expected[0]) / rise + (1 - trust) * _KNOTS
+    return curve

@@ -1,0 +1,84 @@
+"""Answer logged cases again with other contexts, through the real composer, and have the answers graded."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+
+from afterword.composer import estimate_tokens, render
+from afterword.contexts import Context
+from afterword.messages import Message
+from afterword.settings.layout import Layout
+from afterword.tasks.cases.case import Case
+from afterword.tasks.llm.backend import Request
+from afterword.tasks.llm.client import Llms
+from afterword.tasks.retriever.embedder import Embedder
+from afterword.tasks.utility.checker import CheckerJudge
+from afterword.tasks.utility.judges import Grade, Judge, LlmJudge, MatchJudge
+from afterword.tasks.warehouse.runs import Run
+
+_SQL_CHECKER = "afterword.tasks.utility.sql_checker:check"
+# Reply limits are rounded up to this, so that a local model can batch them.
+_TOKEN_STEP = 32
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    case: Case
+    contexts: Sequence[Context]
+    layout: Layout
+
+    @property
+    def messages(self) -> list[Message]:
+        return render(self.case.messages, self.contexts, self.layout)
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    answer: str
+    grade: Grade
+
+
+@dataclass(frozen=True)
+class Replayer:
+    """Keeps the logged history, tools and response format. It never runs a tool: a call to one is no answer."""
+
+    llms: Llms
+    judge: Judge
+    match: MatchJudge
+
+    @property
+    def calls_per_trial(self) -> int:
+        return 1 + self.judge.calls_per_answer
+
+    def run(self, trials: Sequence[Trial]) -> list[Attempt | None]:
+        """None where the budget ran out. A prompt too long for the model is a wrong answer."""
+        requests = [Request(t.messages, self._max_tokens(t.case), options=t.case.options) for t in trials]
+        replies = {n: reply for n, reply in enumerate(self.llms.target.complete(requests)) if reply is not None}
+        grades = self.judge.grade([(trials[number].case, reply.text) for number, reply in replies.items()])
+        attempts: list[Attempt | None] = [None] * len(trials)
+        for (number, reply), grade in zip(replies.items(), grades, strict=True):
+            attempts[number] = Attempt(reply.text, grade) if grade else None
+        return attempts
+
+    def _max_tokens(self, case: Case) -> int:
+        limit = self.llms.target.settings.max_tokens
+        if self.judge.reads_whole_answers or not case.good:
+            return limit
+        return min(limit, -(-(estimate_tokens(case.good) * 3 // 2 + 8) // _TOKEN_STEP) * _TOKEN_STEP)
+
+
+@contextmanager
+def open_replayer(run: Run, llms: Llms, embedder: Embedder) -> Iterator[Replayer]:
+    settings, match = run.settings, MatchJudge(embedder)
+    name = settings.utility.judge
+    if name == "llm":
+        yield Replayer(llms, LlmJudge(llms.judge, match), match)
+    elif name == "match":
+        # A judge model that was chosen on purpose also grades the failures that have only a complaint.
+        chosen = settings.models.judge is not None
+        yield Replayer(llms, LlmJudge(llms.judge, match, only_without_reference=True) if chosen else match, match)
+    else:
+        checker = CheckerJudge(_SQL_CHECKER if name == "sql" else name, run.workspace, settings.utility.checker_timeout)
+        with closing(checker):
+            checker.start()
+            yield Replayer(llms, checker, match)
