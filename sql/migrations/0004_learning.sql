@@ -51,7 +51,8 @@ create table store.versions (
     run_id varchar not null,
     created_at timestamptz not null default now(),
     -- A hash of everything that it was learned from.
-    inputs varchar,
+    inputs varchar not null,
+    budget integer not null,
     verdict varchar not null,
     reason varchar not null,
     gate json not null,

@@ -1,0 +1,105 @@
+"""Try instructions on stored cases by replay: successive halving to choose one, and a sign test to confirm it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from scipy.special import bdtrc
+
+from afterword.composer import select
+from afterword.contexts import Context
+from afterword.tasks.cases.answers import NONE
+from afterword.tasks.learning.model import Model
+from afterword.tasks.utility.replay import Attempt, Replayer, Trial
+
+# Retrieval withholds an instruction from most successes, so harm to them counts for less here.
+_SUCCESS_WEIGHT = 0.25
+_FIRST_ROUND = 3
+_CHANGED = 0.2
+_ALPHA = 0.05
+
+
+class BudgetSpent(Exception):
+    """A trial could not be finished. Its calls are cached, so a later run goes on from there."""
+
+
+@dataclass(frozen=True)
+class Effect:
+    """Rows that an instruction was tried on, and those whose grade it raised and lowered."""
+
+    tried: Sequence[int] = ()
+    helped: Sequence[int] = ()
+    harmed: Sequence[int] = ()
+    answers: dict[int, tuple[str, str]] = field(default_factory=dict)
+    """By row: the answer without it and with it."""
+
+    @property
+    def significant(self) -> bool:
+        """A one-sided sign test. Only the winner is tested, on unseen cases, so its rivals need no allowance."""
+        changed = len(self.helped) + len(self.harmed)
+        return bool(self.helped) and bool(bdtrc(len(self.helped) - 1, changed, 0.5) < _ALPHA)
+
+    def counts(self) -> dict[str, int]:
+        return {"tried": len(self.tried), "helped": len(self.helped), "harmed": len(self.harmed)}
+
+
+@dataclass(frozen=True)
+class Bench:
+    """Replays cases beside the contexts that they would be served, except examples from the `barred` rows."""
+
+    model: Model
+    replayer: Replayer
+    barred: Sequence[int] = ()
+
+    def attempts(self, trials: Sequence[tuple[int, Context | None]], *, without: str | None = None) -> list[Attempt]:
+        results = self.replayer.run([self._trial(row, added, without) for row, added in trials])
+        if None in results:
+            raise BudgetSpent
+        return [attempt for attempt in results if attempt]
+
+    def effect(self, instruction: Context, rows: Sequence[int]) -> Effect:
+        attempts = self.attempts([(row, added) for row in rows for added in (None, instruction)], without=instruction.id)
+        pairs = dict(zip(rows, zip(attempts[::2], attempts[1::2], strict=True), strict=True))
+        change = {row: after.grade.value - before.grade.value for row, (before, after) in pairs.items()}
+        helped, harmed = ([row for row in rows if sign * change[row] > _CHANGED] for sign in (1, -1))
+        return Effect(rows, helped, harmed, {row: (before.answer, after.answer) for row, (before, after) in pairs.items()})
+
+    def scores(self, candidates: Sequence[Context], rows: Sequence[int]) -> list[float]:
+        """Each candidate's weighted mean grade."""
+        corpus = self.model.evidence.corpus
+        weights = [_SUCCESS_WEIGHT if corpus.bad[row] == NONE else 1 for row in rows]
+        attempts = iter(self.attempts([(row, candidate) for candidate in candidates for row in rows]))
+        return [sum(weight * next(attempts).grade.value for weight in weights) / sum(weights) for _ in candidates]
+
+    def _trial(self, row: int, added: Context | None, without: str | None) -> Trial:
+        retriever, query = self.model.retriever, self.model.query_without_own(row, self.barred)
+        contexts = retriever.retrieve(replace(query, excluded={*query.excluded, without or ""}))
+        if added:
+            contexts = select([replace(added, score=1.0), *contexts], retriever.layout)
+        return Trial(self.model.evidence.corpus.cases[row], contexts, retriever.layout)
+
+
+@dataclass(frozen=True)
+class Standing:
+    candidate: Context
+    score: float
+    cases: int
+
+
+def halve(bench: Bench, candidates: Sequence[Context], rows: Sequence[int]) -> list[Standing]:
+    """Double the cases and drop the worse half each round. Returns all the candidates, the best first."""
+    dropped: list[Standing] = []
+    count = _FIRST_ROUND
+    while True:
+        final = len(candidates) <= 2 or count >= len(rows)
+        ranked = rank(bench, candidates, rows if final else rows[:count])
+        if final:
+            return ranked + dropped
+        kept = -(-len(ranked) // 2)
+        candidates, dropped, count = [s.candidate for s in ranked[:kept]], ranked[kept:] + dropped, 2 * count
+
+
+def rank(bench: Bench, candidates: Sequence[Context], rows: Sequence[int]) -> list[Standing]:
+    """Of two that score alike, the shorter wins."""
+    scores = bench.scores(candidates, rows)
+    standings = [Standing(candidate, score, len(rows)) for candidate, score in zip(candidates, scores, strict=True)]
+    return sorted(standings, key=lambda standing: (-standing.score, len(standing.candidate.text)))

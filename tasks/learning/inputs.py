@@ -1,0 +1,77 @@
+"""Everything that a run learns from, read in one short visit to the warehouse."""
+
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+
+from afterword.hashing import digest
+from afterword.settings import Settings
+from afterword.tasks.cases.case import Case, Key, load_cases
+from afterword.tasks.catalogue import Listing, read_listings
+from afterword.tasks.utility.measurements import Measurement, read_measurements, setup_of
+from afterword.tasks.warehouse.runs import Run
+
+_LEARNING_SETTINGS = {"models", "encoder", "examples", "instructions", "utility", "tuning", "gate", "composer"}
+
+
+@dataclass(frozen=True)
+class Inputs:
+    cases: Sequence[Case]
+    catalogue: Mapping[str, Listing]
+    setup: str
+    measurements: Sequence[Measurement]
+    learned: Set[Key]
+    """Sessions that an earlier candidate has learned from."""
+    clustered: Set[Key]
+    """Failures that were in a cluster that an earlier run tried."""
+    repaired: Set[Key]
+    """Failures that the repair loop has worked on."""
+
+    @property
+    def new_cases(self) -> list[Case]:
+        return [case for case in self.cases if case.session not in self.learned]
+
+    def with_repairs(self, answers: Mapping[Key, str | None]) -> "Inputs":
+        return replace(self, cases=[replace(c, good=answers[c.key]) if answers.get(c.key) else c for c in self.cases])
+
+    def fingerprint(self, settings: Settings, documents: str) -> str:
+        """The same for two runs only if the second has nothing new to learn."""
+        cases = sorted(
+            digest(c.key, c.query, c.good, c.bad, round(c.weight, 2), c.trusted, c.asker.to_dict(), c.complaint)
+            for c in self.cases
+        )
+        reviews = sorted((name, x.review or "", x.barred) for name, x in self.catalogue.items() if x.review or x.barred)
+        chosen = settings.model_dump(include=_LEARNING_SETTINGS), settings.optimize.require_approval
+        return digest(cases, reviews, chosen, documents, version("afterword"))
+
+
+def read_inputs(run: Run) -> Inputs:
+    setup = setup_of(run.settings)
+    with run.warehouse() as db:
+        cases, catalogue = load_cases(db, run.settings.optimize.max_interactions), read_listings(db)
+        measurements = read_measurements(db, setup)
+        learned, clustered, repaired = (
+            set(db.execute(query).fetchall())
+            for query in (
+                "select tenant, session from store.learned_sessions",
+                "select tenant, unnest(interactions) from store.failure_clusters",
+                "select tenant, interaction_id from store.repairs",
+            )
+        )
+    authored = [case_of(x) for x in catalogue.values() if x.authored and x.context.kind == "example" and not x.barred]
+    cases = sorted([*cases, *authored], key=lambda case: case.time)
+    return Inputs(cases, catalogue, setup, measurements, learned | {c.session for c in authored}, clustered, repaired)
+
+
+def case_of(example: Listing) -> Case:
+    """An example that a person wrote or pinned has the standing of a trusted correction."""
+    context, groups = example.context, example.context.scope.groups or None
+    return Case(
+        context.id,
+        context.text,
+        context.response,
+        corrected=True,
+        asker=context.scope,
+        time=example.created_at,
+        visible_to=groups,
+    )

@@ -1,0 +1,129 @@
+"""Build a model from cases, with no LLM call: what was measured and chosen comes in from outside."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+
+import numpy as np
+
+from afterword.adapter import Adapter
+from afterword.contexts import Kind
+from afterword.encoder import Vectors
+from afterword.index import ContextIndex, Entry
+from afterword.retriever import Index, Retriever
+from afterword.settings import Settings
+from afterword.settings.layout import Layout
+from afterword.tasks.cases.case import Key
+from afterword.tasks.cases.evidence import Evidence
+from afterword.tasks.cases.split import split_newest
+from afterword.tasks.catalogue import Listing
+from afterword.tasks.examples.drafts import Draft, draft_examples
+from afterword.tasks.examples.personal import Personal
+from afterword.tasks.examples.pool import Example, curate
+from afterword.tasks.instructions.reach import instruction_entries
+from afterword.tasks.learning.model import Model
+from afterword.tasks.retriever.embedder import Embedder
+from afterword.tasks.retriever.network import train_adapter
+from afterword.tasks.retriever.tuning import Tuning, choose_tuning, default_tuning
+from afterword.tasks.retriever.validation import Validation
+from afterword.tasks.utility.agreement import estimate_quality
+from afterword.tasks.utility.distil import Distilled, distil
+from afterword.tasks.utility.measurements import Measurement
+
+_VALIDATION_SHARE = 0.15
+_LEAST_VALIDATION, _MOST_VALIDATION = 30, 1500
+# The network is trained again once the log has grown by this share.
+_GROWTH = 0.1
+
+
+@dataclass(frozen=True)
+class _Assessment:
+    drafts: Sequence[Draft]
+    distilled: Distilled
+    quality_at: Callable[[float], Vectors]
+
+
+@dataclass
+class Learner:
+    settings: Settings
+    embedder: Embedder
+    catalogue: Mapping[str, Listing]
+    personal: Mapping[Key, Personal]
+    layout: Layout
+    tuning: Tuning
+    adapter: Adapter | None = None
+    measurements: list[Measurement] = field(default_factory=list)
+    instructions: Sequence[Listing] = ()
+    rewrites: Mapping[Key, Vectors] = field(default_factory=dict)
+
+    def fit(self, evidence: Evidence, documents: Index | None) -> Model:
+        assessment = self._assess(evidence)
+        quality, bias = self.tuning.quality_and_bias(evidence.corpus, assessment.quality_at)
+        examples = curate(assessment.drafts, evidence, quality, self.settings)
+        entries = list(self._entries(examples, evidence, bias))
+        indexes: dict[Kind, Index] = {"document": documents} if documents else {}
+        if entries:
+            indexes["example"] = ContextIndex.build(entries, self.adapter)
+        similarity = self.settings.examples.duplicate_similarity
+        model = Model(evidence, quality, bias, examples, (), Retriever(indexes, self.layout), similarity)
+        return self.with_instructions(model, self.instructions)
+
+    def with_instructions(self, model: Model, instructions: Sequence[Listing]) -> Model:
+        indexes = {kind: index for kind, index in model.retriever.indexes.items() if kind != "instruction"}
+        if entries := instruction_entries(instructions, model.evidence.corpus, self.embedder):
+            indexes["instruction"] = ContextIndex.build(entries)
+        return replace(model, instructions=instructions, retriever=Retriever(indexes, self.layout))
+
+    def tune(self, evidence: Evidence) -> None:
+        """Choose the tuning on the newest of these cases. A log that has barely grown keeps its network."""
+        corpus, allowed = evidence.corpus, self.settings.tuning
+        pool, aside = split_newest(corpus, min(int(_VALIDATION_SHARE * len(corpus)), _MOST_VALIDATION))
+        usable = [row for row, case in enumerate(aside.cases) if evidence.reliable[corpus.row_of[case.key]]]
+        if len(usable) < _LEAST_VALIDATION:
+            self.tuning, self.adapter = default_tuning(allowed), None
+            return
+        assessment, trained_on = self._assess(Evidence(pool)), self.tuning.trained_on
+        keeps_network = abs(len(corpus) - trained_on) < _GROWTH * trained_on
+
+        def train(quality: Vectors) -> Adapter | None:
+            return self.adapter if keeps_network else train_adapter(pool, quality, assessment.distilled.worth)
+
+        validation = Validation(pool, aside.take(usable))
+        tuning, self.adapter = choose_tuning(validation, allowed, assessment.quality_at, train, self.rewrites)
+        self.tuning = replace(tuning, trained_on=trained_on if keeps_network else 0)
+
+    def complete_network(self, evidence: Evidence) -> None:
+        """If validation chose a network that was trained without its cases, train it on all of them."""
+        if self.tuning.trained_on or not self.tuning.validated_on or not self.settings.tuning.network:
+            return
+        if self.tuning.network:
+            assessment = self._assess(evidence)
+            quality = self.tuning.quality_and_bias(evidence.corpus, assessment.quality_at)[0]
+            self.adapter = train_adapter(evidence.corpus, quality * evidence.reliable, assessment.distilled.worth)
+        self.tuning = replace(self.tuning, trained_on=len(evidence.corpus))
+
+    def _assess(self, evidence: Evidence) -> _Assessment:
+        corpus = evidence.corpus
+        drafts = list(draft_examples(evidence, self.personal, self.catalogue))
+        rows_of = defaultdict(list)
+        for draft in drafts:
+            rows_of[draft.context.id].append(draft.row)
+        distilled = distil(evidence, estimate_quality(corpus, evidence.votes), self.measurements, rows_of)
+        votes = distilled.applied_to(evidence.votes)
+
+        @cache
+        def quality_at(hindsight: float) -> Vectors:
+            return estimate_quality(corpus, votes, hindsight=hindsight, extra=distilled.tally)
+
+        return _Assessment(drafts, distilled, quality_at)
+
+    def _entries(self, examples: Sequence[Example], evidence: Evidence, bias: Vectors) -> Iterator[Entry]:
+        for example in examples:
+            if example.status == "active":
+                row = example.draft.row
+                keys = evidence.corpus.vectors[row, None]
+                if self.tuning.rewriting and (more := self.rewrites.get(evidence.corpus.cases[row].key)) is not None:
+                    keys = np.concatenate([keys, more])
+                own_bias = 0.0 if example.quality == 1 else float(bias[row])
+                yield Entry(example.listing(evidence, own_bias).context, keys, own_bias, self.settings.examples.min_score)

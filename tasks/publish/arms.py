@@ -1,0 +1,33 @@
+"""The sides of a comparison: what a retriever, an artifact or nothing at all would put in each case's prompt."""
+
+from collections.abc import Callable, Sequence
+
+from afterword.artifact import Artifact
+from afterword.encoder import Vectors
+from afterword.query import Query, embed_conversations
+from afterword.retriever import Retriever
+from afterword.settings.layout import Layout
+from afterword.tasks.cases.case import Case
+from afterword.tasks.publish.gate import Arm
+from afterword.tasks.retriever.embedder import Embedder
+from afterword.tasks.utility.replay import Trial
+
+
+def retriever_arm(retriever: Retriever, embed: Callable[[Sequence[str]], Vectors]) -> Arm:
+    def compose(cases: Sequence[Case]) -> list[Trial]:
+        vectors = embed_conversations(embed, [case.messages for case in cases])
+        queries = (Query(c.query, vector, c.asker, c.messages) for c, vector in zip(cases, vectors, strict=True))
+        return [Trial(c, retriever.retrieve(query), retriever.layout) for c, query in zip(cases, queries, strict=True)]
+
+    return compose
+
+
+def artifact_arm(artifact: Artifact | None, embedder: Embedder) -> Arm:
+    """An artifact made with another encoder embeds the queries itself."""
+    if artifact is None:
+        return lambda cases: [Trial(case, (), Layout()) for case in cases]
+    manifest = artifact.manifest
+    if (manifest.encoder_fingerprint, manifest.encoder) == (embedder.fingerprint, embedder.settings):
+        return retriever_arm(artifact.retriever, embedder.queries)
+    prefix = manifest.encoder.query_prefix
+    return retriever_arm(artifact.retriever, lambda texts: artifact.encoder.encode([prefix + text for text in texts]))
