@@ -1,1 +1,12 @@
-"""Prefect flows: the order of the steps. The work itself is in afterword.tasks."""
+"""Prefect flows. Each gives the order of its steps; the work itself is in `afterword.tasks`."""
+
+import os
+
+# Prefect reads these once, when it is imported. A value in the environment wins.
+for _name, _value in {
+    "PREFECT_SERVER_ALLOW_EPHEMERAL_MODE": "true",
+    "PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS": "300",
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+    "DO_NOT_TRACK": "1",
+}.items():
+    os.environ.setdefault(_name, _value)

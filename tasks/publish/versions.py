@@ -4,6 +4,7 @@ import re
 import shutil
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
+from typing import Any
 
 from afterword.artifact import CANARY, CURRENT, PREVIOUS, current_version, verify
 from afterword.errors import ArtifactError
@@ -27,21 +28,18 @@ def stored_versions(workspace: Workspace) -> list[str]:
 
 
 def add_version(
-    workspace: Workspace,
-    retriever: Retriever,
-    embedder: Embedder,
-    *,
-    gate: str,
-    queries: Sequence[str] = (),
-    taken: Sequence[str] = (),
+    workspace: Workspace, retriever: Retriever, embedder: Embedder, *, taken: Sequence[str] = (), **options: Any
 ) -> str:
-    """Store the next version, whole or not at all, without serving it. `taken` are names not to use again."""
+    """Store the next version, whole or not at all, without serving it.
+
+    `taken` are names not to use again; `options` are those of `write_artifact`.
+    """
     numbers = [int(name[1:]) for name in (*stored_versions(workspace), *taken)]
     version = f"v{max(numbers, default=0) + 1:04}"
     staging = workspace.artifacts / ".staging"
     shutil.rmtree(staging, ignore_errors=True)
     try:
-        write_artifact(staging, retriever, embedder, version=version, gate=gate, queries=queries)
+        write_artifact(staging, retriever, embedder, version=version, **options)
         staging.rename(workspace.artifacts / version)
     finally:
         shutil.rmtree(staging, ignore_errors=True)
@@ -52,12 +50,31 @@ def add_version(
 def serve_version(workspace: Workspace, version: str) -> None:
     """End any canary too. `PREVIOUS` stands in if this version is damaged later, so it is never one rolled back."""
     verify(workspace.artifacts / version)
-    before = None
-    with suppress(ArtifactError):
-        before = current_version(workspace)
+    before = pointed_to(workspace)
     if before and (len(before), before) < (len(version), version):
         write_text(workspace.artifacts / PREVIOUS, before + "\n")
     elif before != version:
         (workspace.artifacts / PREVIOUS).unlink(missing_ok=True)
     write_text(workspace.artifacts / CURRENT, version + "\n")
     (workspace.artifacts / CANARY).unlink(missing_ok=True)
+
+
+def pointed_to(workspace: Workspace, pointer: str = CURRENT) -> str | None:
+    """Like `current_version`, but a damaged pointer names nothing."""
+    with suppress(ArtifactError):
+        return current_version(workspace, pointer)
+    return None
+
+
+def is_whole(workspace: Workspace, version: str) -> bool:
+    with suppress(ArtifactError):
+        return bool(verify(workspace.artifacts / version))
+    return False
+
+
+def prune_versions(workspace: Workspace, keep: int) -> None:
+    """Remove all but the newest `keep` versions and those that a pointer names."""
+    pointers = (path for name in (CURRENT, PREVIOUS, CANARY) if (path := workspace.artifacts / name).exists())
+    in_use = {name for path in pointers for name in re.findall(r"v\d+", path.read_text(errors="replace"))}
+    for version in set(stored_versions(workspace)[:-keep]) - in_use:
+        shutil.rmtree(workspace.artifacts / version, ignore_errors=True)

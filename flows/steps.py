@@ -1,0 +1,64 @@
+"""What every flow shares: its recorded run, its steps as Prefect tasks, and its summary as a Prefect artifact."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from prefect import task
+from prefect.artifacts import create_markdown_artifact
+from prefect.cache_policies import NO_CACHE
+from prefect.states import State
+
+from afterword.errors import AfterwordError
+from afterword.tasks.warehouse.runs import Run, recorded_run
+from afterword.workspace import Workspace
+
+Result = TypeVar("Result")
+
+HOURS = 3600
+_RETRY_DELAYS = [2.0, 15.0]
+
+
+def step(name: str, work: Callable[[], Result], /) -> Result:
+    """Steps close over their arguments, so that Prefect neither hashes nor stores logged text."""
+    options: dict[str, Any] = {"name": name, "cache_policy": NO_CACHE, "persist_result": False}
+    # Prefect would search a bare result for futures, through every case in it.
+    [result] = task(lambda: _Opaque(work()), **options)()
+    return result  # type: ignore[no-any-return]
+
+
+def retried_step(name: str, work: Callable[[], Result], /) -> Result:
+    """For a step that can safely run twice. A fault that the user must put right is not tried again."""
+    retried = task(
+        lambda: work(),
+        name=name,
+        cache_policy=NO_CACHE,
+        persist_result=False,
+        retries=len(_RETRY_DELAYS),
+        retry_delay_seconds=_RETRY_DELAYS,
+        retry_condition_fn=_may_pass,
+    )
+    return retried()
+
+
+@contextmanager
+def flow_run(workspace: str | None, command: str) -> Iterator[Run]:
+    with recorded_run(Workspace.locate(workspace), command) as run:
+        yield run
+    if run.summary:
+        # Indented, so that logged text in it is shown as code and never read as Markdown.
+        text = "\n".join(f"    {line}" for line in "\n".join(run.summary.lines()).splitlines())
+        create_markdown_artifact(text, key=f"afterword-{command}", description=f"Run {run.id}")
+
+
+class _Opaque:
+    def __init__(self, value: object) -> None:
+        self._value = value
+
+    def __iter__(self) -> Iterator[Any]:
+        yield self._value
+
+
+def _may_pass(task: object, task_run: object, state: State[Any]) -> bool:
+    error = state.result(raise_on_failure=False)
+    return not isinstance(error, AfterwordError | FileNotFoundError | PermissionError)

@@ -1,0 +1,38 @@
+"""How a run shares out its calls. A run with little that is new spends little."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from afterword.settings import Settings
+from afterword.tasks.learning.inputs import Inputs
+
+_GATE_SHARE = 0.35
+_INSTRUCTION_SHARE = 0.6
+_CALLS_FOR_A_CASE = 4
+_CALLS_FOR_A_CORRECTION = 30
+
+
+@dataclass(frozen=True)
+class Allowance:
+    holdout: int
+    """Cases, not calls."""
+    gate: int
+    instructions: int
+    utility: int
+    """What instructions leave unspent can go to this, up to its own limit."""
+    search: int
+    """For layouts, and as many again for rewriting."""
+
+    @classmethod
+    def of(cls, budget: int, inputs: Inputs, settings: Settings, calls_per_trial: int) -> Self:
+        cases, new = inputs.cases, inputs.new_cases
+        # Half of what is new is left to learn from, or the candidate would equal the serving version.
+        holdout = min(int(settings.gate.holdout * len(cases)), len(new) // 2, settings.gate.max_interactions)
+        pinned = sum(listing.review == "pinned" for listing in inputs.catalogue.values())
+        for_a_verdict = min(2 * calls_per_trial * (settings.gate.min_sessions + pinned), budget)
+        gate = min(2 * calls_per_trial * (holdout + pinned), max(int(_GATE_SHARE * budget), for_a_verdict))
+        rest, share = budget - gate, min(1.0, 2 * len(new) / max(len(cases), 1))
+        corrections = sum(case.authority == 2 for case in new)
+        wanted = max(rest * share + _CALLS_FOR_A_CORRECTION * corrections, rest / 2 - len(inputs.measurements))
+        utility = min(rest, int(wanted), _CALLS_FOR_A_CASE * len(cases) + _CALLS_FOR_A_CORRECTION * corrections)
+        return cls(holdout, gate, int(_INSTRUCTION_SHARE * rest), utility, int(rest * share / 4))

@@ -1,0 +1,88 @@
+"""What `optimize` reports: what was learned, what it cost, and what the gate decided."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from afterword.summary import Summary, plural
+from afterword.tasks.instructions.stage import Tried
+from afterword.tasks.llm.budget import Usage
+from afterword.tasks.publish.gate import Gate
+from afterword.tasks.retriever.tuning import Tuning
+
+Status = Literal["published", "stored", "refused", "unchanged", "nothing to learn"]
+
+
+@dataclass
+class OptimizeSummary:
+    budget: int
+    status: Status = "unchanged"
+    message: str = ""
+    version: str | None = None
+    """The version that this run stored or published."""
+    serving: str | None = None
+    inbox: Summary | None = None
+    credit: Summary | None = None
+    cases: int = 0
+    failures: int = 0
+    new_cases: int = 0
+    contexts: Mapping[str, int] = field(default_factory=dict)
+    changes: Mapping[str, int] = field(default_factory=dict)
+    pending: int = 0
+    clusters: Sequence[Tried] = ()
+    waiting_clusters: int = 0
+    repaired: int = 0
+    scorer: str | None = None
+    measured: int = 0
+    tuning: Tuning | None = None
+    gate: Gate | None = None
+    calls: int = 0
+    usage: Mapping[str, Usage] = field(default_factory=dict)
+    daily_cap_reached: bool = False
+    seconds: float = 0.0
+    report: Path | None = None
+
+    def lines(self) -> Iterator[str]:
+        for part in filter(None, (self.inbox, self.credit)):
+            yield from part.lines()
+        if self.gate:
+            yield from self._learned()
+            yield from self._cost()
+            yield from self.gate.lines()
+        yield self.message
+        if self.report:
+            yield f"Report: {self.report}"
+
+    def _learned(self) -> Iterator[str]:
+        pool = ", ".join(self._count(kind) for kind in self.contexts) or "no contexts"
+        yield f"Learned from {plural(self.cases, 'rated interaction')} ({self.failures:,} bad): {pool}."
+        if self.pending:
+            yield f"  {plural(self.pending, 'context')} held back for `afterword review`."
+        for tried in self.clusters:
+            result = f'accepted "{tried.instruction}"' if tried.instruction else tried.outcome
+            yield f"  {len(tried.interactions)} similar failures: {result}."
+        if self.waiting_clusters:
+            yield f"  {plural(self.waiting_clusters, 'more cluster')} of failures left for a run with more calls."
+        if self.repaired:
+            yield f"  {plural(self.repaired, 'failure')} repaired with the checker's feedback."
+        if self.measured:
+            yield f"  Utility measured on {plural(self.measured, 'pair')} by {self.scorer}."
+        if (tuning := self.tuning) and tuning.validated_on:
+            used = {"bias": tuning.mix(None).strength, "network": tuning.network, "rewriting": tuning.rewriting}
+            names = " and ".join(name for name, on in used.items() if on) or "plain similarity"
+            yield f"  Validation chose {names}: agreement {tuning.plain:.2f} by similarity, {tuning.tuned:.2f} tuned."
+
+    def _count(self, kind: str) -> str:
+        changes = ((self.changes.get(f"{kind} {word}"), word) for word in ("added", "retired"))
+        changed = ", ".join(f"{count:,} {word}" for count, word in changes if count)
+        name = plural(self.contexts[kind], "document chunk" if kind == "document" else kind)
+        return f"{name} ({changed})" if changed else name
+
+    def _cost(self) -> Iterator[str]:
+        usages = self.usage.values()
+        tokens, price = sum(u.prompt_tokens + u.completion_tokens for u in usages), sum(u.cost for u in usages)
+        priced = f", price {price:.4f}" if price else ""
+        yield f"Cost: {self.calls:,} of {self.budget:,} LLM calls, {tokens:,} tokens{priced}, {self.seconds:.0f} s."
+        if self.daily_cap_reached:
+            yield "  The daily cap on calls is reached; the next run goes on. `daily_calls` under [optimize] sets it."
