@@ -15,30 +15,20 @@ from afterword.workspace import Workspace
 
 Result = TypeVar("Result")
 
-HOURS = 3600
+HOUR = 3600
 _RETRY_DELAYS = [2.0, 15.0]
 
 
-def step(name: str, work: Callable[[], Result], /) -> Result:
-    """Steps close over their arguments, so that Prefect neither hashes nor stores logged text."""
-    options: dict[str, Any] = {"name": name, "cache_policy": NO_CACHE, "persist_result": False}
-    # Prefect would search a bare result for futures, through every case in it.
-    [result] = task(lambda: _Opaque(work()), **options)()
-    return result  # type: ignore[no-any-return]
+def step(name: str, work: Callable[[], Result], /, **options: Any) -> Result:
+    """Arguments and results go around Prefect, so that it neither walks, hashes nor stores logged text."""
+    results: list[Result] = []
+    task(lambda: results.append(work()), name=name, cache_policy=NO_CACHE, persist_result=False, **options)()
+    return results[-1]
 
 
 def retried_step(name: str, work: Callable[[], Result], /) -> Result:
     """For a step that can safely run twice. A fault that the user must put right is not tried again."""
-    retried = task(
-        lambda: work(),
-        name=name,
-        cache_policy=NO_CACHE,
-        persist_result=False,
-        retries=len(_RETRY_DELAYS),
-        retry_delay_seconds=_RETRY_DELAYS,
-        retry_condition_fn=_may_pass,
-    )
-    return retried()
+    return step(name, work, retries=len(_RETRY_DELAYS), retry_delay_seconds=_RETRY_DELAYS, retry_condition_fn=_may_pass)
 
 
 @contextmanager
@@ -51,14 +41,5 @@ def flow_run(workspace: str | None, command: str) -> Iterator[Run]:
         create_markdown_artifact(text, key=f"afterword-{command}", description=f"Run {run.id}")
 
 
-class _Opaque:
-    def __init__(self, value: object) -> None:
-        self._value = value
-
-    def __iter__(self) -> Iterator[Any]:
-        yield self._value
-
-
 def _may_pass(task: object, task_run: object, state: State[Any]) -> bool:
-    error = state.result(raise_on_failure=False)
-    return not isinstance(error, AfterwordError | FileNotFoundError | PermissionError)
+    return not isinstance(state.data, AfterwordError | FileNotFoundError | PermissionError)

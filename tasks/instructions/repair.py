@@ -29,14 +29,20 @@ def repair_failures(
         trials = []
         for (row, (answer, error)), vector in zip(failing.items(), errors, strict=True):
             query: Query = model.query_without_own(row)
-            query = replace(query, text=f"{query.text}\n{error}", vector=normalise(query.vector + _ERROR_WEIGHT * vector))
+            query = replace(
+                query, text=f"{query.text}\n{error}", vector=normalise(query.vector + _ERROR_WEIGHT * vector)
+            )
             trials.append(Trial(_retry(corpus.cases[row], answer, error), retriever.retrieve(query), retriever.layout))
         attempts = {row: attempt for row, attempt in zip(failing, replayer.run(trials), strict=True) if attempt}
         results |= {corpus.cases[row].key: a.answer if a.grade.right else None for row, a in attempts.items()}
-        failing = {row: (a.answer, a.grade.feedback or "It is wrong.") for row, a in attempts.items() if not a.grade.right}
+        failing = {
+            row: (a.answer, a.grade.feedback or "It is wrong.") for row, a in attempts.items() if not a.grade.right
+        }
     return results
 
 
 def _retry(case: Case, answer: str, error: str) -> Case:
     said = f"That answer failed: <answer>{inert(error[:_MOST_ERROR_CHARACTERS])}</answer>\nGive the corrected answer alone."
-    return replace(case, history=[*case.messages, {"role": "assistant", "content": answer}, {"role": "user", "content": said}])
+    return replace(
+        case, history=[*case.messages, {"role": "assistant", "content": answer}, {"role": "user", "content": said}]
+    )

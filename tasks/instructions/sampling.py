@@ -94,7 +94,9 @@ class Sampler:
         if len({corpus.voters[row] for row in rows}) < LEAST_FAILURES:
             return "too few users stand behind this untrusted feedback"
         # The writer sees trusted and typical failures, so that one odd correction cannot steer it.
-        showable = sorted((row for row in rows if self._is_shareable(row)), key=lambda row: not corpus.cases[row].trusted)
+        showable = sorted(
+            (row for row in rows if self._is_shareable(row)), key=lambda row: not corpus.cases[row].trusted
+        )
         shown = showable[: min(_SHOWN, len(rows) - _LEAST_CONFIRMED)]
         if not shown:
             return "its right answers hold customers' details"
@@ -156,7 +158,9 @@ class Sampler:
         corpus, evidence = self.model.evidence.corpus, self.model.evidence
         members = np.array(cluster.rows[:MOST_KEYS])
         belief = evidence.belief(self.model.quality)
-        rows = np.flatnonzero((corpus.bad == NONE) & (corpus.partitions == corpus.partitions[members[0]]) & (belief > 0.2))
+        rows = np.flatnonzero(
+            (corpus.bad == NONE) & (corpus.partitions == corpus.partitions[members[0]]) & (belief > 0.2)
+        )
         nearness = (corpus.vectors[rows] @ corpus.vectors[members].T).max(axis=1)
         rows = rows[np.argsort(-nearness, kind="stable")[: 2 * _MOST_WITHHELD]]
         fixed = corpus.answers.table(corpus.good[rows], corpus.good[members]).mean(axis=1) > 0.5

@@ -46,7 +46,9 @@ def improve_instructions(learner: Learner, model: Model, replayer: Replayer, inp
         for cluster in clusters[: settings.instructions.clusters]:
             log.info("Writing instructions for %d similar failures", len(cluster.rows))
             model = learner.with_instructions(model, learner.instructions)
-            outcome = Sampler(model, replayer, learner.personal, settings.instructions.candidates, refused).attempt(cluster)
+            outcome = Sampler(model, replayer, learner.personal, settings.instructions.candidates, refused).attempt(
+                cluster
+            )
             learner.instructions = [*learner.instructions, *(x for x in outcome.listings if x is not outcome.accepted)]
             if accepted := outcome.accepted:
                 accepted = replace(accepted, details={**accepted.details, "setup": inputs.setup})

@@ -57,11 +57,15 @@ class Bench:
         return [attempt for attempt in results if attempt]
 
     def effect(self, instruction: Context, rows: Sequence[int]) -> Effect:
-        attempts = self.attempts([(row, added) for row in rows for added in (None, instruction)], without=instruction.id)
+        attempts = self.attempts(
+            [(row, added) for row in rows for added in (None, instruction)], without=instruction.id
+        )
         pairs = dict(zip(rows, zip(attempts[::2], attempts[1::2], strict=True), strict=True))
         change = {row: after.grade.value - before.grade.value for row, (before, after) in pairs.items()}
         helped, harmed = ([row for row in rows if sign * change[row] > _CHANGED] for sign in (1, -1))
-        return Effect(rows, helped, harmed, {row: (before.answer, after.answer) for row, (before, after) in pairs.items()})
+        return Effect(
+            rows, helped, harmed, {row: (before.answer, after.answer) for row, (before, after) in pairs.items()}
+        )
 
     def scores(self, candidates: Sequence[Context], rows: Sequence[int]) -> list[float]:
         """Each candidate's weighted mean grade."""

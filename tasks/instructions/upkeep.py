@@ -23,7 +23,11 @@ def admit(new: Listing, pool: Sequence[Listing], corpus: Corpus, embedder: Embed
     """Add an accepted instruction. A duplicate widens the older one's reach, and a conflict retires the older one."""
     result, merged = [], False
     for old in pool:
-        if old.status not in ("active", "pending") or old.context.scope != new.context.scope or "helps" not in old.details:
+        if (
+            old.status not in ("active", "pending")
+            or old.context.scope != new.context.scope
+            or "helps" not in old.details
+        ):
             result.append(old)
         elif conflict(old, new):
             outdated = old.review != "pinned" and _overlap(old, new, corpus) > 0.5

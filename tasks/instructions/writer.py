@@ -45,8 +45,12 @@ _SHOWN_HOW = (
         'Answer as usual, then end with "Enjoy your meal!".',
     ),
 )
-_REFUSAL = re.compile(r"\W*(i(?:'m| am)? (?:sorry|unable|can(?:no|')t|won't|will not|apologi[sz]e)|as an ai|sorry)", re.I)
-_PREAMBLE = re.compile(r"^(?:(?:sure|here is|here's|okay)[^:\n]{0,80}:|(?:the |new |revised )?(?:rule|instruction):)\s*", re.I)
+_REFUSAL = re.compile(
+    r"\W*(i(?:'m| am)? (?:sorry|unable|can(?:no|')t|won't|will not|apologi[sz]e)|as an ai|sorry)", re.I
+)
+_PREAMBLE = re.compile(
+    r"^(?:(?:sure|here is|here's|okay)[^:\n]{0,80}:|(?:the |new |revised )?(?:rule|instruction):)\s*", re.I
+)
 _ECHO = re.compile(r"</?(?:query|answer|think)>|^(?:query|wrong|right|fault):|write the rule", re.I | re.M)
 _LINK = re.compile(r"(?:https?://|www\.)[^\s\"'<>]*\w")
 
@@ -69,7 +73,9 @@ def revise(writer: Llm, misses: Sequence[tuple[str, Sequence[tuple[Case, Attempt
             Case("", case.query, case.good, attempt.answer, complaint=attempt.grade.feedback or case.complaint)
             for case, attempt in wrong
         ]
-        ask = f"The assistant went wrong although it had this rule: <answer>{inert(rule)}</answer>\nWrite a better rule."
+        ask = (
+            f"The assistant went wrong although it had this rule: <answer>{inert(rule)}</answer>\nWrite a better rule."
+        )
         requests.append(Request(_prompt(f"{_evidence(cases, ())}\n\n{ask}"), _MOST_TOKENS, _TEMPERATURE))
     return _candidates(writer.complete(requests), [case for _, wrong in misses for case, _ in wrong])
 
@@ -96,7 +102,10 @@ def _prompt(request: str) -> list[Message]:
 def _evidence(failures: Sequence[Case], successes: Sequence[Case]) -> str:
     blocks = [_lines(c.query, Wrong=c.bad, Fault=c.complaint, Right=c.good) for c in failures]
     if successes:
-        blocks += ["These were answered well, and must not change:", *(_lines(c.query, Right=c.good) for c in successes)]
+        blocks += [
+            "These were answered well, and must not change:",
+            *(_lines(c.query, Right=c.good) for c in successes),
+        ]
     return "\n\n".join(blocks)
 
 

@@ -20,7 +20,9 @@ def keep_candidate(db: Connection, run_id: str, **columns: object) -> None:
     for name in ("gate", "contexts", "tuning"):
         columns[name] = to_json(columns[name], inf_nan_mode="null").decode()
     marks = ", ".join("?" * len(columns))
-    db.execute(f"insert into store.versions (run_id, {', '.join(columns)}) values (?, {marks})", [run_id, *columns.values()])
+    db.execute(
+        f"insert into store.versions (run_id, {', '.join(columns)}) values (?, {marks})", [run_id, *columns.values()]
+    )
 
 
 def keep_contexts(db: Connection, run_id: str, model: Model, inputs: Inputs, *, stored: bool) -> Counter[str]:
@@ -36,9 +38,13 @@ def keep_progress(
 ) -> None:
     """Note what the next run need not, or must not, do again."""
     _insert(db, "learned_sessions", ("tenant", "session"), {case.session for case in inputs.new_cases})
-    _insert(db, "repairs", ("tenant", "interaction_id", "answer", "run_id"), [(*k, a, run_id) for k, a in repairs.items()])
+    _insert(
+        db, "repairs", ("tenant", "interaction_id", "answer", "run_id"), [(*k, a, run_id) for k, a in repairs.items()]
+    )
     columns = ("tenant", "id", "task", "interactions", "cost", "outcome", "instruction_id", "run_id")
-    rows = [(c.tenant or "", c.id, c.task, c.interactions, c.cost, c.outcome, c.instruction_id, run_id) for c in clusters]
+    rows = [
+        (c.tenant or "", c.id, c.task, c.interactions, c.cost, c.outcome, c.instruction_id, run_id) for c in clusters
+    ]
     _insert(db, "failure_clusters", columns, rows)
 
 

@@ -126,4 +126,6 @@ class Learner:
                 if self.tuning.rewriting and (more := self.rewrites.get(evidence.corpus.cases[row].key)) is not None:
                     keys = np.concatenate([keys, more])
                 own_bias = 0.0 if example.quality == 1 else float(bias[row])
-                yield Entry(example.listing(evidence, own_bias).context, keys, own_bias, self.settings.examples.min_score)
+                yield Entry(
+                    example.listing(evidence, own_bias).context, keys, own_bias, self.settings.examples.min_score
+                )

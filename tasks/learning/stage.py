@@ -80,7 +80,11 @@ def optimize(
             step("store", lambda: work.store(training, gate, model, learned_until, force=force))
         if publish and summary.status in ("stored", "unchanged"):
             step("publish", work.publish)
-    summary.serving, summary.usage, summary.daily_cap_reached = pointed_to(run.workspace), llms.usage(), llms.cap.reached
+    summary.serving, summary.usage, summary.daily_cap_reached = (
+        pointed_to(run.workspace),
+        llms.usage(),
+        llms.cap.reached,
+    )
     summary.calls, summary.seconds = sum(usage.calls for usage in summary.usage.values()), time.monotonic() - started
     return summary
 
@@ -149,7 +153,9 @@ class _Work:
         learner, rows, reliable = training.learner, self.everything.corpus.row_of, self.everything.reliable
         serving = artifact_arm(self.serving, self.embedder)
         pinned = [x for x in self.inputs.catalogue.values() if x.review == "pinned" and x.context.kind == "example"]
-        cases = sorted((case for case in self.holdout.cases if reliable[rows[case.key]]), key=lambda c: digest(c.session))
+        cases = sorted(
+            (case for case in self.holdout.cases if reliable[rows[case.key]]), key=lambda c: digest(c.session)
+        )
         budget = self.replayer.llms.budget
         with budget.limited_to(budget.left - 2 * self.replayer.calls_per_trial * len(pinned)):
             candidate = retriever_arm(training.model.retriever, self.embedder.queries)

@@ -69,7 +69,9 @@ def run_gate(holdout: Sequence[Case], serving: Arm, candidate: Arm, replayer: Re
     pairs = list(zip(serving(cases), candidate(cases), strict=True)) if cases else []
     sessions = len({case.session for case in cases})
     if sessions < _LEAST_TO_COMPARE:
-        reason = f"only {plural(sessions, 'new session')} could be held out, and a verdict needs {settings.min_sessions}"
+        reason = (
+            f"only {plural(sessions, 'new session')} could be held out, and a verdict needs {settings.min_sessions}"
+        )
         return Gate("unverified", reason, unreplayable=len(holdout) - len(cases))
     compared = _replayed(pairs, replayer)
     method: Method = "replay"
@@ -153,7 +155,17 @@ def _decide(compared: Sequence[_Compared], method: Method, settings: GateSetting
     changes = [Change(i.case.id, *i.answers, i.after - i.before) for i in answered if i.answers and i.after != i.before]
     no_worse = enough and verdict != "fail" and gain.low >= -settings.margin
     return Gate(
-        verdict, reason, method, len(compared), sessions, gain, by_task, by_tenant, 0, changes[:_SHOWN_CHANGES], no_worse
+        verdict,
+        reason,
+        method,
+        len(compared),
+        sessions,
+        gain,
+        by_task,
+        by_tenant,
+        0,
+        changes[:_SHOWN_CHANGES],
+        no_worse,
     )
 
 

@@ -7,7 +7,14 @@ from typing import Any, Literal
 
 from afterword.artifact import CANARY
 from afterword.errors import AfterwordError, InputError
-from afterword.tasks.publish.versions import artifacts_lock, is_whole, pointed_to, serve_version, stored_versions
+from afterword.tasks.publish.versions import (
+    artifacts_lock,
+    is_whole,
+    pointed_to,
+    serve_version,
+    stored_versions,
+    versions_named_by,
+)
 from afterword.tasks.warehouse.connection import Connection, records
 from afterword.tasks.warehouse.runs import Run
 
@@ -73,10 +80,10 @@ def publish_waiting(run: Run) -> Switch:
     with artifacts_lock(workspace, f"{run.command} run {run.id}"):
         with run.warehouse() as db:
             newest = next((candidate for candidate in reversed(read_candidates(db)) if candidate.version), None)
-        serving, canary = pointed_to(workspace), workspace.artifacts / CANARY
+        serving = pointed_to(workspace)
         if not newest or not newest.version or newest.version == serving or newest.served or newest.rolled_back:
             return Switch(serving, serving)
-        if canary.exists() and newest.version in canary.read_text(errors="replace"):
+        if newest.version in versions_named_by(workspace, CANARY):
             return Switch(serving, serving)
         return _switch(run, newest.version, "publish")
 

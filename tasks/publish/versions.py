@@ -66,6 +66,11 @@ def pointed_to(workspace: Workspace, pointer: str = CURRENT) -> str | None:
     return None
 
 
+def versions_named_by(workspace: Workspace, *pointers: str) -> set[str]:
+    paths = (path for pointer in pointers if (path := workspace.artifacts / pointer).exists())
+    return {name for path in paths for name in re.findall(r"\bv\d+", path.read_text(errors="replace"))}
+
+
 def is_whole(workspace: Workspace, version: str) -> bool:
     with suppress(ArtifactError):
         return bool(verify(workspace.artifacts / version))
@@ -74,7 +79,6 @@ def is_whole(workspace: Workspace, version: str) -> bool:
 
 def prune_versions(workspace: Workspace, keep: int) -> None:
     """Remove all but the newest `keep` versions and those that a pointer names."""
-    pointers = (path for name in (CURRENT, PREVIOUS, CANARY) if (path := workspace.artifacts / name).exists())
-    in_use = {name for path in pointers for name in re.findall(r"v\d+", path.read_text(errors="replace"))}
+    in_use = versions_named_by(workspace, CURRENT, PREVIOUS, CANARY)
     for version in set(stored_versions(workspace)[:-keep]) - in_use:
         shutil.rmtree(workspace.artifacts / version, ignore_errors=True)

@@ -52,7 +52,9 @@ class Validation:
         repeated = np.tril(rows[:, :, None] == rows[:, None, :], -1).any(axis=2)
         similarity[repeated] = -np.inf
         helps, misleads = (pool.answers.agreement(side, pool.good[rows]) for side in (cases.good, cases.bad))
-        return Shortlist(rows, similarity, np.where(np.isfinite(similarity), helps - np.maximum(misleads - helps, 0), 0))
+        return Shortlist(
+            rows, similarity, np.where(np.isfinite(similarity), helps - np.maximum(misleads - helps, 0), 0)
+        )
 
     def _keys(self, rewrites: Mapping[Key, Vectors]) -> tuple[Rows, Vectors]:
         own = np.flatnonzero(self.pool.good != NONE)

@@ -60,7 +60,9 @@ class ReplayScorer:
 
     def pulls(self, trials: Sequence[Trial]) -> list[Pull]:
         attempts = self._replayer.run(trials)
-        answered = [(attempt.answer if attempt else "", t.case.bad) for t, attempt in zip(trials, attempts, strict=True)]
+        answered = [
+            (attempt.answer if attempt else "", t.case.bad) for t, attempt in zip(trials, attempts, strict=True)
+        ]
         pulls = []
         for trial, attempt, repeats in zip(trials, attempts, self._replayer.match.likeness(answered), strict=True):
             good = attempt.grade.value if attempt and self._replayer.judge.can_verify(trial.case) else None

@@ -1,0 +1,22 @@
+"""`afterword rollback`: serve an earlier version."""
+
+from argparse import ArgumentParser, Namespace
+
+from afterword.cli.output import print_summary
+from afterword.errors import InputError
+from afterword.workspace import Workspace
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("version", nargs="?", help="default: the one that served before")
+
+
+def run(args: Namespace, workspace: Workspace) -> None:
+    from afterword.tasks.publish.history import roll_back
+    from afterword.tasks.warehouse.runs import recorded_run
+
+    if not workspace.artifacts.exists():
+        raise InputError(f"Nothing is published in {workspace.root}.", "Name another folder with --workspace.")
+    with recorded_run(workspace, "rollback") as current:
+        current.summary = switch = roll_back(current, args.version)
+    print_summary(switch, as_json=args.json)

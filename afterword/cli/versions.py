@@ -1,0 +1,36 @@
+"""`afterword versions`: list the stored versions, or compare two."""
+
+from argparse import ArgumentParser, Namespace
+
+from afterword.cli.output import print_json, print_summary, print_table
+from afterword.contexts import KINDS
+from afterword.workspace import Workspace
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("--diff", nargs=2, metavar=("A", "B"), help="show what changed from version A to version B")
+
+
+def run(args: Namespace, workspace: Workspace) -> None:
+    from afterword.tasks.publish.listing import compare_versions, list_versions
+
+    if args.diff:
+        print_summary(compare_versions(workspace, *args.diff), as_json=args.json)
+        return
+    versions = list(list_versions(workspace))
+    if args.json:
+        print_json(versions)
+    elif not versions:
+        print(f"Nothing is published in {workspace.root} yet; `afterword optimize` publishes.")
+    else:
+        rows = [
+            [
+                stored.version,
+                "serving" if stored.serving else "canary" if stored.canary else "",
+                f"{stored.created_at:%Y-%m-%d %H:%M}" if stored.created_at else "",
+                stored.gate or "cannot be loaded",
+                *(stored.contexts.get(kind, 0) for kind in KINDS),
+            ]
+            for stored in versions
+        ]
+        print_table(["version", "state", "created (UTC)", "gate", *(f"{kind}s" for kind in KINDS)], rows)
