@@ -35,3 +35,12 @@ def mean_interval(values: ArrayLike, clusters: Sequence[Hashable] | None = None,
     error = np.sqrt(count / (count - 1) * (residuals**2).sum()) / len(sample)
     reach = float(stdtrit(count - 1, (1 + level) / 2) * error)
     return Interval(mean, mean - reach, mean + reach)
+
+
+def share_interval(hits: int, count: int) -> Interval:
+    """Wilson's 95% interval for a share, which stays between 0 and 1."""
+    share, z = hits / count, 1.96
+    middle = share + z**2 / (2 * count)
+    reach = z * (share * (1 - share) / count + z**2 / (4 * count**2)) ** 0.5
+    scale = 1 + z**2 / count
+    return Interval(share, max(0.0, (middle - reach) / scale), min(1.0, (middle + reach) / scale))

@@ -1,0 +1,74 @@
+"""`afterword doctor`: check the settings, the workspace, the serving version and the models."""
+
+import shutil
+import tempfile
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from importlib.util import find_spec
+
+from afterword.artifact import Artifact, current_version
+from afterword.cli.output import print_json, printable
+from afterword.errors import AfterwordError
+from afterword.settings import Settings
+from afterword.settings.reading import read_settings
+from afterword.workspace import Workspace
+
+Probe = tuple[str, Callable[[], str]]
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    ok: bool
+    message: str
+
+
+def configure(parser: ArgumentParser) -> None:
+    pass
+
+
+def run(args: Namespace, workspace: Workspace) -> int:
+    checks = []
+    for name, probe in _probes(workspace, read_settings(workspace)):
+        try:
+            check = Check(name, True, probe())
+        except (AfterwordError, OSError) as error:
+            check = Check(name, False, " ".join(str(error).splitlines()))
+        checks.append(check)
+        if not args.json:
+            print(printable(f"{'ok' if check.ok else 'FAILED':6}  {name:9}  {check.message}"), flush=True)
+    healthy = all(check.ok for check in checks)
+    if args.json:
+        print_json({"ok": healthy, "checks": checks})
+    return 0 if healthy else 1
+
+
+def _probes(workspace: Workspace, settings: Settings) -> Iterator[Probe]:
+    file = workspace.settings_file
+    yield "settings", lambda: f"{file} is valid" if file.exists() else "the defaults; `afterword init` writes a file"
+    yield "workspace", partial(_check_folder, workspace)
+    yield "artifact", partial(_check_artifact, workspace)
+    if not all(find_spec(name) for name in ("duckdb", "prefect", "sentence_transformers")):
+        yield "batch", lambda: 'not installed, so this copy only serves; in a checkout: pip install ".[flows]"'
+        return
+    from afterword.tasks import health
+
+    yield "warehouse", partial(health.check_warehouse, workspace)
+    yield "encoder", partial(health.check_encoder, workspace, settings)
+    for role in ("target", "writer", "judge"):
+        if model := getattr(settings.models, role):
+            yield role, partial(health.check_model, model)
+
+
+def _check_folder(workspace: Workspace) -> str:
+    existing = next(folder for folder in (workspace.root, *workspace.root.parents) if folder.exists())
+    with tempfile.TemporaryFile(dir=existing):
+        return f"{workspace.root} can be written, with {shutil.disk_usage(existing).free / 1e9:.1f} GB free"
+
+
+def _check_artifact(workspace: Workspace) -> str:
+    if version := current_version(workspace):
+        return f"{version} is whole and serving (gate: {Artifact.load(workspace.artifacts / version).manifest.gate})"
+    return "none yet, so prompts pass through; `afterword optimize` publishes one"

@@ -1,0 +1,1 @@
+"""Answer a labelled file with and without what was learned, and compare."""

@@ -1,0 +1,111 @@
+"""Answer labelled cases with no context, with similarity alone and with an artifact."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+from afterword.artifact import Artifact, current_version
+from afterword.composer import estimate_tokens
+from afterword.errors import AfterwordError, InputError
+from afterword.messages import text_of
+from afterword.progress import log
+from afterword.summary import plural
+from afterword.tasks.cases.case import Case
+from afterword.tasks.evaluation.baseline import similarity_retriever
+from afterword.tasks.intervals import Interval, mean_interval, share_interval
+from afterword.tasks.llm.client import open_models
+from afterword.tasks.publish.arms import artifact_arm, retriever_arm
+from afterword.tasks.publish.versions import stored_versions
+from afterword.tasks.retriever.embedder import Embedder
+from afterword.tasks.utility.replay import Attempt, Trial, open_replayer
+from afterword.tasks.warehouse.runs import Run
+
+ARMS = {"none": "no context", "similarity": "similarity only", "artifact": "artifact"}
+
+
+@dataclass(frozen=True)
+class Answer:
+    text: str
+    grade: float
+    contexts: list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class ArmResult:
+    right: Interval
+    """The share of answers graded right."""
+    grade: float
+    prompt_tokens: float
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    version: str
+    queries: int
+    arms: dict[str, ArmResult]
+    gain_over: dict[str, Interval]
+    """The artifact's share of right answers minus each other arm's, paired."""
+    calls: int
+
+    def lines(self) -> Iterator[str]:
+        yield f"{plural(self.queries, 'query', 'queries')} answered; the artifact is {self.version}."
+        yield f"{'':16}  {'right (95% interval)':23}  mean grade  prompt tokens"
+        for name, arm in self.arms.items():
+            yield f"{ARMS[name]:16}  {arm.right:.3f}  {arm.grade:11.3f}  {arm.prompt_tokens:13.0f}"
+        for name, gain in self.gain_over.items():
+            yield f"Artifact against {ARMS[name]}: {gain:+.3f}"
+
+
+def evaluate(
+    run: Run, cases: Sequence[Case], *, version: str | None = None, arms: Sequence[str] = tuple(ARMS)
+) -> tuple[Evaluation, dict[str, list[Answer]]]:
+    """Returns the comparison, and each arm's answers in the order of the cases."""
+    artifact, embedder = _artifact(run, version), Embedder(run.workspace, run.settings.encoder)
+    llms = open_models(run, 2 * len(arms) * len(cases))
+    composers = {"none": artifact_arm(None, embedder), "artifact": artifact_arm(artifact, embedder)}
+    if "similarity" in arms:
+        baseline = similarity_retriever(run, embedder, artifact.manifest.layout)
+        composers["similarity"] = retriever_arm(baseline, embedder.queries)
+    answers, results = {}, {}
+    with open_replayer(run, llms, embedder) as replayer:
+        for name in arms:
+            log.info("Answering with %s", ARMS[name].replace("artifact", "the artifact"))
+            trials = composers[name](cases)
+            answers[name] = _answers(trials, replayer.run(trials))
+            results[name] = _result(trials, answers[name])
+    right = {name: [answer.grade > 0.5 for answer in given] for name, given in answers.items()}
+    gains = {
+        name: mean_interval([ours - theirs for ours, theirs in zip(right["artifact"], right[name], strict=True)])
+        for name in arms
+        if name != "artifact"
+    }
+    calls = sum(usage.calls for usage in llms.usage().values())
+    return Evaluation(artifact.manifest.version, len(cases), results, gains, calls), answers
+
+
+def _artifact(run: Run, version: str | None) -> Artifact:
+    if version is not None and version not in stored_versions(run.workspace):
+        raise InputError(f"There is no version {version}.", "`afterword versions` lists the ones that are kept.")
+    if not (version := version or current_version(run.workspace)):
+        raise InputError(f"Nothing is published in {run.workspace.root} yet.", "Run `afterword optimize` first.")
+    return Artifact.load(run.workspace.artifacts / version)
+
+
+def _answers(trials: Sequence[Trial], attempts: Sequence[Attempt | None]) -> list[Answer]:
+    if None in attempts:
+        raise AfterwordError(
+            "The daily cap on calls was reached before every query was answered. The answers so far are cached.",
+            "Raise `daily_calls` under [optimize], use --limit, or go on tomorrow.",
+        )
+    return [
+        Answer(attempt.answer, attempt.grade.value, [context.to_dict() for context in trial.contexts])
+        for trial, attempt in zip(trials, attempts, strict=True)
+        if attempt
+    ]
+
+
+def _result(trials: Sequence[Trial], answers: Sequence[Answer]) -> ArmResult:
+    tokens = fmean(sum(estimate_tokens(text_of(m.get("content"))) for m in trial.messages) for trial in trials)
+    right = share_interval(sum(answer.grade > 0.5 for answer in answers), len(answers))
+    return ArmResult(right, fmean(answer.grade for answer in answers), tokens)

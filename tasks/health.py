@@ -1,0 +1,34 @@
+"""The checks behind `afterword doctor` that need the batch side: models, the encoder and the warehouse."""
+
+from afterword.settings import Settings
+from afterword.settings.models import ModelSettings
+from afterword.summary import plural
+from afterword.tasks.llm.backend import Request
+from afterword.tasks.llm.client import open_backend
+from afterword.tasks.retriever.embedder import Embedder
+from afterword.tasks.warehouse.connection import open_snapshot
+from afterword.workspace import Workspace
+
+
+def check_model(settings: ModelSettings) -> str:
+    """Asks past the cache, which would answer for an endpoint that has since gone away."""
+    backend = open_backend(settings.model_copy(update={"retries": 0}))
+    list(backend.generate([Request([{"role": "user", "content": "Say yes."}], max_tokens=4)]))
+    scorer = "likelihood" if backend.can_score() else "replay, since it cannot score a given response"
+    return f"{settings.model} answers {f'at {settings.base_url}' if settings.base_url else 'locally'}; utility by {scorer}"
+
+
+def check_encoder(workspace: Workspace, settings: Settings) -> str:
+    width = Embedder(workspace, settings.encoder).encoder.encode(["Is the encoder working?"]).shape[1]
+    return f"{settings.encoder.model} gives {width} dimensions"
+
+
+def check_warehouse(workspace: Workspace) -> str:
+    if not workspace.snapshot.exists():
+        return "none yet; `afterword ingest` creates it"
+    with open_snapshot(workspace) as db:
+        counts = {
+            name: db.execute(f"select count(*) from store.{name}s").fetchall()[0][0]
+            for name in ("interaction", "outcome", "reward", "document")
+        }
+    return ", ".join(plural(count, name) for name, count in counts.items())

@@ -1,0 +1,1 @@
+"""Curate contexts by hand."""
