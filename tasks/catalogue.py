@@ -50,8 +50,10 @@ class Listing:
         return self.review in ("approved", "pinned")
 
 
-def read_listings(db: Connection, kinds: Iterable[str] = ("example", "instruction")) -> dict[str, Listing]:
-    rows = records(db, step("catalogue_read"), {"kinds": list(kinds)})
+def read_listings(
+    db: Connection, kinds: Iterable[str] = ("example", "instruction"), *, only: str | None = None
+) -> dict[str, Listing]:
+    rows = records(db, step("catalogue_read"), {"kinds": list(kinds), "only": only})
     return {row["id"]: _listing(row) for row in rows}
 
 

@@ -15,7 +15,9 @@ def check_model(settings: ModelSettings) -> str:
     backend = open_backend(settings.model_copy(update={"retries": 0}))
     list(backend.generate([Request([{"role": "user", "content": "Say yes."}], max_tokens=4)]))
     scorer = "likelihood" if backend.can_score() else "replay, since it cannot score a given response"
-    return f"{settings.model} answers {f'at {settings.base_url}' if settings.base_url else 'locally'}; utility by {scorer}"
+    return (
+        f"{settings.model} answers {f'at {settings.base_url}' if settings.base_url else 'locally'}; utility by {scorer}"
+    )
 
 
 def check_encoder(workspace: Workspace, settings: Settings) -> str:

@@ -22,6 +22,7 @@ COMMANDS = {
     "compose": "show the prompt that serving would build",
     "eval": "compare answers with no context, with similarity and with the artifact",
     "sql": "query the warehouse",
+    "review": "inspect, approve, reject, pin, edit and add contexts",
     "versions": "list the published versions",
     "rollback": "serve an earlier version",
     "serve": "run the OpenAI-compatible proxy and the HTTP routes",

@@ -30,7 +30,13 @@ def configure(parser: ArgumentParser) -> None:
     writing = parser.add_argument_group("add and edit")
     writing.add_argument("--text", help="an instruction, or an example's query")
     writing.add_argument("--response", help="an example's answer; without it, add writes an instruction")
-    writing.add_argument("--for", dest="queries", action="append", metavar="QUERY", help="serve the instruction only to queries like this; may be repeated")
+    writing.add_argument(
+        "--for",
+        dest="queries",
+        action="append",
+        metavar="QUERY",
+        help="serve the instruction only to queries like this; may be repeated",
+    )
     writing.add_argument("--tenant")
     writing.add_argument("--task")
 

@@ -19,7 +19,9 @@ def similarity_retriever(run: Run, embedder: Embedder, layout: Layout) -> Retrie
         cases = [case for case in load_cases(db, run.settings.optimize.max_interactions) if case.good]
         chunks = [listing for listing in read_listings(db, ["document"]).values() if listing.status == "active"]
     examples = [
-        Context(c.id, "example", c.query, c.good, (c.id,), scope=Scope(c.asker.tenant, c.visible_to or (), c.asker.task))
+        Context(
+            c.id, "example", c.query, c.good, (c.id,), scope=Scope(c.asker.tenant, c.visible_to or (), c.asker.task)
+        )
         for c in cases
     ]
     tasks: list[str | None] = [*run.settings.documents.tasks] or [None]
@@ -27,7 +29,9 @@ def similarity_retriever(run: Run, embedder: Embedder, layout: Layout) -> Retrie
     entries: dict[Kind, list[Entry]] = {
         "example": [
             Entry(context, vector[None])
-            for context, vector in zip(examples, embed_conversations(embedder.queries, [c.messages for c in cases]), strict=True)
+            for context, vector in zip(
+                examples, embed_conversations(embedder.queries, [c.messages for c in cases]), strict=True
+            )
         ],
         "document": [
             Entry(replace(chunk.context, scope=replace(chunk.context.scope, task=task)), vector[None])

@@ -46,7 +46,10 @@ def instruction_entries(listings: Sequence[Listing], corpus: Corpus, embedder: E
     for listing in active:
         details, context = listing.details, listing.context
         if "helps" not in details:
-            queries = details.get("queries")
+            # Written or approved by hand: it goes to the given queries, else to its own failures, else to all.
+            queries = details.get("queries") or [
+                corpus.cases[r].query for r in rows_of(listing, context.sources, corpus)
+            ]
             keys = embedder.queries(queries or [context.text])
             entries.append(Entry(context, keys, floor=_AUTHORED_FLOOR if queries else NO_FLOOR))
         elif helped := rows_of(listing, details["helps"], corpus):

@@ -42,7 +42,7 @@ def repair_failures(
 
 
 def _retry(case: Case, answer: str, error: str) -> Case:
-    said = f"That answer failed: <answer>{inert(error[:_MOST_ERROR_CHARACTERS])}</answer>\nGive the corrected answer alone."
+    said = f"That failed: <answer>{inert(error[:_MOST_ERROR_CHARACTERS])}</answer>\nGive the corrected answer alone."
     return replace(
         case, history=[*case.messages, {"role": "assistant", "content": answer}, {"role": "user", "content": said}]
     )

@@ -9,7 +9,7 @@ from typing import TypeVar
 from afterword.hashing import digest
 from afterword.messages import Message
 from afterword.progress import counting
-from afterword.settings.models import Role
+from afterword.settings.models import ModelSettings, Role
 from afterword.tasks.cache import Cache
 from afterword.tasks.llm.backend import Backend, Continuation, Likelihood, Reply, Request
 from afterword.tasks.llm.budget import Budget, DailyCap, Usage
@@ -17,6 +17,16 @@ from afterword.tasks.warehouse.runs import Run
 
 Call = TypeVar("Call", Request, Continuation)
 Result = TypeVar("Result", Reply, Likelihood)
+
+
+def open_backend(settings: ModelSettings) -> Backend:
+    if settings.base_url:
+        from afterword.tasks.llm.hosted import HostedBackend
+
+        return HostedBackend(settings)
+    from afterword.tasks.llm.local import local_backend
+
+    return local_backend(settings.model)
 
 
 class Llm:
@@ -33,13 +43,7 @@ class Llm:
     @cached_property
     def backend(self) -> Backend:
         """Opened on the first call that is not cached: a local model takes seconds to import and load."""
-        if self.settings.base_url:
-            from afterword.tasks.llm.hosted import HostedBackend
-
-            return HostedBackend(self.settings)
-        from afterword.tasks.llm.local import local_backend
-
-        return local_backend(self.settings.model)
+        return open_backend(self.settings)
 
     @property
     def identity(self) -> str:

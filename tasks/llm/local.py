@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from itertools import groupby
-from os.path import commonprefix
 from typing import Any
 
 import torch
@@ -106,7 +105,7 @@ class LocalBackend:
     @torch.inference_mode()
     def _generate(self, prompts: list[list[int]], like: Request) -> list[Reply]:
         """Pad between the prefix that all prompts share, which is read once, and the rest of each."""
-        shared = len(commonprefix([prompt[:-1] for prompt in prompts])) if self._shares_prefixes else 0
+        shared = _shared_length([prompt[:-1] for prompt in prompts]) if self._shares_prefixes else 0
         width, pad = max(map(len, prompts)), self._stops[0]
         ids = [[*prompt[:shared], *[pad] * (width - len(prompt)), *prompt[shared:]] for prompt in prompts]
         mask = [[1] * shared + [0] * (width - len(prompt)) + [1] * (len(prompt) - shared) for prompt in prompts]
@@ -158,6 +157,11 @@ def _fastest_dtype() -> torch.dtype:
     if torch.cuda.is_available():
         return torch.bfloat16 if torch.cuda.is_bf16_supported() else torch.float16
     return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+
+
+def _shared_length(prompts: Sequence[list[int]]) -> int:
+    first, last = min(prompts), max(prompts)
+    return next((place for place, token in enumerate(first) if token != last[place]), len(first))
 
 
 def _as_text(message: Message) -> Message:

@@ -35,7 +35,7 @@ class Embedder:
         return digest(self.settings.model, weights, length=16)
 
     @cached_property
-    def _encoder(self) -> Encoder:
+    def encoder(self) -> Encoder:
         return OnnxEncoder(self.folder, threads=0) if self.folder else HostedEncoder(self.settings)
 
     def queries(self, texts: Sequence[str]) -> Vectors:
@@ -55,9 +55,7 @@ class Embedder:
         with counting("embedding", len(missing)) as advance:
             for start in range(0, len(missing), _BLOCK):
                 block = missing[start : start + _BLOCK]
-                fresh = {
-                    keys[text]: row.tobytes() for text, row in zip(block, self._encoder.encode(block), strict=True)
-                }
+                fresh = {keys[text]: row.tobytes() for text, row in zip(block, self.encoder.encode(block), strict=True)}
                 cache.put(fresh)
                 found.update(fresh)
                 advance(len(block))

@@ -71,11 +71,11 @@ def choose_tuning(
     adapter = None
     plain = validation.shortlist(None, {})
     tuning, grades = _best_mixes(validation, plain.grades, allowed, quality_at)
-    if allowed.network and len(validation.pool) >= _LEAST_FOR_NETWORK:
-        if trained := train(tuning.quality_and_bias(validation.pool, quality_at)[0]):
-            rival, its_grades = _best_mixes(validation, validation.shortlist(trained, {}).grades, allowed, quality_at)
-            if its_grades.mean() > grades.mean():
-                tuning, grades, adapter = replace(rival, network=True), its_grades, trained
+    trainable = allowed.network and len(validation.pool) >= _LEAST_FOR_NETWORK
+    if trainable and (trained := train(tuning.quality_and_bias(validation.pool, quality_at)[0])):
+        rival, its_grades = _best_mixes(validation, validation.shortlist(trained, {}).grades, allowed, quality_at)
+        if its_grades.mean() > grades.mean():
+            tuning, grades, adapter = replace(rival, network=True), its_grades, trained
     if rewrites:
         bias = tuning.quality_and_bias(validation.pool, quality_at)[1]
         its_grades = validation.shortlist(adapter, rewrites).grades(bias)

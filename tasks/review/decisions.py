@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from afterword.contexts import Context, Scope
 from afterword.errors import InputError
 from afterword.serving.journal import restore, withdraw
-from afterword.tasks.catalogue import Listing, Review, read_listings, store_listings
+from afterword.tasks.catalogue import Listing, Review, store_listings
 from afterword.tasks.examples.drafts import example_id
 from afterword.tasks.instructions.sampling import instruction_context
 from afterword.tasks.review.reading import find_listing
@@ -22,7 +22,9 @@ class Decided:
     ids: Sequence[str]
 
     def lines(self) -> Iterator[str]:
-        effect = "No longer served" if self.review == "rejected" else "This takes effect with the next `afterword optimize`"
+        effect = (
+            "No longer served" if self.review == "rejected" else "This takes effect with the next `afterword optimize`"
+        )
         yield f"{self.review.capitalize()} {', '.join(self.ids)}. {effect}."
 
 
@@ -61,7 +63,9 @@ def edit(run: Run, context_id: str, text: str | None, response: str | None) -> D
         new = Listing(replace(context, id=example_id(context.scope, context.text, context.response or "")), "active")
     else:
         reach = {name: old.details[name] for name in _REACH if name in old.details}
-        new = Listing(instruction_context(text or context.text, context.scope, context.sources), "active", details=reach)
+        new = Listing(
+            instruction_context(text or context.text, context.scope, context.sources), "active", details=reach
+        )
     added = _add(run, new)
     if new.context.id != old.context.id:
         decide(run, [old.context.id], "rejected", f"edited into {new.context.id}")
@@ -76,7 +80,7 @@ def _add(run: Run, listing: Listing) -> Decided:
         # Its time is what ranks it against other corrections.
         db.execute("delete from store.contexts where id = ?", [context.id])
         store_listings(db, [replace(listing, authored=True, reason="written in review")], run.id, whole_pool=False)
-        _mark(db, run, read_listings(db, [context.kind])[context.id], "approved", "written in review")
+        _mark(db, run, listing, "approved", "written in review")
     restore(run.workspace, [context.id])
     return Decided("approved", [context.id])
 
@@ -84,7 +88,10 @@ def _add(run: Run, listing: Listing) -> Decided:
 def _mark(db: Connection, run: Run, listing: Listing, review: Review, reason: str | None) -> None:
     context, status = listing.context, "rejected" if review == "rejected" else "active"
     reason = reason or f"{review} in review"
-    db.execute("update store.contexts set review = ?, status = ?, reason = ? where id = ?", [review, status, reason, context.id])
+    db.execute(
+        "update store.contexts set review = ?, status = ?, reason = ? where id = ?",
+        [review, status, reason, context.id],
+    )
     if status != listing.status:
         db.execute(
             "insert into store.context_history (tenant, context_id, status, reason, run_id) values (?, ?, ?, ?, ?)",

@@ -34,7 +34,9 @@ class Dossier:
 
     def lines(self) -> Iterator[str]:
         context, details = self.context, self.context["details"]
-        yield f"{context['kind']} {context['id']}: {context['status']}" + (f" ({context['reason']})" if context["reason"] else "")
+        yield f"{context['kind']} {context['id']}: {context['status']}" + (
+            f" ({context['reason']})" if context["reason"] else ""
+        )
         yield from (f"  {text}" for text in (context["text"], context["response"]) if text)
         if context["scope"]:
             yield "Served only to: " + ", ".join(f"{name} {value}" for name, value in context["scope"].items())
@@ -48,7 +50,9 @@ class Dossier:
         for row in self.sources:
             yield f"From {row['id']} (reward {row['reward']}, {row['source']}): {row['query']!r:.100} -> {row['response']!r:.100}"
         for row in self.history:
-            yield f"{row['changed_at']:%Y-%m-%d %H:%M} {row['status']}" + (f": {row['reason']}" if row["reason"] else "")
+            yield f"{row['changed_at']:%Y-%m-%d %H:%M} {row['status']}" + (
+                f": {row['reason']}" if row["reason"] else ""
+            )
 
 
 def list_contexts(db: Connection, *, kind: str | None, status: str | None, search: str | None, limit: int) -> list[Row]:
