@@ -17,10 +17,10 @@ create table store.interactions (
     metadata json,
     version varchar,
     serving json,
-    format varchar,
     -- Hashes of the conversation up to this response, and up to the one before it.
     turn varchar,
     follows varchar,
+    format varchar,
     file varchar,
     line bigint,
     fingerprint uhugeint,
@@ -42,6 +42,7 @@ create table store.outcomes (
     tool_output varchar,
     trusted boolean not null default true,
     metadata json,
+    format varchar,
     file varchar,
     line bigint,
     fingerprint uhugeint,
@@ -58,6 +59,7 @@ create table store.kpis (
     session_id varchar,
     user_id varchar,
     metadata json,
+    format varchar,
     file varchar,
     line bigint,
     fingerprint uhugeint,
@@ -75,6 +77,7 @@ create table store.documents (
     groups varchar[],
     user_id varchar,
     metadata json,
+    format varchar,
     file varchar,
     line bigint,
     fingerprint uhugeint,
@@ -145,4 +148,10 @@ create table store.sources (
     cursor timestamptz,
     status varchar not null,
     error varchar
+);
+
+-- What was forgotten, and must not be loaded again: kind is user, interaction or document; hash is sha256(id).
+create table store.tombstones (
+    kind varchar not null,
+    hash varchar not null
 );

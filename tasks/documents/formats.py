@@ -59,7 +59,7 @@ def html(path: Path) -> Converted:
 def docx(path: Path) -> Converted:
     import mammoth
 
-    _check_archive(path)
+    check_archive(path)
     with path.open("rb") as file:
         page = mammoth.convert_to_html(file, style_map="p[style-name='Title'] => h1", convert_image=lambda _: [])
     body, metadata = _from_html(page.value)
@@ -93,7 +93,7 @@ def delimited(path: Path) -> Converted:
 def workbook(path: Path) -> Converted:
     import fastexcel
 
-    _check_archive(path)
+    check_archive(path)
     book = fastexcel.read_excel(path)
     sheets = {name: book.load_sheet(name, header_row=None, dtypes="string").to_polars() for name in book.sheet_names}
     bodies = {name: _rows_as_lines(sheet.iter_rows()) for name, sheet in sheets.items()}
@@ -135,7 +135,7 @@ def _from_html(page: str) -> Converted:
     return body, {"title": title or _opening_heading(body), **({"links": links} if links else {})}
 
 
-def _check_archive(path: Path) -> None:
+def check_archive(path: Path) -> None:
     with path.open("rb") as file:
         if file.read(4) == _OLE_SIGNATURE:
             raise UnreadableError("is encrypted, or in an old Office format", "Save a copy without a password.")

@@ -44,6 +44,14 @@ def open_warehouse(workspace: Workspace, *, holder: str, snapshot: bool = False)
 
 
 @contextmanager
+def empty_warehouse(folder: Path) -> Iterator[Connection]:
+    """A warehouse of no workspace, for trying things out."""
+    with _connect(folder / "empty.duckdb", read_only=False) as db:
+        upgrade(db)
+        yield db
+
+
+@contextmanager
 def open_snapshot(workspace: Workspace) -> Iterator[Connection]:
     if not workspace.snapshot.exists():
         raise InputError(
@@ -56,14 +64,15 @@ def open_snapshot(workspace: Workspace) -> Iterator[Connection]:
 
 
 @contextmanager
-def transaction(db: Connection) -> Iterator[None]:
+def transaction(db: Connection, *, keep: bool = True) -> Iterator[None]:
+    """Without `keep`, the block's writes are undone even if it succeeds."""
     db.begin()
     try:
         yield
     except BaseException:
         db.rollback()
         raise
-    db.commit()
+    db.execute("commit" if keep else "rollback")
 
 
 def records(db: Connection, query: str, parameters: Sequence[Any] | dict[str, Any] = ()) -> list[dict[str, Any]]:

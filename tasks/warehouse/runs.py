@@ -24,6 +24,8 @@ class Run:
     workspace: Workspace
     settings: Settings
     summary: Summary | None = None
+    error: str | None = None
+    """Set by a block that ends normally although part of its work failed."""
 
     def warehouse(self, *, snapshot: bool = False) -> AbstractContextManager[Connection]:
         """Open the warehouse for a short step. Blocks must not nest."""
@@ -44,7 +46,7 @@ def recorded_run(workspace: Workspace, command: str) -> Iterator[Run]:
         with suppress(OSError, duckdb.Error, AfterwordError):
             _finish(run, str(error) or type(error).__name__)
         raise
-    _finish(run, None)
+    _finish(run, run.error)
 
 
 def _finish(run: Run, error: str | None) -> None:

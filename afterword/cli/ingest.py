@@ -1,0 +1,89 @@
+"""`afterword ingest`: load files, or with none the declared sources and the inbox."""
+
+import re
+import sys
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from typing import Any, get_args
+
+from pydantic import ValidationError
+
+from afterword.cli.output import print_summary, printable
+from afterword.errors import InputError
+from afterword.settings.ingest import ReadOptions, RowKind
+from afterword.settings.reading import read_settings
+from afterword.workspace import Workspace
+
+
+def configure(parser: ArgumentParser) -> None:
+    # Lets the value of `--score-scale -1..1` pass for a negative number instead of an option.
+    parser._negative_number_matcher = re.compile(r"-\d")
+    add = parser.add_argument
+    add("paths", nargs="*", metavar="PATH", help="files, folders, globs, or - for standard input; default: the sources")
+    add("--kind", choices=get_args(RowKind), help="what the rows are; default: detected")
+    add("--format", help="native, or a log format such as langfuse; default: detected")
+    add("--map", action="append", type=_pair, metavar="FIELD=COLUMN", help="read a field from a column, such as a.b[0]")
+    add("--set", action="append", type=_pair, metavar="FIELD=TEXT", help="fix a field; {COLUMN} inserts a column")
+    add("--sheet", help="the sheet of a workbook")
+    add("--score-scale", type=_scale, metavar="WORST..BEST", help="the scale of the scores, such as 1..5")
+    add("--clip-scores", action="store_true", help="move scores beyond the scale to its ends")
+    add("--score", action="append", type=_pair, dest="scores", metavar="NAME=up|down", help="count this named score")
+    add("--dates", choices=("dmy", "mdy"), help="whether the day or the month comes first")
+    add("--decimal", choices=("point", "comma"), help="the decimal mark")
+    add("--timezone", metavar="ZONE", help="the zone of times that state none; default: UTC")
+    add("--redact", action="store_true", help="mask e-mail addresses, phone and card numbers and keys")
+    add("--allow", action="append", metavar="CHECK", help="load a batch although it fails this check, or `all`")
+    add("--prune", action="store_true", help="remove the documents whose files have gone from the named folders")
+    add("--dry-run", action="store_true", help="show how the files would be read, and write nothing")
+
+
+def run(args: Namespace, workspace: Workspace) -> int:
+    from afterword.tasks.ingest.stage import drain_inbox, ingest_paths, pull_sources
+    from afterword.tasks.warehouse.runs import Run, recorded_run
+
+    options, settings = _options(args), read_settings(workspace)
+    if not args.paths and (options.model_fields_set or args.dry_run or args.prune):
+        raise InputError("The options apply to files, and none is named.", "Give a PATH, or - for standard input.")
+    if not args.paths and not settings.ingest.sources and not workspace.inbox.exists():
+        raise InputError(
+            "There is nothing to ingest.", "Give a PATH, or declare [ingest.sources.NAME] in the settings."
+        )
+    if args.dry_run:
+        trial = Run("dry-run", "ingest", workspace, settings)
+        summary = ingest_paths(trial, args.paths, options, dry_run=True, prune=args.prune)
+    else:
+        with recorded_run(workspace, "ingest") as current:
+            if args.paths:
+                summary = ingest_paths(current, args.paths, options, prune=args.prune)
+            else:
+                summary = drain_inbox(current) + pull_sources(current)
+            current.summary, current.error = summary, "\n".join(summary.errors) or None
+    if args.json or any(summary.lines()):
+        print_summary(summary, as_json=args.json)
+    elif not summary.errors:
+        print("Nothing new.")
+    for error in summary.errors:
+        print(printable(error), file=sys.stderr)
+    return 2 if any(report.error for report in summary.files) else 1 if summary.errors else 0
+
+
+def _options(args: Namespace) -> ReadOptions:
+    given: dict[str, Any] = {name: value for name in ReadOptions.model_fields if (value := getattr(args, name))}
+    try:
+        return ReadOptions(**{name: dict(v) if name in ("map", "set", "scores") else v for name, v in given.items()})
+    except ValidationError as error:
+        fault = error.errors()[0]
+        flag = str(fault["loc"][0]).replace("_", "-").removesuffix("s")
+        raise InputError(f"--{flag}: {fault['msg'].removeprefix('Value error, ')}.", "Correct the option.") from None
+
+
+def _pair(text: str) -> tuple[str, str]:
+    name, _, value = text.partition("=")
+    if not name.strip() or not value:
+        raise ArgumentTypeError(f"{text!r} is not of the form NAME=VALUE")
+    return name.strip(), value
+
+
+def _scale(text: str) -> tuple[float, float]:
+    if not (ends := re.fullmatch(r"(-?\d+(?:\.\d+)?)(?:\.\.|[-:,])(-?\d+(?:\.\d+)?)", text)):
+        raise ArgumentTypeError(f"{text!r} is not a scale such as 1..5")
+    return float(ends[1]), float(ends[2])

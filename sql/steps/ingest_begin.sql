@@ -1,0 +1,80 @@
+-- A batch waits in temporary tables until it has passed its checks. `seq` is a row's place in the batch.
+create or replace temp table staged_interactions as
+select
+    * exclude (format, run_id, loaded_at), 0::bigint as seq, 1 as occurrence, false as doubtful, false as repeat,
+    []::varchar[] as aliases,
+    null::struct(
+        score double, correction varchar, comment varchar, follow_up varchar, tool_output varchar, trusted boolean
+    ) as feedback
+from store.interactions limit 0;
+
+create or replace temp table staged_outcomes as
+select * exclude (format, run_id, loaded_at), 0::bigint as seq, 1 as occurrence, false as doubtful, false as repeat
+from store.outcomes limit 0;
+
+create or replace temp table staged_kpis as
+select * exclude (format, run_id, loaded_at), 0::bigint as seq, 1 as occurrence, false as repeat
+from store.kpis limit 0;
+
+create or replace temp table staged_documents as
+select * exclude (format, run_id, loaded_at), 0::bigint as seq, 1 as occurrence, false as repeat
+from store.documents limit 0;
+
+create or replace temp table staged_rejects (file varchar, line bigint, reason varchar, raw varchar);
+
+-- Ids derived from fingerprints are permanent: the definitions below must never change.
+create or replace temp macro row_id(id, fingerprint, occurrence) as
+    coalesce(id, lower(hex(fingerprint)) || if(occurrence > 1, '-' || occurrence, ''));
+
+create or replace temp macro merged_metadata(extras, metadata) as
+    nullif(if(extras is null, json(metadata), json_merge_patch('{}', extras, coalesce(metadata, '{}'))), '{}');
+
+-- An exported call's history is covered by `turn`, which the removal of injected examples leaves unchanged.
+create or replace temp macro interaction_fingerprint(r) as md5_number(concat(
+    r.tenant, chr(31), r.micros, chr(31), r.query, chr(31), r.response, chr(31), r.session_id, chr(31),
+    r.user_id, chr(31), r.task, chr(31), r.model, chr(31), r.system, chr(31), coalesce(r.turn, r.messages::varchar),
+    chr(31), r.contexts, chr(31), r.metadata, chr(31), r.score, chr(31), r.correction, chr(31), r.comment, chr(31),
+    r.follow_up, chr(31), r.tool_output, chr(31), r.trusted
+));
+
+create or replace temp macro outcome_fingerprint(r) as md5_number(concat(
+    r.tenant, chr(31), r.micros, chr(31), r.interaction_id, chr(31), r.metadata, chr(31), r.score, chr(31),
+    r.correction, chr(31), r.comment, chr(31), r.follow_up, chr(31), r.tool_output, chr(31), r.trusted
+));
+
+create or replace temp macro kpi_fingerprint(r) as md5_number(concat(
+    r.tenant, chr(31), r.micros, chr(31), r.name, chr(31), r.value, chr(31), r.session_id, chr(31),
+    r.user_id, chr(31), r.metadata
+));
+
+create or replace temp macro document_fingerprint(r) as md5_number(concat(
+    r.tenant, chr(31), r.micros, chr(31), r.text, chr(31), r.title, chr(31), r.source, chr(31),
+    to_json(r.groups), chr(31), r.user_id, chr(31), r.metadata
+));
+
+-- A value is plain when native.py would leave it as it is. 91 and 123 are the opening brackets.
+create or replace temp macro is_plain_name(x) as
+    x is null or (
+        ascii(x) between 33 and 126 and ascii(x) not in (91, 123) and ascii(right(x, 1)) between 33 and 126
+        and not suffix(x, '.0')
+    );
+
+create or replace temp macro is_plain_text(x) as
+    x is null or (
+        ascii(x) not in (91, 123) and (ascii(x) between 33 and 126 or x = '' or regexp_matches(x, '[\pL\pN\pS\pP]'))
+    );
+
+create or replace temp macro plain_time(x) as
+    case
+        when regexp_full_match(x, '20\d\d-\d\d-\d\d(?:[T ][0-2]\d:\d\d:\d\d(?:\.\d{1,6})?(?:Z|[-+]00(?::00)?)?)?')
+            then epoch_us(try_cast(x as timestamp))
+        when regexp_full_match(x, '20\d\d-\d\d-\d\d[T ][0-2]\d:\d\d:\d\d(?:\.\d{1,6})?[-+][01]\d:\d\d')
+            then epoch_us(try_cast(x as timestamptz))
+        when regexp_full_match(x, '1\d{9}') then x::bigint * 1000000
+        when regexp_full_match(x, '1\d{12}') then x::bigint * 1000
+    end;
+
+create or replace temp macro revision(content) as json_merge_patch(
+    '{}', content,
+    '{"fingerprint":null,"seq":null,"occurrence":null,"doubtful":null,"repeat":null,"turn":null,"follows":null}'
+);

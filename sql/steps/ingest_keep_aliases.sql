@@ -1,0 +1,15 @@
+-- Remember the other names of the staged interactions. A name that is given again points to the later call.
+merge into store.aliases as kept
+using (
+    select tenant, alias, arg_max(id, seq) as id
+    from (
+        select seq, tenant, row_id(id, fingerprint, occurrence) as id, unnest(aliases) as alias
+        from staged_interactions
+        where aliases is not null
+    )
+    where alias <> id
+    group by tenant, alias
+) as given
+on kept.tenant = given.tenant and kept.alias = given.alias
+when matched and not kept.merged then update set interaction_tenant = given.tenant, interaction_id = given.id
+when not matched then insert values (given.tenant, given.alias, given.tenant, given.id, false)

@@ -1,0 +1,176 @@
+"""Load one batch, all or nothing: a file, or the files that together hold a set of calls."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from afterword.errors import InputError
+from afterword.hashing import digest
+from afterword.settings.ingest import ReadOptions
+from afterword.sql import step
+from afterword.summary import plural
+from afterword.tasks.ingest.bookmarks import Bookmark, Extent, find_bookmark, measure
+from afterword.tasks.ingest.checks import Check, run_checks, undeclared_scale
+from afterword.tasks.ingest.detection import LogFile
+from afterword.tasks.ingest.injected import Examples, learned_examples
+from afterword.tasks.ingest.lines import stage_lines
+from afterword.tasks.ingest.loading import count, load, preview, set_variables
+from afterword.tasks.ingest.native import Normaliser
+from afterword.tasks.ingest.reading.json_records import CUT_OFF
+from afterword.tasks.ingest.reading.values import Values
+from afterword.tasks.ingest.rows import FIELDS, Item, Record, Reject, Row, guarded
+from afterword.tasks.ingest.staging import Staging
+from afterword.tasks.ingest.summary import FileReport
+from afterword.tasks.ingest.tables import fixed_fields
+from afterword.tasks.warehouse.connection import Connection, transaction
+from afterword.tasks.warehouse.runs import Run
+
+STDIN = "<stdin>"
+
+_REJECTS_SHOWN = 3
+_MEMORY_LIMIT = "1GB"
+
+
+@dataclass
+class Loader:
+    run: Run
+    db: Connection
+    options: ReadOptions
+    dry_run: bool = False
+
+    def __post_init__(self) -> None:
+        self.db.execute(f"set memory_limit = '{_MEMORY_LIMIT}'")
+
+    @cached_property
+    def examples(self) -> Examples:
+        return learned_examples(self.db)
+
+    def load_files(self, files: Sequence[LogFile]) -> FileReport:
+        head = files[0]
+        name = head.plain.name + (f" and {plural(len(files) - 1, 'more file')}" if files[1:] else "")
+        report = FileReport(name, head.format.name, columns=head.plan.renamed if head.plan else {})
+        for note in (note for file in files for note in file.plain.notes):
+            report.note(note)
+        by_line = head.plain.shape == "jsonl" and head.plan is not None and not head.plan.holds_conversations
+        settings = digest(self.options.model_dump(exclude={"allow"}), by_line, head.format.name)
+        old = find_bookmark(self.db, name)
+        extent = measure([file.plain.path for file in files], old, by_line=by_line)
+        usable = extent.continues and old.options == settings and (by_line or old.bytes == extent.size)
+        start = old if usable and name != STDIN and not self.dry_run else Bookmark(name, settings)
+        if not start.bytes or start.bytes < extent.size:
+            values = Values(self.options, report.note, lambda: self._items(files), head.delimiter)
+            try:
+                staging = self.staging(report, values)
+                lines = stage_lines(staging, head.plain, head.plan, start, extent) if by_line and head.plan else None
+                if lines is None:
+                    staging.add(self._items(files))
+                self._finish(staging, report, values, start, extent, lines)
+            except InputError as error:
+                report.error = str(error)
+        report.read += start.rows
+        report.duplicates += start.rows - start.rejected
+        report.rejected += start.rejected
+        return report
+
+    def staging(self, report: FileReport, values: Values | None = None) -> Staging:
+        set_variables(self.db, run_id=self.run.id, file=report.file, format=report.format, cut_off=CUT_OFF)
+        set_variables(self.db, bookmarked_lines=0, rejudged_after=0, same_bytes=False)
+        normaliser = Normaliser(self.options, values or Values(self.options, report.note), self.examples, report.note)
+        return Staging(self.db, normaliser, redacting=self.options.redact)
+
+    @contextmanager
+    def committing(self, staging: Staging, report: FileReport, *, restating: bool = False) -> Iterator[None]:
+        """Load what is staged, unless the report has an error. The block's own writes commit with it."""
+        report.read, report.rejected = staging.counts.total() + staging.rejected, staging.rejected
+        self._note_rejects(report)
+        report.preview = preview(staging) if self.dry_run else []
+        with transaction(self.db, keep=not self.dry_run):
+            self.db.execute(step("ingest_keep_rejects"))
+            yield
+            if report.error:
+                report.held = staging.counts.total()
+            elif staging.counts.total():
+                load(staging, report, restating=restating)
+
+    def _finish(
+        self, staging: Staging, report: FileReport, values: Values, start: Bookmark, extent: Extent, lines: int | None
+    ) -> None:
+        """`lines` counts the whole lines of a file that can be resumed."""
+        db, name = self.db, report.file
+        if scale := undeclared_scale(staging, values.stray_scores):
+            raise InputError(
+                f"{name}: {scale}. Nothing was loaded from it.",
+                "Give the worst and the best score, as in --score-scale 1..5. With 0..1 the others are rejected.",
+            )
+        checks = run_checks(staging, self.run.workspace)
+        report.error = self._verdict(staging, report, checks, resumed=bool(start.bytes))
+        set_variables(db, rejudged_after=start.lines, same_bytes=extent.continues, bookmarked_lines=lines or 0)
+        with self.committing(staging, report, restating=not start.bytes and name != STDIN):
+            for check in checks:
+                stopped = check.stops and not self._allows(check)
+                row = [self.run.id, name, check.kind, check.name, check.passed, stopped, check.observed]
+                db.execute(
+                    "insert into store.checks values (?, ?, ?, ?, ?, ?, ?, ?)", [*row, json.dumps(check.expectation)]
+                )
+            if not report.error:
+                if not start.bytes:
+                    db.execute("delete from store.sightings where file = ?", [name])
+                rows = sum(self._up_to(f"staged_{kind}", lines) for kind in FIELDS)
+                rejected = self._up_to("staged_rejects", lines)
+                totals = {"rows": start.rows + rows + rejected, "rejected": start.rejected + rejected}
+                replace(start, bytes=extent.whole, checksum=extent.checksum, lines=lines or 0, **totals).save(db)
+
+    def _verdict(self, staging: Staging, report: FileReport, checks: Iterable[Check], *, resumed: bool) -> str | None:
+        stopping = []
+        for check in checks:
+            if check.stops and not self._allows(check):
+                stopping.append(check)
+            elif not check.passed:
+                report.note(f"Warning ({check.name}): {check.observed}.")
+        if stopping:
+            return (
+                f"{report.file} was stopped: {'; '.join(check.observed for check in stopping)}. Nothing was loaded "
+                f"from it.\nCorrect the export or its --map, or load it as it is with "
+                f"{' '.join(dict.fromkeys(f'--allow {check.name}' for check in stopping))}."
+            )
+        if staging.counts.total() or resumed:
+            return None
+        if not staging.rejected:
+            return (
+                f"{report.file} is empty: it holds no rows to load.\nCheck that the export finished, and its filters."
+            )
+        [(line, reason)] = self.db.execute("select line, reason from staged_rejects order by line limit 1").fetchall()
+        return f"{report.file}: no row could be loaded. Line {line}: {reason}.\nThe rows are kept in `rejects`."
+
+    def _allows(self, check: Check) -> bool:
+        return not {check.name, "all"}.isdisjoint(self.options.allow)
+
+    def _up_to(self, table: str, line: int | None) -> int:
+        return count(self.db, f"select count(*) from {table} where coalesce(line <= ?, true)", line)
+
+    def _note_rejects(self, report: FileReport) -> None:
+        query = f"select file, line, reason from staged_rejects order by file, line limit {_REJECTS_SHOWN}"
+        for file, line, reason in self.db.execute(query).fetchall():
+            report.note(f"Rejected {'' if file == report.file else file + ', '}line {line}: {reason}.")
+        if report.rejected and not self.dry_run:
+            report.note('Rejected rows are kept: afterword sql "select * from rejects"')
+
+    def _items(self, files: Sequence[LogFile]) -> Iterator[Item]:
+        unreadable: list[Reject] = []
+
+        def readable() -> Iterator[Record]:
+            for record in (record for file in files for record in file.records()):
+                if isinstance(record, Reject):
+                    unreadable.append(record)
+                else:
+                    yield record
+
+        for item in files[0].format.read(readable()):
+            fixing = self.options.set and isinstance(item, Row) and not files[0].plan
+            yield from guarded(item.record, self._fixed, item) if fixing else [item]
+        yield from unreadable
+
+    def _fixed(self, row: Row) -> Iterator[Row]:
+        yield Row(row.kind, row.fields | fixed_fields(self.options.set, row.record.value), row.record)

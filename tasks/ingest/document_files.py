@@ -1,0 +1,54 @@
+"""Load files as documents, one each."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from afterword.errors import InputError
+from afterword.summary import plural
+from afterword.tasks.documents.parsers import parse_document
+from afterword.tasks.ingest.batches import Loader
+from afterword.tasks.ingest.paths import Found
+from afterword.tasks.ingest.rows import Item, Record, Reject, Row
+from afterword.tasks.ingest.summary import FileReport
+
+
+def load_documents(loader: Loader, files: Sequence[Found]) -> FileReport:
+    name = files[0].name + (f" and {plural(len(files) - 1, 'more file')}" if files[1:] else "")
+    report = FileReport(name, "documents")
+    staging = loader.staging(report)
+    staging.add(_rows(loader, files))
+    if not staging.counts.total():
+        [(report.error,)] = loader.db.execute("select min(reason) || '.' from staged_rejects").fetchall()
+    with loader.committing(staging, report):
+        loader.db.execute("delete from store.rejects where file in (select file from staged_documents)")
+    return report
+
+
+def prune_documents(loader: Loader, folder: Path) -> FileReport:
+    """Remove the documents whose files have gone from `folder`."""
+    query = "select distinct file from store.documents where format = 'documents'"
+    paths = (Path(file) for (file,) in loader.db.execute(query).fetchall())
+    gone = [str(path) for path in paths if path.is_relative_to(folder) and not path.exists()]
+    if gone and not loader.dry_run:
+        loader.db.execute("delete from store.documents where format = 'documents' and file in ?", [gone])
+    return FileReport(str(folder), "documents", notes=[f"Pruned {plural(len(gone), 'document')} whose file is gone."])
+
+
+def _rows(loader: Loader, files: Sequence[Found]) -> Iterator[Item]:
+    """A file keeps its id. A new one is named by its label, unless another file that still exists has that name."""
+    query = "select file, id from store.documents where format = 'documents' and tenant = ?"
+    ids = dict(loader.db.execute(query, [loader.options.set.get("tenant", "")]).fetchall())
+    owners = {document_id: file for file, document_id in ids.items()}
+    for found in files:
+        record = Record(found.name, 1, None, "")
+        try:
+            parsed = parse_document(found.path)
+        except InputError as error:
+            yield Reject(record, f"{error.cause} {error.remedy}".strip().removesuffix("."))
+            continue
+        taken = found.label in owners and Path(owners[found.label]).exists()
+        document_id = ids.get(found.name) or (found.name if taken else found.label)
+        owners[document_id] = found.name
+        stated = {name: parsed.metadata[name] for name in ("tenant", "groups") if name in parsed.metadata}
+        fields = {"id": document_id, "source": document_id, "text": parsed.text, "title": parsed.title}
+        yield Row("documents", fields | stated | {"metadata": parsed.metadata} | loader.options.set, record)

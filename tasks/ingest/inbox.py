@@ -1,0 +1,46 @@
+"""Load what apps have recorded since the last run. Offsets commit with their rows, and segments stay in place."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from afterword.tasks.ingest.batches import Loader
+from afterword.tasks.ingest.bookmarks import Bookmark, measure
+from afterword.tasks.ingest.formats import INBOX
+from afterword.tasks.ingest.lines import read_lines
+from afterword.tasks.ingest.reading.files import blocks, lines
+from afterword.tasks.ingest.rows import Item
+from afterword.tasks.ingest.summary import FileReport
+
+
+def load_inbox(loader: Loader) -> FileReport:
+    """The checks do not apply: an inbox that one bad hour had stopped would hold back every later event."""
+    report = FileReport("inbox", INBOX.name)
+    known = {row[0]: Bookmark(*row) for row in loader.db.execute("from store.bookmarks").fetchall()}
+    segments = {f"inbox/{path.name}": path for path in sorted(loader.run.workspace.inbox.glob("*.jsonl"))}
+    changed = {
+        name: path for name, path in segments.items() if name not in known or known[name].options != _state(path)
+    }
+    if not changed:
+        return report
+    reached: list[Bookmark] = []
+    staging = loader.staging(report)
+    staging.add(item for name, path in changed.items() for item in _new(path, known.get(name, Bookmark(name)), reached))
+    with loader.committing(staging, report):
+        for bookmark in reached:
+            bookmark.save(loader.db)
+    return report
+
+
+def _new(path: Path, old: Bookmark, reached: list[Bookmark]) -> Iterator[Item]:
+    """A last line without its end is still being written. A segment that was rewritten is read again."""
+    state, extent = _state(path), measure([path], old, by_line=True)
+    offset, done = (old.bytes, old.lines) if extent.continues else (0, 0)
+    for block in blocks(path, offset, extent.whole):
+        yield from read_lines(old.file, enumerate(lines(block), start=done + 1), INBOX.read)
+        done += block.count(b"\n")
+    reached.append(Bookmark(old.file, state, extent.whole, extent.checksum, done))
+
+
+def _state(path: Path) -> str:
+    status = path.stat()
+    return f"{status.st_size} {status.st_mtime_ns}"

@@ -1,0 +1,111 @@
+"""Sort files into batches, and load each."""
+
+import shutil
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory, mkdtemp
+
+from afterword.errors import InputError
+from afterword.progress import counting
+from afterword.settings.ingest import ReadOptions
+from afterword.summary import plural
+from afterword.tasks.documents.parsers import DOCUMENT_SUFFIXES, TABLE_SUFFIXES
+from afterword.tasks.ingest.batches import STDIN, Loader
+from afterword.tasks.ingest.detection import LogFile, open_log
+from afterword.tasks.ingest.document_files import load_documents, prune_documents
+from afterword.tasks.ingest.formats import NATIVE, known_formats
+from afterword.tasks.ingest.paths import Found, Listing
+from afterword.tasks.ingest.summary import FileReport
+from afterword.tasks.ingest.tables import check_field_names
+from afterword.tasks.warehouse.connection import empty_warehouse, private_file
+from afterword.tasks.warehouse.runs import Run
+
+
+def load_listing(
+    run: Run, listing: Listing, options: ReadOptions, *, stdin: bool = False, dry_run: bool = False, prune: bool = False
+) -> list[FileReport]:
+    options = options.over(run.settings.ingest)
+    check_field_names(options)
+    if options.format not in (None, NATIVE, *known_formats()):
+        raise InputError(f"{options.format} is not a format.", f"Choose from {', '.join([NATIVE, *known_formats()])}.")
+    if not (listing.files or stdin or prune):
+        raise InputError(f"{listing.folders[0]} holds no logs, tables or documents.", "Check the path.")
+    with ExitStack() as stack:
+        scratch = Path(stack.enter_context(TemporaryDirectory(prefix="afterword-")))
+        files = [_spooled(found, scratch) for found in [*listing.files, *[Found(Path("-"), STDIN)] * stdin]]
+        untouched = dry_run and not private_file(run.workspace).exists()
+        loader = Loader(
+            run, stack.enter_context(empty_warehouse(scratch) if untouched else run.warehouse()), options, dry_run
+        )
+        reports = list(_load(loader, files, scratch))
+        reports += [prune_documents(loader, folder) for folder in listing.folders if prune]
+    if reports and (skipped := listing.passed_over):
+        reports[-1].note(f"Passed over {plural(len(skipped), 'file')} of other types, such as {skipped[0]}.")
+    return reports
+
+
+def _load(loader: Loader, files: list[Found], scratch: Path) -> Iterator[FileReport]:
+    documents: list[Found] = []
+    joined: defaultdict[str, list[LogFile]] = defaultdict(list)
+    with counting("files", len(files)) as advance:
+        for found in files:
+            own = Path(mkdtemp(dir=scratch))
+            opened = _open(loader, found, own)
+            if opened is None:
+                documents.append(found)
+            elif isinstance(opened, FileReport):
+                yield opened
+            elif opened.format.joins_files:
+                joined[opened.format.name].append(opened)
+            else:
+                yield loader.load_files([opened])
+                shutil.rmtree(own)
+            advance(1)
+    yield from map(loader.load_files, joined.values())
+    if documents:
+        yield load_documents(loader, documents)
+
+
+def _open(loader: Loader, found: Found, scratch: Path) -> LogFile | FileReport | None:
+    """None for a document; a report for a file that is not read."""
+    options, suffix = loader.options, found.path.suffix.lower()
+    as_log = options.kind not in (None, "documents") or options.map or options.format
+    if suffix in DOCUMENT_SUFFIXES and not (found.named and (as_log or _is_saved_table(loader, found, scratch))):
+        beside_logs = FileReport(found.name, "skipped", notes=["It is a document, and logs were asked for."])
+        return beside_logs if as_log else None
+    try:
+        if not found.named and not found.path.stat().st_size:
+            return FileReport(found.name, "empty")
+        return open_log(found.path, found.name, options, scratch, list(loader.run.settings.kpis))
+    except InputError as error:
+        if options.kind == "documents" and suffix in TABLE_SUFFIXES and not options.map:
+            return None
+        return FileReport(found.name, error=str(error))
+    except OSError as error:
+        return FileReport(found.name, error=f"{found.name} cannot be read: {error.strerror}.\nCheck its permissions.")
+
+
+def _is_saved_table(loader: Loader, found: Found, scratch: Path) -> bool:
+    """Spreadsheets save tab-separated tables as .txt."""
+    if found.path.suffix.lower() != ".txt" or loader.options.kind:
+        return False
+    try:
+        log = open_log(found.path, found.name, loader.options, scratch, [])
+    except (InputError, OSError):
+        return False
+    return log.plan is not None and (log.delimiter in ("\t", None)) and log.plan.kind != "documents"
+
+
+def _spooled(found: Found, scratch: Path) -> Found:
+    """Standard input and pipes can be read only once, so they are copied, before the warehouse is locked."""
+    if found.name != STDIN and found.path.is_file():
+        return found
+    copy = Path(mkdtemp(dir=scratch)) / "input"
+    with copy.open("wb") as target, ExitStack() as stack:
+        source = sys.stdin.buffer if found.name == STDIN else stack.enter_context(found.path.open("rb"))
+        shutil.copyfileobj(source, target)
+    return replace(found, path=copy, name=STDIN)

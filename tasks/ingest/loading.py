@@ -1,0 +1,88 @@
+"""Move a staged batch into the warehouse. The caller holds the transaction."""
+
+from typing import Any
+
+from afterword.sql import step
+from afterword.summary import plural
+from afterword.tasks.ingest.rows import FIELDS
+from afterword.tasks.ingest.staging import Staging
+from afterword.tasks.ingest.summary import FileReport
+from afterword.tasks.warehouse.connection import Connection, records
+
+_PREVIEW_ROWS = 3
+
+
+def set_variables(db: Connection, **values: Any) -> None:
+    """Steps with several statements cannot take parameters, so they read variables."""
+    for name, value in values.items():
+        db.execute(f"set variable {name} = ?", [value])
+
+
+def count(db: Connection, query: str, *parameters: Any) -> int:
+    [(number,)] = db.execute(query, parameters or None).fetchall()
+    return int(number)
+
+
+def load(staging: Staging, report: FileReport, *, restating: bool) -> None:
+    """Fill in the report's `loaded`, `duplicates`, `replaced` and `kinds`. `restating`: a whole file is read again."""
+    db = staging.db
+    kinds = [kind for kind in FIELDS if staging.counts[kind]]
+    for kind in kinds:
+        db.execute(_step("number_repeats", kind))
+    if count(db, "select count(*) from store.tombstones"):
+        db.execute(step("ingest_drop_forgotten"))
+        if forgotten := staging.counts.total() - sum(_staged(db, kind) for kind in kinds):
+            report.note(f"{plural(forgotten, 'row')} that `afterword forget` erased stayed out, counted as duplicates.")
+    db.execute(step("ingest_inline_outcomes"))
+    if restating and "kpis" in kinds:
+        report.replaced += count(db, step("ingest_restate_kpis"))
+    for kind in FIELDS:
+        if count(db, f"select count(*) from staged_{kind}"):
+            report.replaced += count(db, _step("deduplicate", kind))
+            db.execute(_step("insert", kind) + ("" if staging.in_order else "order by line, seq"))
+            report.kinds[kind] = _staged(db, kind)
+    _join_up(db, report)
+    report.kinds = {kind: loaded for kind, loaded in report.kinds.items() if loaded}
+    report.loaded = sum(report.kinds.values())
+    report.duplicates += staging.counts.total() - report.loaded
+    if report.replaced:
+        report.note(f"{plural(report.replaced, 'row')} replaced an earlier version, which is kept in `revisions`.")
+
+
+def preview(staging: Staging) -> list[dict[str, Any]]:
+    """The first rows of each kind as they would be stored, without their empty fields."""
+    rows = []
+    for kind, names in FIELDS.items():
+        for row in records(staging.db, f"from staged_{kind} order by seq limit {_PREVIEW_ROWS}"):
+            row |= row.get("feedback") or {}
+            shown = {name: row[name] for name in names if row.get(name) not in (None, "")}
+            rows.append({"kind": kind, "line": row["line"], **shown})
+    return rows
+
+
+def _join_up(db: Connection, report: FileReport) -> None:
+    """Connect the new rows with what other batches brought, whichever came first."""
+    new_calls = report.kinds.get("interactions", 0)
+    if new_calls:
+        db.execute(step("ingest_keep_aliases"))
+        both_sides = count(db, "select count(distinct format = 'inbox') from store.interactions") == 2
+        merged = 0
+        while both_sides and (pairs := count(db, step("ingest_merge_served"))):
+            merged += pairs
+        if merged:
+            report.kinds["interactions"] -= min(merged, new_calls)
+            report.note(f"{plural(merged, 'call')} seen both by the serving module and in a log became one each.")
+        if count(db, "select count(turn) from staged_interactions"):
+            db.execute(step("ingest_link_turns"))
+    if count(db, "select count(*) from store.aliases"):
+        db.execute(step("ingest_resolve_aliases"))
+    if report.kinds.get("outcomes") and (waiting := count(db, step("ingest_waiting_outcomes"))):
+        report.note(f"{plural(waiting, 'outcome')} will count once the interaction has been loaded.")
+
+
+def _step(name: str, kind: str) -> str:
+    return step(f"ingest_{name}").replace("{kind}", kind)
+
+
+def _staged(db: Connection, kind: str) -> int:
+    return count(db, f"select count(*) from staged_{kind} where seq >= 0")

@@ -1,0 +1,174 @@
+"""Check and type a row's fields. Whatever the format, every row that is not plainly clean passes through here."""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from afterword.errors import InputError
+from afterword.messages import text_of
+from afterword.privacy import redact_all
+from afterword.settings.ingest import ReadOptions
+from afterword.tasks.ingest.conversations import Conversations, request_fields
+from afterword.tasks.ingest.dialects import as_text, chat_messages, reply_in
+from afterword.tasks.ingest.injected import Examples, own_words, without_blocks
+from afterword.tasks.ingest.reading.json_records import decoded
+from afterword.tasks.ingest.reading.numbers import is_missing, shown
+from afterword.tasks.ingest.reading.values import AmbiguousError, Values
+from afterword.tasks.ingest.rows import SIGNALS, Fields, Reject, Row, RowError, dig, present
+
+_UNSTORABLE = re.compile(r"[\x00\ud800-\udfff]")
+_ESCAPED_NUL = re.compile(r"(?<!\\)((?:\\\\)*)\\u0000")
+_NAMES = ("id", "tenant", "interaction_id", "session_id", "user_id", "task", "model", "name", "version")
+_TEXTS = ("query", "response", "system", *SIGNALS[1:], "text", "title", "source")
+_PRIVATE = ("query", "response", "system", "messages", "contexts", "metadata", "extras", *SIGNALS[1:])
+_QUALITY = re.compile(
+    r"(?:(?:user|human|overall|answer|response|is)[\W_]?)*"
+    r"(?:feedback|thumbs?(?:[\W_]?up)?|rating|stars|score|reward|quality|helpful(?:ness)?|correct(?:ness)?|accuracy"
+    r"|satisfaction|csat|success)(?:[\W_]?(?:score|rating))?",
+    re.IGNORECASE,
+)
+
+
+def storable(text: str) -> str:
+    """NUL and half a surrogate pair become the replacement character."""
+    return text if text.isascii() and "\0" not in text else _UNSTORABLE.sub("\ufffd", text)
+
+
+class Normaliser:
+    def __init__(self, options: ReadOptions, values: Values, examples: Examples, note: Callable[[str], None]) -> None:
+        self._options, self._values, self._note = options, values, note
+        self._conversations = Conversations(examples)
+        self._kinds = {
+            "interactions": self._interaction,
+            "outcomes": self._outcome,
+            "kpis": self._kpi,
+            "documents": self._document,
+        }
+
+    def rows(self, row: Row) -> Iterator[Row | Reject]:
+        """Yield rows with exactly the types that the warehouse stores, times as epoch microseconds."""
+        expand = {"call": self._conversations.call, "conversation": self._conversations.transcript}.get(row.kind)
+        try:
+            yield from [Row(one.kind, self._typed(one), row.record) for one in (expand(row) if expand else [row])]
+        except AmbiguousError as error:
+            place = f"{row.record.file}, line {row.record.line}"
+            raise InputError(f"{place}: {error.cause}. Nothing was loaded from it.", error.remedy) from None
+        except RowError as error:
+            yield Reject(row.record, str(error))
+        except (AttributeError, LookupError, TypeError) as error:
+            yield Reject(row.record, f"its messages have an unknown shape ({type(error).__name__}: {error})")
+
+    def _typed(self, row: Row) -> Fields:
+        fields = {name: value for name, value in row.fields.items() if value is not None}
+        metadata = decoded(fields.pop("metadata", None))
+        if metadata not in (None, "", {}):
+            fields["metadata"] = metadata if isinstance(metadata, dict) else {"metadata": metadata}
+        for name in fields.keys() & _NAMES:
+            fields[name] = _name(name, fields[name])
+        fields["timestamp"] = self._values.time(fields.get("timestamp"))
+        self._kinds[row.kind](fields)
+        for name in fields.keys() & _TEXTS:
+            fields[name] = _text(fields[name])
+        if self._options.redact and row.kind != "documents":
+            fields |= {name: redact_all(fields[name]) for name in fields.keys() & _PRIVATE}
+        for name in fields.keys() & {"messages", "contexts", "metadata", "extras", "serving"}:
+            fields[name] = _json(fields[name])
+        return fields
+
+    def _interaction(self, fields: Fields) -> None:
+        if "messages" in fields and "turn" not in fields and "serving" not in fields:
+            fields["messages"] = own_words(chat_messages(fields["messages"]))
+        if fields.get("messages") and not _text(fields.get("query")):
+            fields |= {"messages": None} | request_fields(fields["messages"]) | present(system=fields.get("system"))
+        if isinstance(fields.get("query"), list) and (asked := own_words(chat_messages([_turn(fields["query"])]))):
+            fields |= request_fields(asked) | present(messages=fields.get("messages"))
+        if not (query := _text(fields.get("query"))):
+            raise RowError("query is missing or empty")
+        fields["query"] = without_blocks(query) or query
+        if isinstance(fields.get("system"), str):
+            fields["system"] = without_blocks(fields["system"])
+        if dig(fields.get("response"), "role") or dig(fields.get("response"), "choices"):
+            reply = reply_in(fields["response"]) or {}
+            fields["response"] = reply.get("content")
+            fields["metadata"] = fields.get("metadata", {}) | present(tool_calls=reply.get("tool_calls"))
+        contexts = decoded(fields.get("contexts"))
+        fields["contexts"] = contexts if isinstance(contexts, list) or not contexts else [contexts]
+        fields["aliases"] = [name for alias in fields.get("aliases", ()) if (name := _name("id", alias))] or None
+        self._feedback(fields)
+
+    def _outcome(self, fields: Fields) -> None:
+        if not fields.get("interaction_id"):
+            raise RowError("interaction_id is missing")
+        named = fields.pop("score_name", None)
+        if named is not None:
+            self._named_score(str(named), fields)
+        else:
+            self._feedback(fields)
+            if fields["score"] is None and not any(_text(fields.get(name)) for name in SIGNALS[1:]):
+                raise RowError(f"it has none of {', '.join(SIGNALS)}")
+
+    def _named_score(self, name: str, fields: Fields) -> None:
+        """A high score is not always good, so only scores known to measure quality count. The rest are metadata."""
+        declared = self._options.scores
+        direction = declared.get(name) if declared else "up" if _QUALITY.fullmatch(name) else None
+        fields["metadata"] = fields.get("metadata", {}) | present(name=name, value=fields.get("score"))
+        if direction is None:
+            if fields.pop("score", None) is not None and not declared:
+                self._note(f"The score {name} is kept as metadata; --score {name}=up or =down counts it.")
+            fields["metadata"] |= present(comment=fields.pop("comment", None))
+        self._feedback(fields)
+        if direction == "down" and fields["score"] is not None:
+            fields["score"] = 1 - fields["score"]
+
+    def _feedback(self, fields: Fields) -> None:
+        fields["score"] = self._values.score(fields.get("score"))
+        fields["trusted"] = self._values.flag("trusted", fields.get("trusted"))
+
+    def _kpi(self, fields: Fields) -> None:
+        if not fields.get("name"):
+            raise RowError("name is missing")
+        fields["value"] = self._values.number(f"the value of {fields['name']}", fields.get("value"))
+        if fields["value"] is None:
+            raise RowError(f"the value of {fields['name']} is missing")
+        if fields["timestamp"] is None and not fields.get("session_id") and not fields.get("user_id"):
+            raise RowError("it has no timestamp, session_id or user_id, so it cannot be traced to interactions")
+
+    def _document(self, fields: Fields) -> None:
+        if not _text(fields.get("text")):
+            raise RowError("text is missing or empty")
+        groups = decoded(fields.get("groups", []))
+        groups = re.split(r"[,;|]", groups) if isinstance(groups, str) else groups
+        names = (_name("groups", group) for group in (groups if isinstance(groups, list) else [groups]))
+        fields["groups"] = [name for name in names if name] or None
+
+
+def _turn(content: list[Any]) -> Any:
+    return content if dig(content, 0, "role") else {"role": "user", "content": content}
+
+
+def _name(field: str, value: Any) -> str | None:
+    """Ids are text: 007 stays 007, and the number 7.0 is 7."""
+    if isinstance(value, dict | list):
+        raise RowError(f"{field} is {shown(value)}, but must be text or a number")
+    if isinstance(value, float):
+        value = None if is_missing(value) else int(value) if value.is_integer() else value
+    return None if value is None else storable(as_text(value)).strip() or None
+
+
+def _text(value: Any) -> str | None:
+    if value is None or value == []:
+        return None
+    parts = isinstance(value, list) and all(isinstance(part, dict) and "type" in part for part in value)
+    text = (text_of(value) or as_text(value)) if parts else as_text(value)
+    return storable(text) if text and not text.isspace() else None
+
+
+def _json(value: Any) -> str | None:
+    if value in (None, "", [], {}):
+        return None
+    try:
+        text = json.dumps(value, ensure_ascii=False, allow_nan=False, default=str)
+    except ValueError:
+        return _json(json.loads(json.dumps(value, default=str), parse_constant=lambda _: None))
+    return storable(_ESCAPED_NUL.sub("\\1\ufffd", text) if "\\u0000" in text else text)

@@ -1,0 +1,76 @@
+"""Find the files behind a command's paths: files, folders and globs."""
+
+import glob
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from afterword.errors import InputError
+from afterword.tasks.documents.parsers import DOCUMENT_SUFFIXES
+from afterword.workspace import Workspace
+
+LOG_SUFFIXES = frozenset({".json", ".jsonl", ".ndjson", ".log", ".csv", ".tsv", ".xlsx", ".parquet", ".gz"})
+_UNWANTED = ("__pycache__", "node_modules", "__MACOSX")
+
+
+@dataclass(frozen=True)
+class Found:
+    path: Path
+    name: str
+    """What rows and messages call it: the absolute path, or the URL that it came from."""
+    label: str = ""
+    """Its path from the folder that was named."""
+    named: bool = True
+    """Whether it was given by its own name, not met in a folder or by a glob."""
+
+
+@dataclass
+class Listing:
+    files: list[Found] = field(default_factory=list)
+    folders: list[Path] = field(default_factory=list)
+    passed_over: list[Path] = field(default_factory=list)
+
+
+def list_files(paths: Iterable[str | os.PathLike[str]], workspace: Workspace) -> Listing:
+    """Raises InputError for a path that matches nothing, before anything is loaded."""
+    listing = Listing()
+    for given in map(os.fspath, paths):
+        path = Path(given).expanduser()
+        matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
+        if not matches:
+            cause = f"No file matches {given}." if glob.has_magic(given) else f"{given} does not exist."
+            raise InputError(cause, "Check the path. Nothing was loaded.")
+        for match in matches:
+            if match.is_dir():
+                _add_folder(listing, match.resolve(), workspace)
+            else:
+                listing.files.append(_found(match, match.name, named=match is path))
+    listing.files = list({found.name: found for found in listing.files}.values())
+    return listing
+
+
+def _add_folder(listing: Listing, folder: Path, workspace: Workspace) -> None:
+    listing.folders.append(folder)
+    for path in _walk(folder, workspace):
+        suffixes = {suffix.lower() for suffix in path.suffixes}
+        if path.suffix.lower() in DOCUMENT_SUFFIXES or suffixes & LOG_SUFFIXES:
+            listing.files.append(_found(path, path.relative_to(folder).as_posix(), named=False))
+        else:
+            listing.passed_over.append(path)
+
+
+def _walk(folder: Path, workspace: Workspace) -> Iterator[Path]:
+    """Leaves out hidden files, Office's lock files, linked folders and the workspace."""
+    for path in sorted(folder.iterdir()):
+        if path.name.startswith((".", "~$")) or path.name in _UNWANTED or path == workspace.root:
+            continue
+        if path.is_file():
+            yield path
+        elif path.is_dir() and not path.is_symlink():
+            yield from _walk(path, workspace)
+
+
+def _found(path: Path, label: str, *, named: bool) -> Found:
+    name, label = (os.fsencode(text).decode(errors="replace") for text in (path.parent.resolve() / path.name, label))
+    return Found(path, name, label, named)

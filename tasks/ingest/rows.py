@@ -1,0 +1,98 @@
+"""What readers take and give: records in, native rows or rejects out."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+Fields = dict[str, Any]
+
+SIGNALS = ("score", "correction", "comment", "follow_up", "tool_output")
+FIELDS = {
+    "interactions": (
+        *("id", "tenant", "timestamp", "query", "response", "session_id", "user_id", "task", "model", "system"),
+        *("messages", "contexts", "metadata", *SIGNALS, "trusted"),
+    ),
+    "outcomes": ("id", "tenant", "timestamp", "interaction_id", *SIGNALS, "trusted", "metadata"),
+    "kpis": ("id", "tenant", "timestamp", "name", "value", "session_id", "user_id", "metadata"),
+    "documents": ("id", "tenant", "timestamp", "text", "title", "source", "groups", "user_id", "metadata"),
+}
+
+
+class RowError(ValueError):
+    """One record cannot be used. The message is its reason in `rejects`."""
+
+
+@dataclass(slots=True)
+class Record:
+    """One JSON value or table row, and where it stands."""
+
+    file: str
+    line: int
+    value: Any
+    text: str | None = None
+
+    @property
+    def raw(self) -> str:
+        return json.dumps(self.value, ensure_ascii=False, default=str) if self.text is None else self.text
+
+
+@dataclass(slots=True)
+class Row:
+    """Native fields, as loosely typed as the source has them. docs/formats.md lists the kinds and extra fields."""
+
+    kind: str
+    fields: Fields
+    record: Record
+
+
+@dataclass(slots=True)
+class Reject:
+    record: Record
+    reason: str
+
+
+Item = Row | Reject
+Reader = Callable[[Iterable[Record]], Iterator[Item]]
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    recognises: Callable[[Fields], bool]
+    read: Reader
+    joins_files: bool = False
+    """Whether one call's parts may lie in several files, which are then read as one batch."""
+
+
+def guarded(record: Record, convert: Callable[..., Iterable[Item]], *arguments: Any) -> list[Item]:
+    """Run a conversion. If the data has a shape that it does not expect, that record alone is rejected."""
+    try:
+        return list(convert(*arguments))
+    except RowError as error:
+        return [Reject(record, str(error))]
+    except (AttributeError, LookupError, TypeError, ValueError, RecursionError) as error:
+        return [Reject(record, f"it does not have the shape of this format ({type(error).__name__}: {error})")]
+
+
+def each(convert: Callable[[Record], Iterable[Item]]) -> Reader:
+    """Make a reader for a format whose records stand alone."""
+    return lambda records: (item for record in records for item in guarded(record, convert, record))
+
+
+def dig(value: Any, *path: str | int) -> Any:
+    """Follow keys and list indexes; None where the path ends early."""
+    for key in path:
+        try:
+            value = value[key] if isinstance(value, dict | list) else None
+        except (LookupError, TypeError):
+            return None
+    return value
+
+
+def first(fields: Fields, *names: str) -> Any:
+    return next((fields[name] for name in names if fields.get(name) not in (None, "")), None)
+
+
+def present(**fields: Any) -> Fields:
+    return {name: value for name, value in fields.items() if value not in (None, "", [], {})}

@@ -1,0 +1,71 @@
+"""Pull the sources that the settings declare, and tell when one has gone stale."""
+
+import glob
+import os
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from urllib.parse import urlsplit
+
+from afterword.errors import AfterwordError, InputError
+from afterword.settings.ingest import ReadOptions, Source
+from afterword.tasks.ingest.intake import load_listing
+from afterword.tasks.ingest.langfuse_api import download_traces
+from afterword.tasks.ingest.paths import Found, Listing, list_files
+from afterword.tasks.ingest.summary import FileReport, IngestSummary, SourceReport
+from afterword.tasks.ingest.web import download, public_name
+from afterword.tasks.warehouse.connection import records
+from afterword.tasks.warehouse.runs import Run
+
+
+def pull_source(run: Run, name: str, source: Source) -> IngestSummary:
+    """A source that fails is reported, and is asked for the same rows next time."""
+    now = datetime.now(UTC)
+    with run.warehouse() as db:
+        known = records(db, "from store.sources where name = ?", [name])
+    state = known[0] if known else {"first_pulled_at": now, "fresh_at": None, "cursor": None}
+    reports: list[FileReport] = []
+    error = None
+    try:
+        reports = _pull(run, source, state["cursor"], now)
+    except AfterwordError as failure:
+        error = f"The source {name} failed. {failure}"
+    stopped = next((report.error for report in reports if report.error), None)
+    fresh_at = now if any(report.loaded for report in reports) else state["fresh_at"]
+    quiet = now - (fresh_at or state["first_pulled_at"])
+    status = "failed" if error or stopped else "stale" if quiet > timedelta(hours=source.stale_after_hours) else "fresh"
+    cursor = state["cursor"] if status == "failed" else now
+    with run.warehouse() as db:
+        db.execute("delete from store.sources where name = ?", [name])
+        row = [name, state["first_pulled_at"], now, fresh_at, cursor, status, error or stopped]
+        db.execute("insert into store.sources values (?, ?, ?, ?, ?, ?, ?)", row)
+    if status == "stale":
+        error = f"The source {name} is stale: no new row for {quiet / timedelta(hours=1):,.0f} hours. Check its export."
+    return IngestSummary(reports, [SourceReport(name, status, error)])
+
+
+def _pull(run: Run, source: Source, since: datetime | None, now: datetime) -> list[FileReport]:
+    options = ReadOptions(**source.model_dump(include=source.model_fields_set & ReadOptions.model_fields.keys()))
+    url = urlsplit(source.location)
+    if url.scheme not in ("http", "https"):
+        if source.api:
+            raise InputError(f"{source.location} is not a URL.", "Give the service's address as `location`.")
+        path = Path(source.location).expanduser()
+        pattern = str(Path(glob.escape(str(run.workspace.root))) / path)
+        if glob.has_magic(str(path)) and not glob.glob(pattern, recursive=True):  # noqa: PTH207
+            return []
+        return load_listing(run, list_files([pattern], run.workspace), options)
+    with TemporaryDirectory(prefix="afterword-") as scratch:
+        label = Path(url.path).name or "download"
+        path = Path(scratch) / f"download{'.jsonl' if source.api else Path(label).suffix}"
+        if not source.api:
+            download(source.location, path, _token(source))
+        elif not download_traces(source.location, path, since, now):
+            return []
+        return load_listing(run, Listing([Found(path, public_name(source.location), label)]), options)
+
+
+def _token(source: Source) -> str | None:
+    if source.token_env and not os.environ.get(source.token_env):
+        raise InputError(f"{source.token_env} is not set.", "Put the source's token in that environment variable.")
+    return os.environ[source.token_env] if source.token_env else None

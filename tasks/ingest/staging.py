@@ -1,0 +1,89 @@
+"""Hold a batch in temporary tables until it has passed its checks."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import polars as pl
+
+from afterword.privacy import redact
+from afterword.sql import step
+from afterword.tasks.ingest.native import Normaliser, storable
+from afterword.tasks.ingest.rows import FIELDS, Fields, Item, Reject
+from afterword.tasks.warehouse.connection import Connection
+
+_CHUNK_ROWS = 20_000
+_CHUNK_CHARACTERS = 32 << 20
+_EXTRA_FIELDS = {"interactions": ("aliases", "version", "serving", "turn", "follows")}
+_TYPES: dict[str, Any] = {
+    **dict.fromkeys(("seq", "line", "timestamp"), pl.Int64),
+    **dict.fromkeys(("score", "value"), pl.Float64),
+    **dict.fromkeys(("trusted", "repeat", "doubtful"), pl.Boolean),
+    **dict.fromkeys(("aliases", "groups"), pl.List(pl.String)),
+}
+_ARRIVING = {
+    kind: {
+        name: _TYPES.get(name, pl.String)
+        for name in ("seq", "file", "line", "repeat", "doubtful", "extras", *names, *_EXTRA_FIELDS.get(kind, ()))
+    }
+    for kind, names in FIELDS.items()
+}
+
+
+class Staging:
+    def __init__(self, db: Connection, normaliser: Normaliser, *, redacting: bool) -> None:
+        self.db = db
+        self.counts: Counter[str] = Counter()
+        """Rows staged, by kind."""
+        self.rejected = 0
+        self.in_order = True
+        self._normaliser, self._redacting = normaliser, redacting
+        self._rows: defaultdict[str, list[Fields]] = defaultdict(list)
+        self._rejects: list[tuple[str, int, str, str]] = []
+        self._waiting = self._characters = 0
+        db.execute(step("ingest_begin"))
+
+    def add(self, items: Iterable[Item], *, among_lines: bool = False) -> None:
+        """Type and stage rows in Python. With `among_lines` they take their line's place among the fast path's rows."""
+        for item in items:
+            for typed in [item] if isinstance(item, Reject) else self._normaliser.rows(item):
+                record = typed.record
+                if isinstance(typed, Reject):
+                    reason, raw = (self._storable(text) for text in (typed.reason, record.raw))
+                    self._rejects.append((record.file, record.line, reason, raw))
+                    self.rejected += 1
+                else:
+                    seq = self._place(record.line) if among_lines else self.counts.total()
+                    self.counts[typed.kind] += 1
+                    self._rows[typed.kind].append(typed.fields | {"seq": seq, "file": record.file, "line": record.line})
+                self._waiting += 1
+                self._characters += len(record.text or "")
+            if self._waiting >= _CHUNK_ROWS or self._characters >= _CHUNK_CHARACTERS:
+                self._flush()
+        self._flush()
+
+    def add_query(self, kind: str, query: str, parameters: Mapping[str, Any] | None = None) -> int:
+        """Stage the rows of a query or table that has the columns of `_ARRIVING`, the time as `micros`."""
+        [(count,)] = self.db.execute(step(f"ingest_stage_{kind}").replace("{arriving}", query), parameters).fetchall()
+        return int(count)
+
+    def _place(self, line: int) -> int:
+        """A line's number is in the high bits of `seq`, since one line may hold several rows."""
+        self.in_order = False
+        return (line << 20) + self.counts.total() % (1 << 20)
+
+    def _storable(self, text: str) -> str:
+        return storable(redact(text) if self._redacting else text)
+
+    def _flush(self) -> None:
+        for kind, rows in self._rows.items():
+            columns = {name: [row.get(name) for row in rows] for name in _ARRIVING[kind]}
+            frame = pl.DataFrame(columns, schema=_ARRIVING[kind]).rename({"timestamp": "micros"})
+            self.db.register("arriving", frame.with_columns(pl.col("repeat", "doubtful").fill_null(False)))
+            self.add_query(kind, "arriving")
+        if self._rejects:
+            self.db.register("arriving", pl.DataFrame(self._rejects, orient="row"))
+            self.db.execute("insert into staged_rejects select * from arriving")
+        self._rows.clear()
+        self._rejects.clear()
+        self._waiting = self._characters = 0

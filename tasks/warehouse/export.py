@@ -1,0 +1,46 @@
+"""Write the views as Parquet files."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from afterword.files import replacing
+from afterword.summary import plural
+from afterword.tasks.warehouse.connection import Connection
+from afterword.tasks.warehouse.schema import models
+
+# Without text, a string column is kept only if its name shows that it holds an id or a label. Unknown ones are dropped.
+_LABELS = re.compile(
+    r"(?:\w+_)?(?:id|kind|status|version|name|kpi|scorer|method|arm|task|tenant|model|format|gate|command|direction)"
+    r"|source|sources|groups|level|basis|evidence|setup"
+)
+
+
+@dataclass(frozen=True)
+class ExportSummary:
+    folder: str | None = None
+    text: bool = False
+    rows: dict[str, int] = field(default_factory=dict)
+
+    def lines(self) -> Iterator[str]:
+        if self.folder:
+            having = "with" if self.text else "without"
+            yield f"Exported {plural(len(self.rows), 'view')} to {self.folder}, {having} text."
+
+
+def write_views(db: Connection, folder: Path, *, text: bool) -> ExportSummary:
+    rows = {}
+    for model in models():
+        view = db.table(f'main."{model.name}"')
+        typed = zip(view.columns, map(str, view.types), strict=True)
+        kept = [name for name, kind in typed if text or not _is_text(name, kind)]
+        with replacing(folder / f"{model.name}.parquet") as scratch:
+            columns = ", ".join(f'"{name}"' for name in kept)
+            copy = f'copy (select {columns} from main."{model.name}") to ? (format parquet)'
+            [(rows[model.name],)] = db.execute(copy, [str(scratch)]).fetchall()
+    return ExportSummary(str(folder), text, rows)
+
+
+def _is_text(name: str, kind: str) -> bool:
+    return "JSON" in kind or ("VARCHAR" in kind and not _LABELS.fullmatch(name))
