@@ -1,6 +1,7 @@
 """Read a published version: a self-contained, checksummed folder under `artifacts/`."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
@@ -9,7 +10,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
-from afterword.encoder import Encoder, HostedEncoder, OnnxEncoder
+from afterword.encoder import Encoder, HostedEncoder, OnnxEncoder, Vectors
 from afterword.errors import ArtifactError
 from afterword.files import checksum
 from afterword.hashing import digest
@@ -63,10 +64,15 @@ class Artifact:
         """`beside` is an artifact already loaded, whose encoder is used if it is the same one."""
         manifest = verify(folder)
         shared = beside.encoder if beside and _encoder_of(beside.manifest) == _encoder_of(manifest) else None
+
+        def embed(texts: Sequence[str]) -> Vectors:
+            return artifact.encoder.encode([manifest.encoder.query_prefix + text for text in texts])
+
         try:
-            return cls(folder, manifest, Retriever.load(folder, manifest.layout), shared)
+            artifact = cls(folder, manifest, Retriever.load(folder, manifest.layout, embed), shared)
         except (OSError, ValueError, KeyError, RuntimeError) as error:
             raise ArtifactError(f"The artifact {folder} cannot be read: {error}", _REMEDY) from error
+        return artifact
 
     @cached_property
     def encoder(self) -> Encoder:

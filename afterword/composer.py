@@ -5,10 +5,12 @@ from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 
 from afterword.contexts import Context, Kind
+from afterword.documents.labels import label
 from afterword.messages import SYSTEM_ROLES, Message, last_user_turn, surrounded
 from afterword.settings.layout import Layout
 
 _TOKENS_PER_DELIMITER = 8
+_ATTRIBUTE_SAFE = str.maketrans({'"': "'", "<": "&lt;", ">": "/"})
 
 # The start of our own delimiters, and of the control tokens in common chat templates.
 _MARKUP = re.compile(
@@ -42,7 +44,7 @@ def select(contexts: Iterable[Context], layout: Layout) -> list[Context]:
     chosen = []
     for turn in zip_longest(*([context for context in ranked if context.kind == kind] for kind in places)):
         for context in filter(None, turn):
-            tokens = estimate_tokens(context.text + (context.response or "")) + _TOKENS_PER_DELIMITER
+            tokens = estimate_tokens(context.text + (context.response or _place(context))) + _TOKENS_PER_DELIMITER
             if places[context.kind] and tokens <= tokens_left:
                 chosen.append(context)
                 places[context.kind] -= 1
@@ -83,7 +85,13 @@ def _block(tag: str, lines: Sequence[str]) -> str:
 
 def _sources(documents: Sequence[Context]) -> str:
     numbered = enumerate(documents, start=1)
-    return _block("sources", [f'<source n="{number}">{inert(chunk.text)}</source>' for number, chunk in numbered])
+    return _block("sources", [f'<source n="{n}"{_place(chunk)}>{inert(chunk.text)}</source>' for n, chunk in numbered])
+
+
+def _place(chunk: Context) -> str:
+    """A chunk's text has no headings, so they are given here."""
+    facts = {"title": inert(label(chunk.details).translate(_ATTRIBUTE_SAFE)), "page": chunk.details.get("page")}
+    return "".join(f' {name}="{value}"' for name, value in facts.items() if value)
 
 
 def _guidance(instructions: Sequence[Context]) -> str:

@@ -1,9 +1,9 @@
 """Turn text into unit vectors. Batch runs and serving use the same encoders."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from afterword.settings.models import EncoderSettings
 
 Vectors = NDArray[np.float32]
+Embed = Callable[[Sequence[str]], Vectors]
 
 MODEL_FILE = "model.onnx"
 TOKENIZER_FILE = "tokenizer.json"
@@ -36,20 +37,25 @@ def encodable(text: str) -> str:
     return text[:_MAX_CHARACTERS].encode(errors="replace").decode()
 
 
+def open_model(folder: Path, *, threads: int) -> tuple[Any, Any]:
+    """Return an exported model's ONNX session and its tokenizer."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+    from tokenizers import Tokenizer
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 3
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    session = onnxruntime.InferenceSession(folder / MODEL_FILE, options, ["CPUExecutionProvider"])
+    return session, Tokenizer.from_file(str(folder / TOKENIZER_FILE))
+
+
 class OnnxEncoder:
     """An exported sentence-transformers model, pooling included. `threads=0` uses every core."""
 
     def __init__(self, folder: Path, *, threads: int = 1) -> None:
-        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-        import onnxruntime
-        from tokenizers import Tokenizer
-
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
-        options.log_severity_level = 3
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        self._session = onnxruntime.InferenceSession(folder / MODEL_FILE, options, ["CPUExecutionProvider"])
-        self._tokenizer = Tokenizer.from_file(str(folder / TOKENIZER_FILE))
+        self._session, self._tokenizer = open_model(folder, threads=threads)
         self._batch = int(self._session.get_modelmeta().custom_metadata_map.get(BATCH_KEY, _BATCH))
 
     def encode(self, texts: Sequence[str]) -> Vectors:

@@ -1,7 +1,8 @@
 """One request, as the indexes see it."""
 
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass
+from typing import Any
 
 from afterword.contexts import UNSCOPED, Scope
 from afterword.encoder import Vectors, normalise
@@ -21,6 +22,8 @@ class Query:
     messages: Sequence[Message] = ()
     excluded: Set[str] = frozenset()
     """Ids of contexts that must not be returned."""
+    where: Mapping[str, Any] | None = None
+    """Conditions on the metadata of documents."""
 
 
 def embed_conversations(embed: Callable[[Sequence[str]], Vectors], chats: Sequence[Sequence[Message]]) -> Vectors:

@@ -7,7 +7,8 @@ from typing import Protocol, Self
 
 from afterword.composer import select
 from afterword.contexts import KINDS, Context, Kind
-from afterword.encoder import Vectors
+from afterword.documents.index import DocumentIndex
+from afterword.encoder import Embed, Vectors
 from afterword.index import ContextIndex
 from afterword.query import Query
 from afterword.settings.layout import Layout
@@ -46,6 +47,11 @@ class Retriever:
             index.save(folder / f"{kind}s", queries)
 
     @classmethod
-    def load(cls, folder: Path, layout: Layout) -> Self:
-        present = [kind for kind in KINDS if (folder / f"{kind}s").exists()]
-        return cls({kind: ContextIndex.load(folder / f"{kind}s") for kind in present}, layout)
+    def load(cls, folder: Path, layout: Layout, embed: Embed) -> Self:
+        """`embed` embeds the other wordings of a query, where documents are searched with several."""
+        present = {kind: folder / f"{kind}s" for kind in KINDS if (folder / f"{kind}s").exists()}
+        return cls({kind: _load_index(path, embed) for kind, path in present.items()}, layout)
+
+
+def _load_index(folder: Path, embed: Embed) -> Index:
+    return DocumentIndex.load(folder, embed) if DocumentIndex.saved_in(folder) else ContextIndex.load(folder)

@@ -5,8 +5,10 @@ from dataclasses import replace
 from itertools import islice
 
 from afterword.contexts import KINDS, Context, Kind
+from afterword.documents.filters import meets
 from afterword.query import Query
 from afterword.retriever import Retriever
+from afterword.serving.journal import Note
 from afterword.serving.overlay import Match, Overlay
 
 # A correction outranks an example that is this much more similar to the query.
@@ -35,8 +37,13 @@ def blended(retriever: Retriever, overlay: Overlay, query: Query, floor: float) 
 
 
 def _relevant(overlay: Overlay, query: Query, floor: float) -> list[Match]:
-    matches = overlay.matches(query, floor * _DOCUMENT_FLOOR_SHARE)
+    matches = (m for m in overlay.matches(query, floor * _DOCUMENT_FLOOR_SHARE) if _passes_filter(m.note, query))
     return list(islice((m for m in matches if m.similarity >= floor or m.note.role == "document"), _MOST_MATCHES))
+
+
+def _passes_filter(note: Note, query: Query) -> bool:
+    fields = {"id": note.source, **note.details, **note.details.get("metadata", {})}
+    return note.role != "document" or meets(query.where, fields)
 
 
 def _kind(match: Match) -> Kind | None:
@@ -104,6 +111,8 @@ def _placed(match: Match, stored: Sequence[Context], query: Query, retriever: Re
     above = [score + lead for lead, score in leads if lead >= 0]
     score = max(above) if above else min((score + lead for lead, score in leads), default=own)
     details = {**note.details, "fresh": note.role}
+    if starts := details.pop("starts", None):
+        details |= {"start": starts[match.part], "end": starts[match.part] + len(note.texts[match.part])}
     return Context(
         _id(match), kind, note.texts[match.part], note.response, (note.source,), score, note.scope, details, why
     )

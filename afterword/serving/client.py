@@ -5,7 +5,13 @@ import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self, TypeVar, Unpack, cast
 
+from afterword.documents.answering import Answer, answer, grounds
+from afterword.documents.citing import Citations, cite
+from afterword.documents.generation import generator
+from afterword.documents.moderation import Moderator, moderated
+from afterword.documents.queries import Generate
 from afterword.errors import InputError
+from afterword.messages import query_of
 from afterword.serving.background import Poller
 from afterword.serving.calls import Calls, last_interaction_id
 from afterword.serving.composing import compose_all, unchanged
@@ -26,7 +32,14 @@ class Afterword:
     """Made by `afterword.load`. Share one between threads and tasks; it keeps working in a forked worker."""
 
     def __init__(
-        self, releases: Releases, recorder: Recorder, problems: Problems, *, shadow: bool | None, strict: bool
+        self,
+        releases: Releases,
+        recorder: Recorder,
+        problems: Problems,
+        *,
+        shadow: bool | None,
+        strict: bool,
+        moderator: Moderator | None = None,
     ) -> None:
         self._releases = releases
         self._recorder = recorder
@@ -34,6 +47,7 @@ class Afterword:
         self._shadow = shadow
         self._strict = strict
         self._calls = Calls(self, problems, releases.workspace.inbox)
+        self._moderator = moderator
         # Two threads, so that loading a large version holds up neither feedback nor events.
         self._pollers = [Poller(step, recorder.poll_seconds) for step in (self._follow_versions, self._follow_feedback)]
         self._keep_polling()
@@ -132,6 +146,28 @@ class Afterword:
         """The id of the latest wrapped call in this thread or task, for where a framework hides the reply."""
         return last_interaction_id.get()
 
+    def cite(self, prompt: Prompt, response: str) -> Citations:
+        """Tie each sentence to the passage in the prompt that supports it, and flag those that have none."""
+        if not isinstance(prompt, Prompt) or not isinstance(response, str):
+            raise InputError("`cite` takes a prompt and a response.", "Give what `compose` returned, and a string.")
+        lineup, query = self._releases.lineup, query_of(prompt.request.messages)
+        embed, enough = lineup.current.embed_queries, lineup.settings.documents.min_support
+        return cite(grounds(prompt.contexts), query, response, embed, enough)
+
+    def answer(self, query: Chat, *, generate: Generate | None = None, **options: Unpack[Options]) -> Answer:
+        """Compose, generate, check and record an answer, or abstain if no document is relevant.
+
+        `generate` takes the messages and returns the reply's text. Without it, the target model is called.
+        """
+        prompt, settings = self.compose(query, **options), self._releases.lineup.settings
+        target = settings.models.target
+        model = None if generate else target.model
+        return answer(self, prompt, generate or generator(target), model, settings.documents)
+
+    def moderate(self, response: str) -> str | None:
+        """Pass a response through the hook that `load` was given. None means that it must not be shown."""
+        return moderated(self._moderator, response, "response")
+
     def health(self) -> dict[str, Any]:
         """What is serving, and what is going wrong."""
         self._keep_polling()
@@ -170,9 +206,9 @@ class Afterword:
         lineup = self._releases.lineup
         shadow = lineup.settings.serving.shadow if self._shadow is None else self._shadow
         if self._strict:
-            return compose_all(requests, lineup, shadow=shadow)
+            return compose_all(requests, lineup, shadow=shadow, moderator=self._moderator)
         with self._problems.surviving("compose a prompt, and passed it on unchanged"):
-            return compose_all(requests, lineup, shadow=shadow)
+            return compose_all(requests, lineup, shadow=shadow, moderator=self._moderator)
         return [unchanged(request, lineup.current.version) for request in requests]
 
     def _accept(self, event: dict[str, Any]) -> None:

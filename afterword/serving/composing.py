@@ -5,6 +5,7 @@ from typing import Any
 
 from afterword.composer import render
 from afterword.contexts import Context
+from afterword.documents.moderation import Moderator, moderated_contexts
 from afterword.messages import query_of
 from afterword.query import Query, embed_conversations
 from afterword.serving.events import exposures
@@ -17,7 +18,9 @@ from afterword.serving.request import Request
 _UNSENT = {"control": "withheld from the control group", "shadow": "would have been served"}
 
 
-def compose_all(requests: Sequence[Request], lineup: Lineup, *, shadow: bool) -> list[Prompt]:
+def compose_all(
+    requests: Sequence[Request], lineup: Lineup, *, shadow: bool, moderator: Moderator | None = None
+) -> list[Prompt]:
     canary = lineup.canary
     releases = [canary[1] if canary and canary[0].includes(request) else lineup.current for request in requests]
     prompts: dict[int, Prompt] = {}
@@ -26,8 +29,11 @@ def compose_all(requests: Sequence[Request], lineup: Lineup, *, shadow: bool) ->
         vectors = embed_conversations(release.embed_queries, [requests[row].messages for row in rows])
         for row, vector in zip(rows, vectors, strict=True):
             request = requests[row]
-            query = Query(query_of(request.messages), vector, request.scope, request.messages)
+            query = Query(query_of(request.messages), vector, request.scope, request.messages, where=request.where)
             candidates = release.candidates(query, lineup.settings.serving) if query.text.strip() else []
+            if not lineup.settings.documents.serves(request.scope.task):
+                candidates = [context for context in candidates if context.kind != "document"]
+            candidates = moderated_contexts(moderator, candidates) if moderator else candidates
             prompts[row] = _prompt(request, candidates, release, lineup, shadow)
     return [prompts[row] for row in range(len(requests))]
 

@@ -52,7 +52,8 @@ def document_note(document: Event) -> Note:
     scope = Scope.from_dict({name: document.get(name) for name in ("tenant", "groups", "user_id")})
     details = {name: document[name] for name in ("title", "source", "metadata") if name in document}
     key = digest("document", scope.tenant, document["id"], length=16)
-    chunks = [chunk.strip() for chunk in _CHUNK.findall(document["text"])]
+    found = list(_CHUNK.finditer(document["text"]))
+    chunks, details["starts"] = [chunk[0].strip() for chunk in found], [chunk.start() for chunk in found]
     return Note(key, "document", document["id"], scope, author=scope.user_id, texts=chunks, details=details)
 
 

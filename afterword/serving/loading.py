@@ -3,6 +3,7 @@
 import os
 
 from afterword.artifact import MANIFEST
+from afterword.documents.moderation import Moderator
 from afterword.errors import AfterwordError, InputError
 from afterword.serving.client import Afterword
 from afterword.serving.journal import Journal
@@ -18,12 +19,14 @@ def load(
     key: str | None = None,
     shadow: bool | None = None,
     strict: bool = False,
+    moderate: Moderator | None = None,
 ) -> Afterword:
     """Serve from `source`: a workspace, the URL of `afterword serve`, or one artifact folder.
 
     The events of a single artifact go to the default workspace. `key` is the server's, by default from
     AFTERWORD_API_KEY. `shadow` overrides the setting of that name. With `strict`, a damaged version, an unreachable
-    server and a failure to compose raise, where they would be logged and worked around.
+    server and a failure to compose raise, where they would be logged and worked around. `moderate(text, kind)` sees
+    each context and response, and returns the text to use, or None to drop it.
     """
     problems = Problems()
     if isinstance(source, str) and source.lower().startswith(("http://", "https://")):
@@ -31,7 +34,7 @@ def load(
     else:
         releases = open_releases(Workspace.locate(source), problems, strict=strict)
         recorder = LocalRecorder(releases, problems)
-    return Afterword(releases, recorder, problems, shadow=shadow, strict=strict)
+    return Afterword(releases, recorder, problems, shadow=shadow, strict=strict, moderator=moderate)
 
 
 def open_releases(workspace: Workspace, problems: Problems, *, strict: bool) -> Releases:

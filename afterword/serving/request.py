@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Self, TypedDict
 
 from afterword.contexts import Scope
+from afterword.documents.filters import Where, checked_filter
 from afterword.errors import InputError
 from afterword.messages import Message
 
@@ -25,6 +26,7 @@ class Options(TypedDict, total=False):
     user_id: Name | None
     session_id: Name | None
     metadata: Mapping[str, Any] | None
+    where: Where | None
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Request:
     messages: list[Message]
     scope: Scope
     metadata: Mapping[str, Any]
+    where: Where | None = None
 
     @classmethod
     def of(cls, chat: Chat, options: Mapping[str, Any]) -> Self:
@@ -43,6 +46,7 @@ class Request:
             _messages(chat),
             Scope(groups=groups_from(options.get("groups")), **names),
             metadata_from(options.get("metadata")),
+            checked_filter(options.get("where")),
         )
 
     @classmethod

@@ -39,6 +39,13 @@ class Document:
     scope: Scope = UNSCOPED
     metadata: Mapping[str, Any] = field(default_factory=dict)
 
+    @property
+    def filterable(self) -> dict[str, Any]:
+        """What `where` can test: the metadata, and the document's own fields."""
+        own = {"id": self.id, "title": self.title, "source": self.source}
+        own["timestamp"] = self.timestamp.isoformat() if self.timestamp else None
+        return {**own, **{name: value for name, value in self.metadata.items() if name != "links"}}
+
 
 class Chunker:
     """`folder` holds the exported encoder. A hosted one has none, and its tokens are estimated."""

@@ -1,26 +1,40 @@
-"""The documents stage: chunk, embed and index what the warehouse holds."""
+"""The documents stage: chunk, embed and index what the warehouse holds, and tune the ranking on outcomes."""
 
 from collections.abc import Iterator, Set
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, field, replace
 
-from afterword.documents.labels import labelled
+from afterword.documents.index import DocumentIndex
 from afterword.hashing import digest
-from afterword.index import ContextIndex, Entry
-from afterword.retriever import Index
 from afterword.summary import plural
-from afterword.tasks.documents.chunking import Chunker
-from afterword.tasks.documents.store import chunk_statuses, keep_chunks, read_documents
+from afterword.tasks.cases.case import Key, load_cases
+from afterword.tasks.documents.building import Chunked, build_index
+from afterword.tasks.documents.chunking import Chunker, Document
+from afterword.tasks.documents.findings import keep_findings, read_abstentions, read_measured
+from afterword.tasks.documents.fusion import Fusion
+from afterword.tasks.documents.gaps import find_gaps
+from afterword.tasks.documents.precedence import Precedence
+from afterword.tasks.documents.recheck import read_precedence, recheck
+from afterword.tasks.documents.store import active_chunks, keep_chunks, read_documents
+from afterword.tasks.documents.study import Study
+from afterword.tasks.llm.client import Llm
 from afterword.tasks.retriever.embedder import Embedder
 from afterword.tasks.warehouse.runs import Run
+from afterword.workspace import Workspace
 
 
 @dataclass(frozen=True)
 class DocumentUpdate:
-    index: Index | None
+    index: DocumentIndex | None
     fingerprint: str
+    precedence: Precedence = field(default_factory=lambda: Precedence([]))
+    """Says of a new example or instruction whether a document or the system prompt overrules it."""
     documents: int = 0
     added: int = 0
     retired: int = 0
+    superseded: int = 0
+    outcomes: int = 0
+    fusion: Fusion | None = None
+    gaps: int = 0
 
     def lines(self) -> Iterator[str]:
         if self.documents or self.retired:
@@ -28,24 +42,94 @@ class DocumentUpdate:
                 f"Documents: {self.documents:,} in {plural(len(self.index or ()), 'chunk')} "
                 f"({self.added:,} new, {self.retired:,} retired)."
             )
+        if self.outcomes:
+            yield f"Traced {plural(self.outcomes, 'outcome')} to the chunks that helped or misled."
+        if fusion := self.fusion:
+            yield (
+                f"Ranking weights {'learned' if fusion.weights else 'kept as they were'}: validation MRR "
+                f"{fusion.after:.3f} learned, {fusion.before:.3f} default, on {plural(fusion.questions, 'question')}."
+            )
+        if self.gaps:
+            yield f"{plural(self.gaps, 'knowledge gap')}: see `afterword review gaps`."
+        if self.superseded:
+            yield f"{plural(self.superseded, 'learned context')} superseded by a document or the system prompt."
 
 
-def index_documents(run: Run, embedder: Embedder, *, held_out: Set[tuple[str, str]] = frozenset()) -> DocumentUpdate:
-    """`held_out` are (tenant, interaction id) pairs whose outcomes must not be learned from."""
-    settings = run.settings.documents
+@dataclass
+class _Library:
+    """The work that one call leaves for the next."""
+
+    key: str = ""
+    workspace: Workspace | None = None
+    chunked: Chunked = ()
+    fingerprint: str = ""
+    study: Study | None = None
+
+
+_last = _Library()
+
+
+def index_documents(
+    run: Run, embedder: Embedder, *, held_out: Set[Key] = frozenset(), judge: Llm | None = None
+) -> DocumentUpdate:
+    """`held_out` are (tenant, interaction id) pairs whose outcomes must not be learned from.
+
+    Also marks the examples and instructions that are overruled; `judge` reads those that the rules let pass.
+    """
     with run.warehouse() as db:
         documents = read_documents(db)
-    chunker = Chunker(embedder.folder if documents else None, settings.chunk_tokens, embedder.settings.passage_prefix)
-    chunks = [chunk for document in documents for chunk in chunker.chunks(document)]
+    library = _library(run, embedder, documents)
     with run.warehouse() as db:
-        before = {key for key, status in chunk_statuses(db).items() if status == "active"}
-        keep_chunks(db, chunks, run.id)
-        active = {key for key, status in chunk_statuses(db).items() if status == "active"}
-    chunks = [chunk for chunk in chunks if chunk.id in active]
-    index = None
-    if chunks:
-        vectors = embedder.passages([labelled(chunk.text, chunk.details) for chunk in chunks])
-        entries = [Entry(c, v[None], floor=settings.min_relevance) for c, v in zip(chunks, vectors, strict=True)]
-        index = ContextIndex.build(entries)
-    fingerprint = digest([asdict(chunk) for chunk in chunks], settings.model_dump()) if chunks else ""
-    return DocumentUpdate(index, fingerprint, len(documents), len(active - before), len(before - active))
+        before = active_chunks(db)
+        keep_chunks(db, [chunk for _, own in library.chunked for chunk in own], run.id)
+        active = active_chunks(db)
+        served = [(d, kept) for d, own in library.chunked if (kept := [c for c in own if c.id in active])]
+        precedence = read_precedence(db, served, run.settings.documents)
+        if not served:
+            keep_findings(db, None, [], [])
+    counts = len(documents), len(active - before), len(before - active), recheck(run, precedence, judge)
+    if not served:
+        return DocumentUpdate(None, "", precedence, *counts)
+    fingerprint = digest(library.key, sorted(active))
+    if library.study is None or library.fingerprint != fingerprint:
+        index = build_index(served, embedder, run.settings.documents, writer=run.settings.models.of("writer"))
+        library.study, library.fingerprint = Study(index), fingerprint
+    return _learned(run, library.study, DocumentUpdate(library.study.index, fingerprint, precedence, *counts), held_out)
+
+
+def _library(run: Run, embedder: Embedder, documents: list[Document]) -> _Library:
+    global _last
+    if not documents:
+        return _Library()
+    settings = run.settings.documents
+    writer = run.settings.models.of("writer").model_dump() if settings.expansion == "llm" else None
+    encoder = embedder.fingerprint, embedder.settings.model_dump()
+    key = digest([digest(repr(document)) for document in documents], settings.model_dump(), encoder, writer)
+    library = _last
+    if (library.key, library.workspace) != (key, run.workspace):
+        chunker = Chunker(embedder.folder, settings.chunk_tokens, embedder.settings.passage_prefix)
+        library = _last = _Library(key, run.workspace, [(document, chunker.chunks(document)) for document in documents])
+    return library
+
+
+def _learned(run: Run, study: Study, update: DocumentUpdate, held_out: Set[Key]) -> DocumentUpdate:
+    """Gaps and verdicts are for people to read, so they cover the held-out interactions too."""
+    settings = run.settings.documents
+    with run.warehouse() as db:
+        cases = [*load_cases(db, settings.max_interactions), *read_abstentions(db, settings.max_interactions)]
+        measured = read_measured(db)
+    examined = study.examine([case for case in cases if settings.serves(case.asker.task)])
+    lessons = study.lessons((each for each in examined if settings.learn and each[0].key not in held_out), measured)
+    index, fusion = study.taught(lessons)
+    gaps = list(find_gaps(index, examined))
+    with run.warehouse() as db:
+        keep_findings(db, index, examined, gaps)
+    taught = [(lesson.case.key, lesson.case.trusted, sorted(lesson.gains.items())) for lesson in lessons]
+    return replace(
+        update,
+        index=index,
+        fingerprint=digest(update.fingerprint, taught),
+        outcomes=len(lessons),
+        fusion=fusion,
+        gaps=len({gap["gap_id"] for gap in gaps}),
+    )

@@ -11,7 +11,7 @@ from afterword.sql import step
 from afterword.tasks.documents.chunking import Document
 from afterword.tasks.warehouse.connection import Connection, records
 
-_GONE = "its document changed or was removed"
+GONE = "its document changed or was removed"
 _TEXTS = pl.List(pl.String)
 _CHUNK_COLUMNS = pl.Schema(
     {
@@ -46,8 +46,9 @@ def read_documents(db: Connection) -> list[Document]:
     ]
 
 
-def chunk_statuses(db: Connection) -> dict[str, str]:
-    return dict(db.execute("select id, status from store.contexts where kind = 'document'").fetchall())
+def active_chunks(db: Connection) -> set[str]:
+    rows = db.execute("select id from store.contexts where kind = 'document' and status = 'active'").fetchall()
+    return {name for (name,) in rows}
 
 
 def keep_chunks(db: Connection, chunks: Sequence[Context], run_id: str) -> None:
@@ -65,4 +66,4 @@ def keep_chunks(db: Connection, chunks: Sequence[Context], run_id: str) -> None:
         for chunk in chunks
     ]
     db.register("chunks", pl.DataFrame(rows, schema=_CHUNK_COLUMNS, orient="row"))
-    db.execute(step("documents_keep_chunks"), {"gone": _GONE, "run_id": run_id})
+    db.execute(step("documents_keep_chunks"), {"gone": GONE, "run_id": run_id})

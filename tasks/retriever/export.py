@@ -3,6 +3,7 @@
 import os
 import shutil
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 from afterword.encoder import MODEL_FILE, TOKENIZER_FILE, OnnxEncoder
@@ -22,14 +23,19 @@ def machine_cache() -> Path:
 
 def exported_encoder(model: str) -> Path:
     """Return a folder that `OnnxEncoder` can open, and whose `fingerprint` file identifies the weights."""
+    return exported("encoder", model, _export)
+
+
+def exported(role: str, model: str, export: Callable[[str, Path], None]) -> Path:
+    """Return the folder that `export` fills for this model, calling it only if no process has yet."""
     saved = sorted((str(path), path.stat().st_mtime_ns) for path in Path(model).rglob("*") if path.is_file())
-    folder = machine_cache() / "encoders" / digest(model, saved, length=16)
+    folder = machine_cache() / f"{role}s" / digest(model, saved, length=16)
     if not folder.exists():
-        log.info("Preparing the encoder %s (once)", model)
+        log.info("Preparing the %s %s (once)", role, model)
         folder.parent.mkdir(parents=True, exist_ok=True)
         scratch = Path(tempfile.mkdtemp(dir=folder.parent))
         try:
-            _export(model, scratch)
+            export(model, scratch)
             (scratch / "fingerprint").write_text(checksum(scratch / MODEL_FILE))
             scratch.rename(folder)
         except OSError:

@@ -1,0 +1,77 @@
+"""Build the graph that multi-hop retrieval follows, from links and from the names that chunks mention."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from itertools import chain
+
+import numpy as np
+
+from afterword.contexts import Context
+from afterword.documents.graph import Graph
+from afterword.documents.terms import terms
+from afterword.search.scopes import Rows
+from afterword.tasks.documents.links import Links
+
+_CAPITALISED = r"[A-Z\u00c0-\u00de\u0100-\u017f\u0391-\u03a9\u0410-\u042f][\w'\u2019-]*"
+_NAME = re.compile(rf"\b{_CAPITALISED}(?: (?:(?:of|the|de|la|van|von|and) ){{0,2}}{_CAPITALISED})*")
+_QUALIFIER = re.compile(r" *[(,].*")
+_LONGEST_NAME = 6
+# A name in more chunks than this says too little about any of them.
+_MOST_TARGETS = 40
+_SHARED_NAME = 0.6
+
+Name = tuple[str, ...]
+
+
+def build_graph(chunks: Sequence[Context], documents: Rows, links: Links) -> Graph:
+    """A mention leads most strongly to the document that it links to or is the title of, then to other mentions."""
+    titles = [tuple(terms(_QUALIFIER.sub("", chunk.details["title"] or ""))) for chunk in chunks]
+    known, common = set(titles), _lower_case_terms(chunks)
+    names = [_names(chunk.text, known, common) | ({title} - {()}) for chunk, title in zip(chunks, titles, strict=True)]
+    targets: dict[Hashable, list[int]] = defaultdict(list)
+    for row, chunk in enumerate(chunks):
+        targets["link", int(documents[row])].append(row)
+        targets["title", chunk.scope.tenant, titles[row]].append(row)
+        for name in sorted(names[row]):
+            targets["name", chunk.scope.tenant, name].append(row)
+    useful = {node: rows for node, rows in targets.items() if len(rows) <= _MOST_TARGETS or node[0] != "name"}
+    numbers = {node: number for number, node in enumerate(useful)}
+    mentions = []
+    for row, chunk in enumerate(chunks):
+        tenants = {chunk.scope.tenant, None}
+        named = ((kind, tenant, name) for kind in ("title", "name") for tenant in tenants for name in names[row])
+        linked = (("link", target) for target in links.from_text(int(documents[row]), chunk.text))
+        mentions.append(sorted(numbers[node] for node in chain(named, linked) if node in numbers))
+    strengths = [_strength(node[0], len(rows)) for node, rows in useful.items()]
+    return Graph(
+        *_packed(mentions),
+        *_packed(list(useful.values())),
+        np.repeat(strengths, [len(rows) for rows in useful.values()]).astype(np.float32),
+    )
+
+
+def _lower_case_terms(chunks: Sequence[Context]) -> set[str]:
+    return set(terms(" ".join({word for chunk in chunks for word in re.findall(r"\b[a-z]+\b", chunk.text)})))
+
+
+def _names(text: str, titles: set[Name], common: set[str]) -> set[Name]:
+    """Runs of capitalised words, and the titles within them. An ordinary word is no name by itself."""
+    names = set()
+    for written in set(_NAME.findall(text)):
+        run = tuple(terms(written))
+        parts = (run[start : start + size] for start in range(len(run)) for size in range(1, _LONGEST_NAME + 1))
+        names |= {part for part in parts if part in titles and (len(part) > 1 or part == run or part[0] not in common)}
+        if len(run) > 1 or (run and run[0] not in common):
+            names.add(run)
+    return names
+
+
+def _strength(kind: str, targets: int) -> float:
+    rarity = 1 / (1 + math.log(max(targets / 2, 1)) / 2)
+    return 1.0 if kind == "link" else rarity * (_SHARED_NAME if kind == "name" else 1)
+
+
+def _packed(lists: Sequence[Sequence[int]]) -> tuple[Rows, Rows]:
+    return np.cumsum([0, *map(len, lists)]), np.fromiter(chain.from_iterable(lists), dtype=np.int64)

@@ -1,0 +1,111 @@
+"""Trace an outcome to chunks: the one that holds a good answer helped, and the one that holds a bad answer misled."""
+
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from afterword.documents.arrays import Scores, highest
+from afterword.documents.index import DocumentIndex
+from afterword.documents.lexicon import Lexicon
+from afterword.documents.ranking import Ranking
+from afterword.documents.sentences import claims_in
+from afterword.documents.terms import is_figure, terms
+from afterword.encoder import Vectors
+from afterword.query import Query
+from afterword.search.scopes import Rows
+from afterword.tasks.cases.case import Case
+
+_HOLDS = 0.6
+_MOST_SENTENCES = 8
+_FOUND_BY_ANSWER = 8
+# Where the log does not say what was served, the app is taken to have seen this many of the best chunks.
+_LIKELY_SERVED = 5
+# What the served chunks share between them when the response's words point to none.
+_BY_PRESENCE = 0.5
+_MISSING_FIGURE = 0.5
+
+
+@dataclass(frozen=True)
+class Finding:
+    gains: Mapping[int, float]
+    """By row: above 0 it helped, below 0 it misled."""
+    traced: bool
+    """Whether the response's words point to those rows. Otherwise they were merely served."""
+    answering: Sequence[int]
+    """The rows that hold the good response."""
+    backing: float | None
+    """The most of any sentence of the good response that one chunk holds; None if there is nothing to look for."""
+    nearest: int | None
+    relevance: float
+    searched: int
+    """How many chunks the asker may see."""
+
+
+class Examiner:
+    """Takes an index without experience, so that a finding does not depend on the other outcomes."""
+
+    def __init__(self, index: DocumentIndex) -> None:
+        self.index = index
+        # A log seldom says which groups its asker was in. Serving still checks them for every chunk.
+        self._groups = tuple(sorted({group for scope in index.collection.scopes.scopes for group in scope.groups}))
+
+    @cached_property
+    def row_of(self) -> dict[str, int]:
+        return {chunk.id: row for row, chunk in enumerate(self.index.collection.contexts)}
+
+    def query(self, case: Case, vector: Vectors) -> Query:
+        return Query(case.query, vector, replace(case.asker, groups=self._groups), case.messages)
+
+    def examine(self, case: Case, vector: Vectors) -> Finding:
+        search, lexicon = self.index.searching(self.query(case, vector)), self.index.collection.lexicon
+        served = [self.row_of[name] for name in case.served if name in self.row_of]
+        rows = np.union1d(search.found(1), np.array(served, dtype=np.int64))
+        if case.good:
+            by_answer = lexicon.bm25(lexicon.parse(f"{case.query}\n{case.good}")) * search.admitted
+            rows = np.union1d(rows, highest(by_answer, _FOUND_BY_ANSWER))
+        ranking = Ranking.of(search.described(rows), self.index.weights)
+        if not len(ranking):
+            return Finding({}, False, (), None, None, 0.0, 0)
+        asked = set(terms(case.query))
+        good, bad = (_held(lexicon, text, asked, ranking.rows) for text in (case.good, case.bad))
+        relevant = ranking.relevance >= self.index.settings.min_relevance / 2
+        seen = np.isin(ranking.rows, served if case.served else ranking.rows[:_LIKELY_SERVED])
+        answering = _holders(good * relevant, ranking)
+        # A chunk that has the good answer too was misread, and is not to blame.
+        blameless = good.max(axis=0, initial=0) >= np.maximum(bad.max(axis=0, initial=0), _HOLDS)
+        misleading = _holders(bad * (seen & relevant), ranking) - set(ranking.rows[blameless].tolist())
+        gains = dict.fromkeys(misleading, -1.0) | dict.fromkeys(answering, 1.0)
+        if not gains and served:
+            shares = 1 / np.arange(1, len(served) + 1) ** 2
+            gains = dict(zip(served, (-1 if case.bad else 1) * _BY_PRESENCE * shares / shares.sum(), strict=True))
+        nearest = int(ranking.relevance.argmax())
+        return Finding(
+            {row: float(gain * case.weight) for row, gain in gains.items()},
+            bool(answering or misleading),
+            sorted(answering),
+            float(good.max()) if len(good) else None,
+            int(ranking.rows[nearest]),
+            float(ranking.relevance[nearest]),
+            search.selection.count,
+        )
+
+
+def _held(lexicon: Lexicon, response: str | None, asked: Set[str], rows: Rows) -> Scores:
+    """For each sentence that says more than the question did, the share of what it adds that each row has."""
+    added = ([term for term in terms(claim.words) if term not in asked] for claim in claims_in(response or ""))
+    sentences = sorted(filter(None, added), key=len, reverse=True)[:_MOST_SENTENCES]
+    held = np.zeros((len(sentences), len(rows)), dtype=np.float32)
+    for number, words in enumerate(sentences):
+        wanted = lexicon.weighed(words)
+        present, figures = lexicon.presence(wanted, rows), lexicon.ids_of(set(filter(is_figure, words)))
+        has_figures = present[:, np.isin(wanted.ids, figures)].sum(axis=1) == len(figures)
+        held[number] = present @ wanted.shares * np.where(has_figures, 1, _MISSING_FIGURE)
+    return held
+
+
+def _holders(held: Scores, ranking: Ranking) -> set[int]:
+    """For each sentence, one row that holds it. Among rows that hold it alike, the one that fits the question."""
+    best = np.where(held >= _HOLDS, 2 * held + ranking.scores, -np.inf).argmax(axis=1)
+    return set(ranking.rows[best[held.max(axis=1) >= _HOLDS]].tolist())

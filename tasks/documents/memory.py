@@ -1,0 +1,94 @@
+"""Sum up what outcomes showed into the experience that an index serves with."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from afterword.contexts import Scope
+from afterword.documents.arrays import Scores
+from afterword.documents.collection import Collection
+from afterword.documents.experience import Experience, Record, user_key
+from afterword.encoder import Vectors
+from afterword.search.scopes import Rows, ScopeFilter
+from afterword.search.vectors import VectorSearch
+from afterword.tasks.cases.case import Case
+
+# Each sum counts this many neutral outcomes too, so that one verdict moves little.
+_CHUNK_PRIOR, _DOCUMENT_PRIOR = 1.0, 3.0
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """A case, its embedded query, and the gains of the chunks that it bears on."""
+
+    case: Case
+    vector: Vectors
+    gains: Mapping[int, float]
+    answering: Sequence[int]
+
+
+@dataclass(frozen=True)
+class _Verdict:
+    lesson: Lesson
+    row: int
+    gain: float
+
+    @property
+    def side(self) -> tuple[int, bool]:
+        return self.row, self.gain > 0
+
+
+def remembered(collection: Collection, lessons: Sequence[Lesson]) -> Experience | None:
+    """An untrusted verdict reaches only its own user or session, and any only its tenant, until another agrees."""
+    verdicts = [_Verdict(lesson, row, gain) for lesson in lessons for row, gain in lesson.gains.items()]
+    voters: dict[tuple[tuple[int, bool], str | None], set[str]] = defaultdict(set)
+    for verdict in verdicts:
+        voters[verdict.side, verdict.lesson.case.asker.tenant].add(verdict.lesson.case.voter)
+
+    def confirmed(verdict: _Verdict) -> bool:
+        return verdict.lesson.case.trusted or len(voters[verdict.side, verdict.lesson.case.asker.tenant]) > 1
+
+    reach = [(v, scope) for v in verdicts if (scope := _reach(v.lesson.case.asker, confirmed(v))) is not None]
+    if not reach:
+        return None
+    reach.sort(key=lambda pair: user_key(pair[0].lesson.case.asker))
+    rows, gains = _votes(collection, list(filter(confirmed, verdicts)))
+    documents = collection.facts.documents
+    record = Record(
+        utility=_shrunk(rows, gains, len(documents), _CHUNK_PRIOR),
+        standing=_shrunk(documents[rows], gains, len(collection.facts.priors), _DOCUMENT_PRIOR),
+        rows=np.array([verdict.row for verdict, _ in reach]),
+        gains=np.array([verdict.gain for verdict, _ in reach], dtype=np.float32),
+        users=np.array([user_key(verdict.lesson.case.asker) for verdict, _ in reach], dtype=np.int64),
+    )
+    questions = VectorSearch.build(np.array([verdict.lesson.vector for verdict, _ in reach]))
+    return Experience(record, questions, ScopeFilter.build(scope for _, scope in reach))
+
+
+def _reach(asker: Scope, confirmed: bool) -> Scope | None:
+    shared = Scope(tenant=asker.tenant, task=asker.task)
+    if confirmed:
+        return shared
+    if asker.user_id:
+        return replace(shared, user_id=asker.user_id)
+    return replace(shared, session_id=asker.session_id) if asker.session_id else None
+
+
+def _votes(collection: Collection, verdicts: Sequence[_Verdict]) -> tuple[Rows, Scores]:
+    """What counts for every asker: one vote for each voter and chunk."""
+    tenants: dict[tuple[int, bool], set[str | None]] = defaultdict(set)
+    for verdict in verdicts:
+        tenants[verdict.side].add(verdict.lesson.case.asker.tenant)
+    votes: dict[tuple[int, str | None, str], float] = defaultdict(float)
+    for verdict in verdicts:
+        case = verdict.lesson.case
+        if len(tenants[verdict.side]) > 1 or case.asker.tenant == collection.contexts[verdict.row].scope.tenant:
+            votes[verdict.row, case.asker.tenant, case.voter] += verdict.gain
+    rows = np.array([row for row, _, _ in votes], dtype=np.int64)
+    return rows, np.fromiter(votes.values(), dtype=np.float32).clip(-1, 1)
+
+
+def _shrunk(owners: Rows, gains: Scores, size: int, prior: float) -> Scores:
+    return (np.bincount(owners, gains, size) / (np.bincount(owners, abs(gains), size) + prior)).astype(np.float32)

@@ -1,0 +1,84 @@
+"""Check the learned contexts against what outranks them. Each run decides anew, so an undone change restores them."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from afterword.composer import inert
+from afterword.contexts import Context, Scope
+from afterword.documents.labels import label
+from afterword.messages import Message
+from afterword.settings.documents import DocumentSettings
+from afterword.sql import step
+from afterword.tasks.catalogue import Listing, Status, read_listings
+from afterword.tasks.documents.building import Chunked
+from afterword.tasks.documents.precedence import SYSTEM_PROMPT, Precedence, Text
+from afterword.tasks.documents.priors import AUTHORITATIVE, authority
+from afterword.tasks.documents.store import GONE, json_object
+from afterword.tasks.llm.client import Llm
+from afterword.tasks.warehouse.connection import Connection, records, transaction
+from afterword.tasks.warehouse.runs import Run
+
+_MOST_JUDGED = 50
+_QUESTION = "Does the guidance or the answer contradict the source, or break a rule in it? Reply yes or no."
+_CHANGE_COLUMNS = dict.fromkeys(("tenant", "id", "status", "reason", "run_id"), pl.String)
+
+
+def read_precedence(db: Connection, chunked: Chunked, settings: DocumentSettings) -> Precedence:
+    if not settings.recheck:
+        return Precedence([])
+    ruling = [(document, own) for document, own in chunked if authority(document, settings) == AUTHORITATIVE]
+    texts = [Text(f"document {d.id}", d.scope, c.text, True, label(c.details)) for d, own in ruling for c in own]
+    scopes = {(document.scope.tenant or "", document.id): document.scope for document, _ in ruling}
+    for row in records(db, step("documents_former_chunks"), {"gone": GONE}) if ruling else ():
+        if scope := scopes.get((row["tenant"], row["document_id"])):
+            place = label(json_object(row["details"]))
+            texts.append(Text(f"document {row['document_id']}", scope, row["text"], False, place))
+    for row in records(db, step("documents_system_prompts")):
+        scope = Scope(tenant=row["tenant"] or None, task=row["task"])
+        texts.append(Text(SYSTEM_PROMPT, scope, row["system"], row["is_current"]))
+    return Precedence(texts)
+
+
+def recheck(run: Run, precedence: Precedence, judge: Llm | None) -> int:
+    """Supersede what is overruled, unless a person pinned it, and restore what no longer is. Count the former."""
+    with run.warehouse() as db:
+        listings = [each for each in read_listings(db).values() if each.status in ("active", "pending", "superseded")]
+    checked = [listing for listing in listings if listing.review != "pinned"]
+    reasons = {listing.context.id: precedence.overruled(listing.context) for listing in checked}
+    if judge:
+        reasons |= _judged([listing for listing in checked if not reasons[listing.context.id]], precedence, judge)
+    changes = []
+    for listing in listings:
+        reason = reasons.get(listing.context.id)
+        if bool(reason) != (listing.status == "superseded"):
+            waits = run.settings.optimize.require_approval and not listing.vouched
+            status: Status = "superseded" if reason else "pending" if waits else "active"
+            changes.append((listing.context.scope.tenant or "", listing.context.id, status, reason, run.id))
+    if changes:
+        with run.warehouse() as db, transaction(db):
+            db.register("changes", pl.DataFrame(changes, schema=_CHANGE_COLUMNS, orient="row"))
+            db.execute(step("documents_supersede"))
+    return sum(status == "superseded" for _, _, status, _, _ in changes)
+
+
+def _judged(listings: Sequence[Listing], precedence: Precedence, judge: Llm) -> dict[str, str | None]:
+    """Calls are cached, so a context costs another only when it or its reference changes."""
+    pairs = [(listing, *found) for listing in listings if (found := precedence.reference(listing.context))]
+    pairs.sort(key=lambda pair: (pair[0].status != "superseded", -pair[1]))
+    pairs = pairs[: _MOST_JUDGED + sum(listing.status == "superseded" for listing, _, _ in pairs)]
+    replies = judge.generate([_request(listing.context, text) for listing, _, text in pairs], max_tokens=4)
+    reasons = {}
+    for (listing, _, text), reply in zip(pairs, replies, strict=True):
+        if reply is None:
+            reasons[listing.context.id] = listing.reason if listing.status == "superseded" else None
+        elif reply.text.strip(" \n*\"'").casefold().startswith("yes"):
+            reasons[listing.context.id] = f"the judge finds that it contradicts {text.origin}"
+    return reasons
+
+
+def _request(context: Context, reference: Text) -> list[Message]:
+    said = f"<guidance>{inert(context.text)}</guidance>"
+    if context.response is not None:
+        said = f"<query>{inert(context.text)}</query>\n<answer>{inert(context.response)}</answer>"
+    return [{"role": "user", "content": f"<source>{inert(reference.text)}</source>\n{said}\n\n{_QUESTION}"}]

@@ -1,0 +1,144 @@
+import pytest
+
+from afterword.errors import InputError, ModelError
+from tests.documents.support import HANDBOOK
+from tests.servers import free_port
+from tests.serving.support import events
+
+QUERY = "How long do refunds take?"
+
+
+@pytest.fixture
+def aw(served):
+    return served()
+
+
+def test_a_sentence_is_tied_to_its_passage_with_offsets_in_both_texts(aw):
+    response = "Sure! Refunds arrive within five working days [1]. The money goes to the card you paid with."
+    citations = aw.cite(aw.compose(QUERY), response)
+    _, first, second = citations.sentences
+    assert response[first.start : first.end] == "Refunds arrive within five working days [1]."
+    quoted = [HANDBOOK[p.document_id][p.start : p.end] for sentence in (first, second) for p in sentence.passages]
+    assert quoted == ["Refunds reach your account within 5 working days.", "They go to the card that you paid with."]
+    assert (citations.supported, citations.faithfulness) == (True, 1)
+
+
+def test_what_the_sources_do_not_state_is_flagged(aw):
+    for query, response in [
+        (QUERY, "Refunds reach your account within 10 working days."),
+        (QUERY, "Refunds do not reach your account within 5 working days."),
+        (QUERY, "Refunds go to the PayPal card that you paid with."),
+        (QUERY, "Our branches are open on Sundays."),
+        (QUERY, "I don't know, but it may be a month."),
+        ("Do refunds take 9 working days?", "Refunds take 9 working days."),
+        ("Is there a fee on weekends abroad?", "We charge a fee on weekends."),
+    ]:
+        citations = aw.cite(aw.compose(query), response)
+        assert [(s.text, s.passages) for s in citations.unsupported] == [(response, ())]
+
+
+def test_invented_and_misplaced_citation_numbers_are_flagged(aw):
+    prompt = aw.compose("How long do refunds to my card take?")
+    citations = aw.cite(prompt, "Refunds reach your account within 5 working days. [2][7, 9] Try `days[8]`?")
+    assert (citations.invented, citations.supported) == ([7, 9], False)
+    assert (citations.sentences[0].miscited, citations.sentences[0].passages[0].source) == ((2,), 1)
+
+
+def test_a_sentence_may_join_two_sources_that_it_cites(aw):
+    prompt = aw.compose("How long do refunds take, and what does express delivery cost?")
+    [sentence] = aw.cite(prompt, "Refunds need 5 working days and express delivery costs 12 euros [1, 2].").sentences
+    assert {passage.document_id for passage in sentence.passages} == {"refunds", "delivery"}
+
+
+def test_questions_and_courtesies_are_not_statements(aw):
+    citations = aw.cite(aw.compose(QUERY), "Here is what I found:\n1. Yes.\nI hope this helps! Anything else?")
+    assert {sentence.supported for sentence in citations.sentences} == {None}
+
+
+def test_a_document_added_a_moment_ago_is_cited_with_its_offsets(aw):
+    text = "  Opening hours vary. " + "Ask at the desk. " * 60 + "\n\nSafe deposit boxes cost 90 euros a year."
+    aw.add_document(text, id="boxes")
+    answer = aw.answer("What do safe deposit boxes cost?", generate=lambda _: "Deposit boxes cost 90 euros a year.")
+    [passage] = answer.citations.sentences[0].passages
+    assert text[passage.start : passage.end] == "Safe deposit boxes cost 90 euros a year."
+
+
+def test_a_supported_answer_is_recorded_without_an_outcome(aw, workspace):
+    answer = aw.answer(QUERY, generate=lambda messages: "Within 5 working days [1].", user_id="ann")
+    assert (answer.supported, answer.to_dict()["citations"]["faithfulness"]) == (True, 1)
+    assert [(e["event"], e["id"], e["query"], e["user_id"]) for e in events(workspace)] == [
+        ("interaction", answer.id, QUERY, "ann")
+    ]
+
+
+def test_an_unsupported_answer_counts_as_a_bad_outcome(aw, workspace):
+    answer = aw.answer(QUERY, generate=lambda messages: "Within 5 working days. Gold members get a voucher.")
+    [outcome] = events(workspace, "outcome")
+    assert (answer.supported, outcome["interaction_id"], outcome["score"]) == (False, answer.id, 0.25)
+    assert "Gold members get a voucher." in outcome["comment"]
+
+
+def test_with_nothing_relevant_the_model_is_not_called(aw, workspace):
+    answer = aw.answer("Can I insure my horse?", generate=lambda messages: pytest.fail("The model was called."))
+    assert (answer.abstained, answer.supported, answer.text) == (True, False, "I could not find that in the documents.")
+    assert events(workspace)[0]["metadata"] == {"abstained": True}
+
+
+def test_a_paraphrase_with_no_word_in_common_is_answered(aw):
+    assert aw.answer("When will I get my money back?", generate=lambda messages: "Within 5 working days.").supported
+
+
+def test_a_model_that_declines_has_abstained(aw, workspace):
+    assert aw.answer(QUERY, generate=lambda messages: "Sorry, I don't know.").abstained
+    assert not events(workspace, "outcome")
+
+
+def test_a_trusted_correction_is_grounds_for_an_answer(aw):
+    asked = aw.answer("Can I insure my horse?")
+    aw.feedback(asked.id, correction="Horses are insured by our partner.", trusted=True)
+    assert aw.answer("Can I insure my horse?", generate=lambda _: "Horses are insured by our partner.").supported
+
+
+def test_in_shadow_mode_the_model_answers_and_is_not_marked_down(served, workspace):
+    assert served(shadow=True).answer(QUERY, generate=lambda messages: "A month.").text == "A month."
+    assert not events(workspace, "outcome")
+
+
+@pytest.mark.parametrize("hosted", [True, False])
+def test_the_target_model_answers_by_default(served, chat_server, workspace, hosted):
+    address = f'base_url = "{chat_server.base_url}"' if hosted else ""
+    answer = served(toml=f'[models.target]\nmodel = "{chat_server.model}"\nmax_tokens = 8\n{address}').answer(QUERY)
+    recorded = events(workspace, "interaction")[0]
+    assert (recorded["model"], recorded["response"]) == (chat_server.model, answer.text)
+    assert answer.citations.sentences
+
+
+def test_an_unreachable_model_is_explained_and_recorded(served, workspace):
+    aw = served(toml=f'[models.target]\nmodel = "m"\nretries = 0\nbase_url = "http://127.0.0.1:{free_port()}/v1"')
+    with pytest.raises(ModelError, match="Cannot reach"):
+        aw.answer(QUERY)
+    assert events(workspace)[0]["metadata"] == {"error": "ModelError"}
+
+
+def test_the_hook_drops_and_rewrites_contexts_and_their_titles(served):
+    def moderate(text, kind):
+        return None if "PIN" in text else text.replace("Secret", "***").replace("12", "**")
+
+    aw = served(HANDBOOK | {"delivery": {"title": "Secret", "text": HANDBOOK["delivery"]}}, moderate=moderate)
+    prompt = aw.compose("What does express delivery of a card and its PIN cost?")
+    sent = prompt.messages[0]["content"].partition("</sources>")[0]
+    assert "costs ** euros" in sent
+    assert "PIN" not in sent
+    assert "Secret" not in sent
+
+
+def test_the_hook_blocks_a_response_and_it_is_not_logged(served, workspace):
+    aw = served(moderate=lambda text, kind: None if kind == "response" else text)
+    answer = aw.answer(QUERY, generate=lambda messages: "Something rude.")
+    assert answer.blocked
+    assert "rude" not in answer.text + str(events(workspace))
+
+
+def test_a_hook_that_returns_a_verdict_in_place_of_text_is_refused(served):
+    with pytest.raises(InputError, match="returned a bool"):
+        served(moderate=lambda text, kind: True).compose(QUERY)
