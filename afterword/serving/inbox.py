@@ -88,9 +88,16 @@ class InboxWriter(Forkable):
             while written < len(line):
                 written += file.write(line[written:])
         except BaseException:
-            if written:  # Readers ignore a last line without its end, so nothing may follow this one.
-                self.close()
+            if written:
+                self._take_back(file, written)
             raise
+
+    def _take_back(self, file: FileIO, count: int) -> None:
+        """Readers ignore a last line without its end, but nothing may follow it."""
+        try:
+            file.truncate(os.fstat(file.fileno()).st_size - count)
+        except OSError:
+            self.close()
 
     def _open(self) -> FileIO:
         self._folder.mkdir(parents=True, exist_ok=True)

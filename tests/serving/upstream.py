@@ -5,6 +5,8 @@ import threading
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from afterword.serving.lexical import LexicalEncoder
+
 TOOL = {"type": "function", "function": {"name": "track", "parameters": {"type": "object"}}}
 TOOL_CALL = {"id": "call_1", "type": "function", "function": {"name": "track", "arguments": '{"card": 1}'}}
 FLAT_TOOL = {"type": "function", **TOOL["function"]}
@@ -17,6 +19,10 @@ class Handler(BaseHTTPRequestHandler):
         self.server.headers.append(self.headers)
         if status := self.server.fails(body):
             return self.send(status, "application/json", [json.dumps({"error": {"message": "Scripted."}})])
+        if self.path.endswith("embeddings"):
+            rows = enumerate(LexicalEncoder().encode(body["input"]).tolist())
+            data = [{"index": index, "embedding": vector} for index, vector in rows]
+            return self.send(200, "application/json", [json.dumps({"data": data})])
         whole, events = (self.response if self.path.endswith("responses") else self.chat)(body)
         if not body.get("stream"):
             return self.send(200, "application/json", [json.dumps(whole)])
