@@ -12,6 +12,7 @@ import numpy as np
 from afterword.encoder import Vectors
 from afterword.progress import log
 from afterword.search.arrays import worth_mapping
+from afterword.search.codes import Codes, add_padded, padded
 from afterword.search.scopes import Rows, Selection
 
 EXACT_UP_TO = 20_000
@@ -19,19 +20,23 @@ RECALL_FILE = "recall.json"
 
 _EXACT = "vectors.faiss"
 _LISTS = "lists.faiss"
+_CODES = "codes.faiss"
 _RECALL_AT = 10
 # Above the 0.95 that is promised, since it is measured on a sample.
 _WANTED_RECALL = 0.97
 _MOST_PROBES = 300
 # The lists hold 8-bit codes, so a few more rows than asked for are scored again exactly.
 _RESCORED_SPARES = 8
-_BLOCK = 65_536
+# From this size the exact vectors would push the encoder's weights out of the processor's cache at every query.
+_CODES_FROM = 2000
+_SHORTLIST_SPARES = 48
 
 
 class VectorSearch:
-    def __init__(self, exact: Any, lists: Any = None) -> None:
+    def __init__(self, exact: Any, lists: Any = None, codes: Codes | None = None) -> None:
         self._exact = exact
         self._lists = lists
+        self._codes = codes
 
     @classmethod
     def build(cls, matrix: Vectors) -> Self:
@@ -70,6 +75,8 @@ class VectorSearch:
                 return self._best(vector, rows, depth)
         if selection is not None:
             return self._best(vector, selection.rows, depth)
+        if self._codes and (proven := self._from_codes(self._codes, vector, depth)):
+            return proven
         with _one_thread():
             scores, rows = self._exact.search(vector[None], depth)
         return scores[0][rows[0] >= 0], rows[0][rows[0] >= 0]
@@ -80,22 +87,36 @@ class VectorSearch:
         kept = kept[np.lexsort((rows[kept], -scores[kept]))]
         return scores[kept], rows[kept]
 
+    def _from_codes(self, codes: Codes, vector: Vectors, depth: int) -> tuple[Vectors, Rows] | None:
+        """None where a row outside the shortlist might belong among the best."""
+        with _one_thread():
+            rows, ceiling = codes.shortlist(vector, depth + _SHORTLIST_SPARES)
+        if len(rows) < depth:
+            return None
+        scores, rows = self._best(vector, rows, depth)
+        return (scores, rows) if scores[-1] > ceiling else None
+
     def _from_lists(self, vector: Vectors, depth: int, selection: Selection | None) -> Rows:
         parameters = None
         if selection is not None:
             # A filter thins every list, so as many more lists are read.
             lists = min(self._lists.nlist, -(-self._lists.nprobe * selection.size // selection.count))
             selector = faiss.IDSelectorBitmap(len(selection.bits), faiss.swig_ptr(selection.bits))
-            parameters = faiss.SearchParametersIVF(sel=selector, nprobe=lists)
+            parameters = faiss.SearchParametersIVF()
+            parameters.sel, parameters.nprobe = selector, lists
         with _one_thread():
-            rows: Rows = self._lists.search(_padded(vector[None]), depth, params=parameters)[1][0]
+            rows: Rows = self._lists.search(padded(vector[None]), depth, params=parameters)[1][0]
         return rows[rows >= 0]
 
     def save(self, folder: Path, probes: Vectors | None = None) -> None:
         """A large index also gets inverted lists, if they reach the wanted recall for `probes`, a sample of queries."""
         faiss.write_index(self._exact, str(folder / _EXACT))
-        if len(self) <= EXACT_UP_TO:
+        if len(self) > EXACT_UP_TO and self._save_lists(folder, probes):
             return
+        if len(self) >= _CODES_FROM:
+            faiss.write_index(Codes.build(self.matrix).index, str(folder / _CODES))
+
+    def _save_lists(self, folder: Path, probes: Vectors | None) -> bool:
         log.info("Building approximate search over %s vectors", f"{len(self):,}")
         approximate = VectorSearch(self._exact, _inverted_lists(self.matrix))
         recall = approximate._tune(self._probes(probes))
@@ -103,11 +124,12 @@ class VectorSearch:
             faiss.write_index(approximate._lists, str(folder / _LISTS))
         check = {"approximate": recall >= _WANTED_RECALL, "recall_at_10": round(recall, 4)}
         (folder / RECALL_FILE).write_text(json.dumps(check), encoding="utf-8")
+        return recall >= _WANTED_RECALL
 
     def _probes(self, given: Vectors | None) -> Vectors:
         """Fill up a small sample with mixtures of two rows, which are harder to search for than the rows are."""
         pairs = np.random.default_rng(0).integers(len(self), size=(2, _MOST_PROBES // 3))
-        mixtures = self.matrix[pairs[0]] + self.matrix[pairs[1]] / 2
+        mixtures: Vectors = self.matrix[pairs[0]] + self.matrix[pairs[1]] / 2
         if given is None:
             return mixtures
         return np.concatenate([given[:_MOST_PROBES], mixtures[len(given) :]])
@@ -125,25 +147,19 @@ class VectorSearch:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        return cls(_read(folder / _EXACT), _read(folder / _LISTS) if (folder / _LISTS).exists() else None)
+        lists = _read(folder / _LISTS) if (folder / _LISTS).exists() else None
+        return cls(_read(folder / _EXACT), lists, Codes(_read(folder / _CODES)) if (folder / _CODES).exists() else None)
 
 
 def _inverted_lists(matrix: Vectors) -> Any:
-    size, width = len(matrix), _padded(matrix[:1]).shape[1]
+    size, width = len(matrix), padded(matrix[:1]).shape[1]
     count = int(2 * size**0.5)
     codes = faiss.ScalarQuantizer.QT_8bit
     lists = faiss.IndexIVFScalarQuantizer(faiss.IndexFlatIP(width), width, count, codes, faiss.METRIC_INNER_PRODUCT)
     lists.cp.niter, lists.cp.min_points_per_centroid = 8, 1
-    lists.train(_padded(matrix[np.sort(np.random.default_rng(0).permutation(size)[: 40 * count])]))
-    for start in range(0, size, _BLOCK):
-        lists.add(_padded(matrix[start : start + _BLOCK]))
+    lists.train(padded(matrix[np.sort(np.random.default_rng(0).permutation(size)[: 40 * count])]))
+    add_padded(lists, matrix)
     return lists
-
-
-def _padded(matrix: Vectors) -> Vectors:
-    """FAISS scans 8-bit codes with vector instructions only where the width is a multiple of 16."""
-    zeros = np.zeros((len(matrix), -matrix.shape[1] % 16), dtype=np.float32)
-    return np.concatenate([matrix, zeros], axis=1, dtype=np.float32)
 
 
 def _read(path: Path) -> Any:

@@ -60,7 +60,7 @@ class Overlay:
         near = np.flatnonzero(similarities >= floor)
         for row in near[np.argsort(-similarities[near], kind="stable")].tolist():
             note, part = self._rows[row]
-            if self._latest.get(note.key) is note and note.scope.admits(query.scope):
+            if note.scope.admits(query.scope) and self._latest.get(note.key) == note:
                 yield Match(note, part, float(similarities[row]), matrix[row])
 
     def _append(self, note: Note, vectors: Vectors) -> None:

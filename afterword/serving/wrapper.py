@@ -42,7 +42,7 @@ def _resource(calls: Calls, resource: Any, dialect: Dialect, defaults: Mapping[s
     """The `stream` helper calls `create`, so it needs no wrapping of its own."""
 
     def begin(arguments: Body) -> Call:
-        body = {name: list(value) if isinstance(value, Iterator) else value for name, value in arguments.items()}
+        body: Body = {name: list(value) if isinstance(value, Iterator) else value for name, value in arguments.items()}
         options = None
         if isinstance(extra := body.get("extra_body"), Mapping):
             body["extra_body"] = dict(extra)

@@ -25,7 +25,7 @@ _PROBE_WORDS = 24
 
 def quantised_encoder(exported: Path) -> Path:
     """Return the folder of the int8 copy of an exported encoder, which is made once."""
-    folder = exported / "int8"
+    folder = exported / "int8-single"
     if not (folder / MODEL_FILE).exists():
         with replacing(folder / TOKENIZER_FILE) as scratch:
             scratch.write_bytes((exported / TOKENIZER_FILE).read_bytes())
@@ -72,16 +72,19 @@ def _quantise(source: Path, target: Path) -> None:
     import onnx
     from onnxruntime.quantization import quantize_dynamic
 
+    from afterword.tasks.publish.streamline import for_single_texts
+
+    # Activations are scaled by the batch, so a text would get another vector in other company. Each runs alone.
+    single = for_single_texts(onnx.load(source))
     # The quantiser advises through the root logger, and would configure it if it had no handler.
     quiet = logging.NullHandler()
     logging.root.addHandler(quiet)
     try:
         with tempfile.TemporaryDirectory() as scratch:
             # Seven bits a weight, because eight overflow on processors without VNNI, and an artifact may be copied.
-            quantize_dynamic(onnx.load(source), Path(scratch, MODEL_FILE), per_channel=True, reduce_range=True)
+            quantize_dynamic(single, Path(scratch, MODEL_FILE), per_channel=True, reduce_range=True)
             model = onnx.load(Path(scratch, MODEL_FILE))
     finally:
         logging.root.removeHandler(quiet)
-    # Activations are scaled by the batch, so a text would otherwise get another vector in other company.
     onnx.helper.set_model_props(model, {BATCH_KEY: "1"})
     target.write_bytes(model.SerializeToString())

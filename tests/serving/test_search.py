@@ -130,3 +130,14 @@ def test_manifest_says_when_embeddings_need_the_network(workspace, model, load):
     assert aw.compose("Where is my card?").contexts[0].id == "card"
     model.fails = lambda _: 401
     assert aw.compose("Where is my card?").arm == "failed"
+
+
+@pytest.mark.parametrize("spread", [1, 1e-4], ids=["distinct", "closer than the codes can tell"])
+def test_search_through_codes_is_exact(tmp_path, spread):
+    random = np.random.default_rng(0)
+    keys = normalise(np.repeat(random.normal(size=(10, 32)), 300, axis=0) + spread * random.normal(size=(3000, 32)))
+    index = saved_index(tmp_path / "index", keys)
+    assert (tmp_path / "index" / "codes.faiss").exists()
+    for query in normalise(random.normal(size=(30, 32))):
+        scores = [context.score for context in index.search(Query("q", query), 10)]
+        assert scores == pytest.approx(np.sort(keys @ query)[::-1][:10], abs=1e-6)
