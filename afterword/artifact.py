@@ -81,6 +81,9 @@ class Artifact:
             HostedEncoder(settings) if settings.base_url else OnnxEncoder(self.folder / ENCODER)
         )
 
+    def embed_queries(self, texts: Sequence[str]) -> Vectors:
+        return self.encoder.encode([self.manifest.encoder.query_prefix + text for text in texts])
+
 
 def _encoder_of(manifest: Manifest) -> object:
     return manifest.encoder, {name: value for name, value in manifest.checksums.items() if name.startswith(ENCODER)}

@@ -24,7 +24,9 @@ COMMANDS = {
     "sql": "query the warehouse",
     "review": "inspect, approve, reject, pin, edit and add contexts",
     "versions": "list the published versions",
+    "promote": "serve a stored version to all users, or to a share as a canary",
     "rollback": "serve an earlier version",
+    "watch": "keep learning from the inbox",
     "serve": "run the OpenAI-compatible proxy and the HTTP routes",
 }
 

@@ -1,0 +1,59 @@
+"""Workspaces of Banking77 examples, built once. Past its 10,000 rows, contexts are perturbed copies."""
+
+from pathlib import Path
+
+import numpy as np
+
+from afterword.artifact import current_version
+from afterword.contexts import Context
+from afterword.encoder import Vectors, normalise
+from afterword.index import ContextIndex, Entry
+from afterword.retriever import Retriever
+from afterword.settings import Settings
+from afterword.tasks.publish.versions import add_version, serve_version
+from afterword.tasks.retriever.embedder import Embedder
+from afterword.workspace import Workspace
+from benchmarks.common import CACHE, banking77
+
+FOLDER = CACHE / "serving"
+REAL = 10_000
+# The length of the noise added to a unit vector. A copy's cosine with its original is 0.89, as a paraphrase's is.
+NOISE = 0.5
+
+
+def embedder() -> Embedder:
+    return Embedder(Workspace(FOLDER / "embeddings"), Settings().encoder)
+
+
+def rows() -> list[tuple[str, str]]:
+    return banking77("train")[:REAL]
+
+
+def queries() -> tuple[list[str], list[str]]:
+    """Distinct test queries: those that publishing checks on, and those that are measured."""
+    texts = sorted({text for text, _ in banking77("test")})
+    np.random.default_rng(0).shuffle(texts)
+    return texts[:300], texts[300:]
+
+
+def vectors(size: int) -> Vectors:
+    real, random = embedder().queries([text for text, _ in rows()]), np.random.default_rng(0)
+    copies = (real + NOISE * normalise(random.standard_normal(real.shape, np.float32)) for _ in range(size // REAL - 1))
+    return np.concatenate([real, *map(normalise, copies)])[:size]
+
+
+def publish(workspace: Workspace, size: int) -> None:
+    pairs = rows()
+    entries = [
+        Entry(Context(f"e{row}", "example", *pairs[row % REAL], sources=(f"i{row}",)), vector[None])
+        for row, vector in enumerate(vectors(size))
+    ]
+    retriever = Retriever({"example": ContextIndex.build(entries)}, Settings().composer)
+    serve_version(workspace, add_version(workspace, retriever, embedder(), gate="unverified", queries=queries()[0]))
+
+
+def workspace_of(size: int) -> Path:
+    workspace = Workspace(FOLDER / str(size))
+    if current_version(workspace) is None:
+        publish(workspace, size)
+    return workspace.root

@@ -1,0 +1,1 @@
+"""Measure versions in production: canaries, lift and off-policy estimates."""

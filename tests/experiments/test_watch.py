@@ -1,0 +1,68 @@
+import pytest
+
+import afterword
+from afterword.errors import ModelError
+from afterword.tasks.experiments import watching
+from afterword.tasks.experiments.watching import Watcher
+from tests.serving.support import answers, correct
+from tests.support import select
+
+
+@pytest.fixture
+def aw(workspace):
+    with afterword.load(workspace.root, strict=True) as opened:
+        yield opened
+
+
+def fail(aw, *numbers):
+    for number in numbers:
+        correct(aw, f"Where is card number {number}?", "Track it in the app.", user_id=number)
+
+
+def test_fresh_failures_are_learned_through_the_gate_and_leave_the_overlay(workspace, aw):
+    watcher = Watcher(workspace, failures=3, budget=0, pause=0)
+    fail(aw, 1, 2)
+    assert (watcher.look().learning, watcher.look()) == (None, None)
+    fail(aw, 3)
+    assert watcher.look().learning.status == "published"
+    aw.refresh()
+    assert (aw.version, aw.health()["overlay"]) == ("v0001", 0)
+    assert answers(aw.compose("where's my card"))[0] == "Track it in the app."
+    assert select(workspace, "select version, verdict from versions") == [("v0001", "unverified")]
+    assert watcher.look() is None
+    assert Watcher(workspace, failures=1, budget=0, pause=0).look().fresh_failures == 0
+
+
+def test_watch_publishes_nothing_that_the_gate_holds_back(workspace, aw, cli):
+    workspace.settings_file.write_text("gate.require_pass = true")
+    fail(aw, 1, 2, 3)
+    assert cli("watch", "--once", "--budget", 0, "--json").json["learning"]["status"] == "refused"
+    assert not (workspace.artifacts / "CURRENT").exists()
+
+
+def test_learning_does_not_end_a_running_canary(workspace, versions, aw, cli):
+    cli("promote", "v0002", "--share", "0.5")
+    fail(aw, 1, 2, 3)
+    assert cli("watch", "--once", "--budget", 0, "--json").json["learning"]["status"] == "stored"
+    aw.refresh()
+    assert aw.health()["canary"] == {"version": "v0002", "share": 0.5}
+
+
+def test_run_that_failed_is_tried_again_only_after_the_pause(workspace, aw, monkeypatch):
+    def unreachable(*_, **__):
+        raise ModelError("Cannot reach the model.")
+
+    monkeypatch.setattr(watching, "optimize", unreachable)
+    watcher = Watcher(workspace, failures=1, budget=0, pause=3600)
+    fail(aw, 1)
+    with pytest.raises(ModelError):
+        watcher.look()
+    assert (watcher.look().fresh_failures, watcher.look()) == (1, None)
+    watcher._not_before = 0
+    with pytest.raises(ModelError):
+        watcher.look()
+
+
+def test_wrong_option_is_named(cli):
+    result = cli("watch", "--interval", 0)
+    assert (result.code, "--interval" in result.err) == (2, True)
