@@ -34,7 +34,7 @@ class MetadataFilter:
 
     def matching(self, where: Where) -> Mask:
         """One flag per document: whether it meets every condition."""
-        mask = self._holding("", ()) == 0
+        mask = ~self._holding("", ())
         for name, wanted in where.items():
             for test, bound in wanted.items() if isinstance(wanted, Mapping) else [(None, wanted)]:
                 mask &= self._meeting(name, test, bound)

@@ -54,7 +54,7 @@ def build_index(
         vectors = embedder.passages([labelled(chunk.text, chunk.details) for chunk in chunks])
     lexicon = Lexicon.build([label(chunk.details) for chunk in chunks], [chunk.text for chunk in chunks])
     links, sizes = Links(documents), [len(own) for _, own in chunked]
-    authorities = [authority(document, settings) for document in documents]
+    authorities = np.array([authority(document, settings) for document in documents], dtype=np.float32)
     priors = [recency(documents, settings.half_life_days), authorities, links.centrality()]
     facts = Facts(
         documents=np.repeat(np.arange(len(documents)), sizes),

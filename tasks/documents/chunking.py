@@ -53,7 +53,7 @@ class Chunker:
     def __init__(self, folder: Path | None, max_tokens: int, prefix: str = "") -> None:
         self._tokenizer = Tokenizer.from_file(str(folder / TOKENIZER_FILE)) if folder else None
         if self._tokenizer:
-            max_tokens = min(max_tokens, self._tokenizer.truncation["max_length"])
+            max_tokens = min(max_tokens, (self._tokenizer.truncation or {}).get("max_length", max_tokens))
             self._tokenizer.no_truncation()
         self._room = max_tokens - _SPARE_TOKENS - len(self._token_starts(prefix))
 

@@ -3,8 +3,9 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
@@ -30,7 +31,7 @@ def build_graph(chunks: Sequence[Context], documents: Rows, links: Links) -> Gra
     titles = [tuple(terms(_QUALIFIER.sub("", chunk.details["title"] or ""))) for chunk in chunks]
     known, common = set(titles), _lower_case_terms(chunks)
     names = [_names(chunk.text, known, common) | ({title} - {()}) for chunk, title in zip(chunks, titles, strict=True)]
-    targets: dict[Hashable, list[int]] = defaultdict(list)
+    targets: dict[tuple[Any, ...], list[int]] = defaultdict(list)
     for row, chunk in enumerate(chunks):
         targets["link", int(documents[row])].append(row)
         targets["title", chunk.scope.tenant, titles[row]].append(row)

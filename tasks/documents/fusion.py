@@ -85,7 +85,7 @@ def learn_fusion(examiner: Examiner, lessons: Sequence[Lesson]) -> Fusion | None
 
 def _contest(examiner: Examiner, lessons: Sequence[Lesson]) -> _Contest | None:
     """Each question is searched with the experience of the other folds alone, as a new question would be."""
-    chosen, said = set(), Counter[tuple[str | None, str]]()
+    chosen, said = set[int](), Counter[tuple[str | None, str]]()
     for number in reversed(range(len(lessons))):
         case = lessons[number].case
         if lessons[number].answering and len(chosen) < _MOST:

@@ -43,7 +43,7 @@ class Links:
         sources, targets = np.array(sorted(edges)).T
         shares, ranks = _DAMPING / np.bincount(sources)[sources], np.ones(size)
         for _ in range(_ROUNDS):
-            ranks = 1 + np.bincount(targets, ranks[sources] * shares, minlength=size)
+            ranks[:] = 1 + np.bincount(targets, ranks[sources] * shares, minlength=size)
         scaled: Scores = (np.log(ranks) / np.log(ranks.max())).astype(np.float32)
         return scaled
 

@@ -63,12 +63,18 @@ class Precedence:
         self._rules = list({rule.key: rule for rule in sorted(rules, key=lambda rule: rule.of.current)}.values())
         labels, sentences = [rule.of.label for rule in self._rules], [rule.sentence for rule in self._rules]
         self._lexicon = Lexicon.build(labels, sentences) if rules else None
-        self.prompts = [text for text in texts if text.origin == SYSTEM_PROMPT]
+        self._reasons: dict[str, str | None] = {}
+        self._prompts = [text for text in texts if text.origin == SYSTEM_PROMPT]
 
     def overruled(self, context: Context) -> str | None:
         """Say why, if the context disagrees with a current text or rests on a sentence that is gone."""
+        if self._rules and context.id not in self._reasons:
+            self._reasons[context.id] = self._reason(context)
+        return self._reasons.get(context.id)
+
+    def _reason(self, context: Context) -> str | None:
         question = wording_of(_question(context))
-        for claim in claims_in(context.response or context.text) if self._lexicon else ():
+        for claim in claims_in(context.response or context.text):
             stated, related = wording_of(claim.words), list(self._related(context, claim.words))
             current = [rule for rule in related if rule.of.current]
             if rule := _contradicting(stated, question, current):
@@ -82,7 +88,7 @@ class Precedence:
         said = wording_of(f"{context.text}\n{context.response or ''}").words
         rules = (rule for rule in self._related(context, context.response or context.text) if rule.of.current)
         bearing = [(share(said, rule.words), rule.of) for rule in rules if rule.of.origin != SYSTEM_PROMPT]
-        prompts = [text for text in self.prompts if text.governs(context.scope)]
+        prompts = [text for text in self._prompts if text.governs(context.scope)]
         if not all(text.current for text in prompts):
             bearing.append((_RESTS_ON, prompts[0]))
         return max((pair for pair in bearing if pair[0] >= _RESTS_ON / 2), key=lambda pair: pair[0], default=None)
@@ -97,6 +103,9 @@ class Precedence:
                 yield self._rules[row]
                 if not (left := left - 1):
                     return
+
+
+NO_PRECEDENCE = Precedence([])
 
 
 def _question(context: Context) -> str:

@@ -31,7 +31,8 @@ def recency(documents: Sequence[Document], half_life_days: float) -> Scores:
     times = np.array([_written_at(document) for document in documents])
     newest = times[times <= datetime.now(UTC).timestamp()].max(initial=0)
     days = np.maximum(newest - times, 0) // 86_400
-    return np.nan_to_num(0.5 ** (days / half_life_days), nan=_UNDATED).astype(np.float32)
+    halved: Scores = np.nan_to_num(0.5 ** (days / half_life_days), nan=_UNDATED).astype(np.float32)
+    return halved
 
 
 def _written_at(document: Document) -> float:

@@ -12,7 +12,7 @@ from afterword.settings.documents import DocumentSettings
 from afterword.sql import step
 from afterword.tasks.catalogue import Listing, Status, read_listings
 from afterword.tasks.documents.building import Chunked
-from afterword.tasks.documents.precedence import SYSTEM_PROMPT, Precedence, Text
+from afterword.tasks.documents.precedence import NO_PRECEDENCE, SYSTEM_PROMPT, Precedence, Text
 from afterword.tasks.documents.priors import AUTHORITATIVE, authority
 from afterword.tasks.documents.store import GONE, json_object
 from afterword.tasks.llm.client import Llm
@@ -26,7 +26,7 @@ _CHANGE_COLUMNS = dict.fromkeys(("tenant", "id", "status", "reason", "run_id"), 
 
 def read_precedence(db: Connection, chunked: Chunked, settings: DocumentSettings) -> Precedence:
     if not settings.recheck:
-        return Precedence([])
+        return NO_PRECEDENCE
     ruling = [(document, own) for document, own in chunked if authority(document, settings) == AUTHORITATIVE]
     texts = [Text(f"document {d.id}", d.scope, c.text, True, label(c.details)) for d, own in ruling for c in own]
     scopes = {(document.scope.tenant or "", document.id): document.scope for document, _ in ruling}

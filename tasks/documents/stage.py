@@ -1,7 +1,7 @@
 """The documents stage: chunk, embed and index what the warehouse holds, and tune the ranking on outcomes."""
 
 from collections.abc import Iterator, Set
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from afterword.documents.index import DocumentIndex
 from afterword.hashing import digest
@@ -26,7 +26,7 @@ from afterword.workspace import Workspace
 class DocumentUpdate:
     index: DocumentIndex | None
     fingerprint: str
-    precedence: Precedence = field(default_factory=lambda: Precedence([]))
+    precedence: Precedence
     """Says of a new example or instruction whether a document or the system prompt overrules it."""
     documents: int = 0
     added: int = 0
@@ -74,7 +74,8 @@ def index_documents(
 ) -> DocumentUpdate:
     """`held_out` are (tenant, interaction id) pairs whose outcomes must not be learned from.
 
-    Also marks the examples and instructions that are overruled; `judge` reads those that the rules let pass.
+    A call without any also keeps the gaps and verdicts, and marks the examples and instructions that are overruled.
+    `judge` reads those that the rules let pass.
     """
     with run.warehouse() as db:
         documents = read_documents(db)
@@ -87,7 +88,12 @@ def index_documents(
         precedence = read_precedence(db, served, run.settings.documents)
         if not served:
             keep_findings(db, None, [], [])
-    counts = len(documents), len(active - before), len(before - active), recheck(run, precedence, judge)
+    counts = (
+        len(documents),
+        len(active - before),
+        len(before - active),
+        0 if held_out else recheck(run, precedence, judge),
+    )
     if not served:
         return DocumentUpdate(None, "", precedence, *counts)
     fingerprint = digest(library.key, sorted(active))
@@ -113,7 +119,6 @@ def _library(run: Run, embedder: Embedder, documents: list[Document]) -> _Librar
 
 
 def _learned(run: Run, study: Study, update: DocumentUpdate, held_out: Set[Key]) -> DocumentUpdate:
-    """Gaps and verdicts are for people to read, so they cover the held-out interactions too."""
     settings = run.settings.documents
     with run.warehouse() as db:
         cases = [*load_cases(db, settings.max_interactions), *read_abstentions(db, settings.max_interactions)]
@@ -122,8 +127,9 @@ def _learned(run: Run, study: Study, update: DocumentUpdate, held_out: Set[Key])
     lessons = study.lessons((each for each in examined if settings.learn and each[0].key not in held_out), measured)
     index, fusion = study.taught(lessons)
     gaps = list(find_gaps(index, examined))
-    with run.warehouse() as db:
-        keep_findings(db, index, examined, gaps)
+    if not held_out:
+        with run.warehouse() as db:
+            keep_findings(db, index, examined, gaps)
     taught = [(lesson.case.key, lesson.case.trusted, sorted(lesson.gains.items())) for lesson in lessons]
     return replace(
         update,

@@ -34,7 +34,10 @@ def similarity_retriever(run: Run, embedder: Embedder, layout: Layout) -> Retrie
             )
         ],
         "document": [
-            Entry(replace(chunk.context, scope=replace(chunk.context.scope, task=task)), vector[None])
+            Entry(
+                replace(chunk.context, details=chunk.details, scope=replace(chunk.context.scope, task=task)),
+                vector[None],
+            )
             for chunk, vector in zip(chunks, passages, strict=True)
             for task in tasks
         ],

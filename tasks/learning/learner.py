@@ -18,6 +18,7 @@ from afterword.tasks.cases.case import Key
 from afterword.tasks.cases.evidence import Evidence
 from afterword.tasks.cases.split import split_newest
 from afterword.tasks.catalogue import Listing
+from afterword.tasks.documents.precedence import NO_PRECEDENCE, Precedence
 from afterword.tasks.examples.drafts import Draft, draft_examples
 from afterword.tasks.examples.personal import Personal
 from afterword.tasks.examples.pool import Example, curate
@@ -56,6 +57,7 @@ class Learner:
     measurements: list[Measurement] = field(default_factory=list)
     instructions: Sequence[Listing] = ()
     rewrites: Mapping[Key, Vectors] = field(default_factory=dict)
+    precedence: Precedence = NO_PRECEDENCE
 
     def fit(self, evidence: Evidence, documents: Index | None) -> Model:
         assessment = self._assess(evidence)
@@ -70,6 +72,7 @@ class Learner:
         return self.with_instructions(model, self.instructions)
 
     def with_instructions(self, model: Model, instructions: Sequence[Listing]) -> Model:
+        instructions = [(x.status in ("active", "pending") and self._superseded(x)) or x for x in instructions]
         indexes = {kind: index for kind, index in model.retriever.indexes.items() if kind != "instruction"}
         if entries := instruction_entries(instructions, model.evidence.corpus, self.embedder):
             indexes["instruction"] = ContextIndex.build(entries)
@@ -105,7 +108,10 @@ class Learner:
 
     def _assess(self, evidence: Evidence) -> _Assessment:
         corpus = evidence.corpus
-        drafts = list(draft_examples(evidence, self.personal, self.catalogue))
+        drafts = [
+            replace(draft, known=self._superseded(Listing(draft.context, "active"))) if draft.known is None else draft
+            for draft in draft_examples(evidence, self.personal, self.catalogue)
+        ]
         rows_of = defaultdict(list)
         for draft in drafts:
             rows_of[draft.context.id].append(draft.row)
@@ -117,6 +123,10 @@ class Learner:
             return estimate_quality(corpus, votes, hindsight=hindsight, extra=distilled.tally)
 
         return _Assessment(drafts, distilled, quality_at)
+
+    def _superseded(self, listing: Listing) -> Listing | None:
+        reason = None if listing.review == "pinned" else self.precedence.overruled(listing.context)
+        return replace(listing, status="superseded", reason=reason) if reason else None
 
     def _entries(self, examples: Sequence[Example], evidence: Evidence, bias: Vectors) -> Iterator[Entry]:
         for example in examples:

@@ -104,7 +104,8 @@ class _Work:
     @classmethod
     def begin(cls, run: Run, replayer: Replayer, embedder: Embedder, summary: OptimizeSummary) -> "_Work":
         # First, because a changed document can supersede examples and instructions.
-        documents = index_documents(run, embedder)
+        documents = index_documents(run, embedder, judge=replayer.llms.judge if run.settings.models.judge else None)
+        summary.documents = list(documents.lines())
         inputs = read_inputs(run)
         with run.warehouse() as db:
             candidates = read_candidates(db)
@@ -144,6 +145,7 @@ class _Work:
         if documents and len(self.holdout):
             documents = index_documents(run, self.embedder, held_out=self.holdout.row_of.keys()).index
         learner = start_learner(run, inputs, self.embedder, self.serving, self.candidates)
+        learner.precedence = self.documents.precedence
         evidence = Evidence(rest) if len(self.holdout) else self.everything
         return Training(run, inputs, learner, evidence, documents, self.replayer, allowance, self.summary)
 

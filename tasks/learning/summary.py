@@ -24,6 +24,7 @@ class OptimizeSummary:
     serving: str | None = None
     inbox: Summary | None = None
     credit: Summary | None = None
+    documents: Sequence[str] = ()
     cases: int = 0
     failures: int = 0
     new_cases: int = 0
@@ -47,6 +48,7 @@ class OptimizeSummary:
         for part in filter(None, (self.inbox, self.credit)):
             yield from part.lines()
         if self.gate:
+            yield from self.documents
             yield from self._learned()
             yield from self._cost()
             yield from self.gate.lines()

@@ -1,0 +1,54 @@
+"""Knowledge gaps, and an expert's answers to them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from afterword.errors import InputError
+from afterword.hashing import digest
+from afterword.privacy import redact
+from afterword.serving.loading import load
+from afterword.tasks.documents.priors import AUTHORITATIVE
+from afterword.tasks.warehouse.connection import Connection, records
+from afterword.tasks.warehouse.runs import Run
+
+_GAPS = """
+    select id, tenant, queries, users, question, examples, nearest_document
+    from main.knowledge_gaps
+    where starts_with(id, $id) and contains(lower(array_to_string(examples, ' ')), lower($search))
+    order by queries desc, last_asked_at desc, id limit $limit
+"""
+
+
+@dataclass(frozen=True)
+class Answered:
+    gap: str
+    question: str
+    document_id: str
+
+    def lines(self) -> Iterator[str]:
+        yield f'Answered "{self.question}". The answer is served from now on, as the document {self.document_id}.'
+
+
+def list_gaps(db: Connection, *, limit: int, search: str | None = None, prefix: str = "") -> list[dict[str, Any]]:
+    """The most asked first."""
+    return records(db, _GAPS, {"id": prefix, "search": search or "", "limit": limit})
+
+
+def answer_gap(run: Run, gap_id: str, text: str, question: str | None = None) -> Answered:
+    """The answer becomes an authoritative document of the gap's tenant, titled with the question."""
+    with run.warehouse() as db:
+        found = list_gaps(db, limit=2, prefix=gap_id)
+    if len(found) != 1 or not gap_id:
+        cause = f"Several gaps begin with {gap_id!r}." if found else f"There is no open gap {gap_id!r}."
+        raise InputError(cause, "`afterword review gaps` shows the ids.")
+    if not text.strip():
+        raise InputError("The answer is empty.", "Give it with --text, in quotes.")
+    gap = found[0]
+    title, name = question or redact(gap["question"]), f"{gap['id']}-{digest(text, length=6)}"
+    with load(run.workspace.root) as aw:
+        metadata = {"authority": AUTHORITATIVE}
+        aw.add_document(text, id=name, title=title, source="review", tenant=gap["tenant"], metadata=metadata)
+    with run.warehouse() as db:
+        db.execute("delete from store.gap_queries where gap_id = ?", [gap["id"]])
+    return Answered(gap["id"], title, name)

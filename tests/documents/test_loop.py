@@ -1,0 +1,77 @@
+"""Through the command line, from files to served prompts."""
+
+import pytest
+
+import afterword
+from afterword.tasks.learning.stage import optimize
+from afterword.tasks.warehouse.runs import recorded_run
+from tests.documents.support import HANDBOOK
+from tests.support import write_jsonl
+
+HORSES = ["Can I insure my horse?", "Do you sell insurance for horses?"]
+
+
+@pytest.fixture
+def handbook(tmp_path):
+    (folder := tmp_path / "handbook").mkdir()
+    for name, text in HANDBOOK.items():
+        (folder / f"{name}.md").write_text(text)
+    return folder
+
+
+@pytest.fixture
+def learn(workspace):
+    def run_once():
+        with recorded_run(workspace, "optimize") as run:
+            return optimize(run, budget=0)
+
+    return run_once
+
+
+def sources(cli, query):
+    return [context["sources"][0] for context in cli("compose", query, "--json").json["contexts"]]
+
+
+def test_a_folder_is_served_without_its_bad_files_and_a_deleted_file_is_pruned(cli, handbook, learn):
+    (handbook / "empty.md").write_text("")
+    (handbook / "cut.pdf").write_bytes(b"%PDF-1.7")
+    result = cli("ingest", handbook)
+    assert "empty.md is empty" in result.out + result.err
+    assert "cut.pdf is damaged" in result.out + result.err
+    assert "Documents: 4 in 4 chunks (4 new, 0 retired)." in learn().lines()
+    assert sources(cli, "Where do I change my PIN?")[0] == "pin.md"
+    (handbook / "pin.md").unlink()
+    cli("ingest", handbook, "--prune")
+    learn()
+    assert "pin.md" not in sources(cli, "Where do I change my PIN?")
+
+
+def test_an_experts_answer_to_a_gap_is_served_at_once_and_after_the_next_run(cli, workspace, handbook, learn):
+    cli("ingest", handbook)
+    learn()
+    with afterword.load(workspace.root) as aw:
+        assert all(aw.answer(query).abstained for query in HORSES)
+    learn()
+    [gap] = cli("review", "gaps", "--json").json
+    assert sorted(gap["examples"]) == HORSES
+    assert cli("review", "answer", "gap-none", "--text", "Yes.").code == 2
+    answered = cli("review", "answer", gap["id"], "--text", "Yes, through our partner Paddock.", "--json").json
+    for _ in range(2):
+        assert sources(cli, "Is horse insurance available?") == [answered["document_id"]]
+        assert cli("review", "gaps", "--json").json == []
+        learn()
+
+
+def test_an_answer_that_an_authoritative_document_contradicts_is_never_published(cli, handbook, learn, tmp_path):
+    (handbook / "refunds.md").write_text(f"---\nauthoritative: true\n---\n{HANDBOOK['refunds']}")
+    stale = {"query": "When do refunds reach me?", "response": "Refunds reach your account in 10 days.", "score": 1}
+    sound = {"query": "Where do I change my PIN?", "response": "At any cash machine.", "score": 1}
+    cli("ingest", handbook, write_jsonl(tmp_path / "log.jsonl", [stale, sound]))
+    learn()
+    contexts = cli("compose", stale["query"], "--json").json["contexts"]
+    assert stale["response"] not in [context["response"] for context in contexts]
+    query = "select response, status from contexts where kind = 'example' order by status"
+    assert [tuple(row.values()) for row in cli("sql", query, "--json").json] == [
+        (sound["response"], "active"),
+        (stale["response"], "superseded"),
+    ]
