@@ -24,7 +24,9 @@ where staged.seq not in (select seq from outdone)
 union all
 select staged.seq, null, true
 from staged_keys as staged
-semi join store.aliases on aliases.merged and aliases.tenant = staged.tenant and aliases.alias = staged.id
+semi join store.aliases
+    on aliases.tenant = staged.tenant and aliases.alias = staged.id
+    and (aliases.merged or getvariable('format') <> 'native')
 where '{kind}' = 'interactions' and getvariable('format') <> 'inbox';
 
 update outdone set differs = false where winner in (select seq from matched where same);

@@ -12,4 +12,9 @@ using (
 ) as given
 on kept.tenant = given.tenant and kept.alias = given.alias
 when matched and not kept.merged then update set interaction_tenant = given.tenant, interaction_id = given.id
-when not matched then insert values (given.tenant, given.alias, given.tenant, given.id, false)
+when not matched then insert values (given.tenant, given.alias, given.tenant, given.id, false);
+
+-- An exported row whose id is now known as another name of a call was that call, told in less detail.
+delete from store.interactions
+where format not in ('inbox', 'native') and run_id <> getvariable('run_id')
+    and (tenant, id) in (select tenant, alias from store.aliases where not merged);

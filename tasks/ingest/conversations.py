@@ -97,7 +97,8 @@ def _interaction(row: Row, fields: Fields, messages: Sequence[Message], reply: M
     if said.get("tool_calls"):
         metadata = {**(metadata if isinstance(metadata, dict) else {}), "tool_calls": said["tool_calls"]}
     made = {"response": text_of(said.get("content")), "metadata": metadata}
-    return Row("interactions", request_fields(messages) | present(**fields) | made, row.record)
+    whole = {"messages": list(messages)} if fields.get("query") else {}
+    return Row("interactions", request_fields(messages) | whole | present(**fields) | made, row.record)
 
 
 def _reaction(later: Sequence[Message]) -> Fields:

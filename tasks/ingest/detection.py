@@ -8,7 +8,7 @@ from pathlib import Path
 
 from afterword.errors import InputError
 from afterword.settings.ingest import ReadOptions
-from afterword.tasks.ingest.formats import NATIVE, known_formats, recognise
+from afterword.tasks.ingest.formats import NATIVE, fits, known_formats, recognise
 from afterword.tasks.ingest.reading.files import PlainFile, unpack
 from afterword.tasks.ingest.reading.json_records import document_records, line_records
 from afterword.tasks.ingest.reading.sheets import column_key, csv_records, find_delimiter, workbook_records
@@ -55,7 +55,7 @@ def open_log(path: Path, name: str, options: ReadOptions, scratch: Path, kpis: l
         return log
     if options.format and options.format != NATIVE:
         log.format = known_formats()[options.format]
-        if not any(map(log.format.recognises, sample)):
+        if not any(fits(log.format, value) for value in sample):
             raise InputError(f"{name} does not look like {options.format}.", "Leave --format out to have it detected.")
     elif (
         not (options.format or options.map or options.kind not in (None, "interactions"))

@@ -24,14 +24,17 @@ _PLAIN_KEYS = ("query", "question", "input", "prompt", "text", "answer", "output
 
 
 def chat_messages(value: Any, role: str = "user") -> list[Message]:
-    """Read a request, a list of messages or one message, encoded or not. Bare text is a message from `role`."""
+    """Read a request, a list of messages or one message, encoded or not. Bare text is a message from `role`.
+
+    Parallel tool calls that are listed one by one become one message.
+    """
     parsed = decoded(value)
     if isinstance(value, str) and not _holds_messages(parsed):
         parsed = value
     messages: list[Message] = []
     for message in _messages(parsed, role):
         last = messages[-1] if messages else {}
-        if message.pop("joins", False) and last.get("role") == "assistant":
+        if message.get("tool_calls") and not message["content"] and last.get("role") == "assistant":
             last["tool_calls"] = [*last.get("tool_calls", ()), *message["tool_calls"]]
         else:
             messages.append(message)
@@ -93,7 +96,7 @@ def _messages(value: Any, role: str) -> Iterator[Message]:
 def _from_object(value: Fields, role: str) -> Iterator[Message]:
     kind = value.get("type")
     if kind in _CALL_PARTS:
-        yield {"role": "assistant", "content": None, "tool_calls": [_tool_call(value)], "joins": True}
+        yield {"role": "assistant", "content": None, "tool_calls": [_tool_call(value)]}
     elif kind in _RESULT_PARTS:
         yield _tool_result(value)
     elif kind in _UNSPOKEN_PARTS or (isinstance(kind, str) and kind.endswith("_call")):

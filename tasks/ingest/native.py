@@ -13,7 +13,7 @@ from afterword.tasks.ingest.conversations import Conversations, request_fields
 from afterword.tasks.ingest.dialects import as_text, chat_messages, reply_in
 from afterword.tasks.ingest.injected import Examples, own_words, without_blocks
 from afterword.tasks.ingest.reading.json_records import decoded
-from afterword.tasks.ingest.reading.numbers import is_missing, shown
+from afterword.tasks.ingest.reading.numbers import answer_in, decimal_marks, is_missing, shown
 from afterword.tasks.ingest.reading.values import AmbiguousError, Values
 from afterword.tasks.ingest.rows import SIGNALS, Fields, Reject, Row, RowError, dig, present
 
@@ -113,6 +113,9 @@ class Normaliser:
         declared = self._options.scores
         direction = declared.get(name) if declared else "up" if _QUALITY.fullmatch(name) else None
         fields["metadata"] = fields.get("metadata", {}) | present(name=name, value=fields.get("score"))
+        value = fields.get("score")
+        if isinstance(value, str) and answer_in(value) is None and not decimal_marks(value):
+            fields["score"] = None  # A category that says neither good nor bad.
         if direction is None:
             if fields.pop("score", None) is not None and not declared:
                 self._note(f"The score {name} is kept as metadata; --score {name}=up or =down counts it.")

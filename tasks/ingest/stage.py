@@ -6,7 +6,7 @@ from pathlib import Path
 
 from afterword.settings.ingest import ReadOptions
 from afterword.tasks.ingest.batches import Loader
-from afterword.tasks.ingest.inbox import load_inbox
+from afterword.tasks.ingest.draining import load_inbox
 from afterword.tasks.ingest.intake import load_listing
 from afterword.tasks.ingest.paths import Listing, list_files
 from afterword.tasks.ingest.sources import pull_source

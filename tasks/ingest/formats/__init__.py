@@ -1,32 +1,42 @@
 """The log formats: one small reader each, and more through the entry point group `afterword.formats`."""
 
-from collections.abc import Iterator
 from functools import cache
 from importlib.metadata import entry_points
 
-from afterword.errors import AfterwordError, InputError
-from afterword.serving.events import FORMAT
-from afterword.tasks.ingest.rows import FIELDS, Fields, Format, Record, Reject, Row, each
+from afterword.errors import InputError
+from afterword.tasks.ingest.formats import (
+    inbox,
+    langfuse,
+    langsmith,
+    litellm,
+    openai_batch,
+    openai_chat,
+    openai_finetune,
+    openai_responses,
+    openinference,
+    otel_genai,
+    sharegpt,
+)
+from afterword.tasks.ingest.rows import Fields, Format, Record, Reject, Row, each
 
 __all__ = ["Format", "Record", "Reject", "Row", "each"]
 
 NATIVE = "native"
 
-
-def _event(record: Record) -> Iterator[Row | Reject]:
-    version, kind = record.value.get("v"), f"{record.value.get('event')}s"
-    if isinstance(version, int) and version > FORMAT:
-        raise AfterwordError(
-            f"{record.file} was written by a newer Afterword (format {version}). It is left unread.",
-            "Upgrade Afterword where the batch runs are made.",
-        )
-    if kind in FIELDS:
-        yield Row(kind, {"trusted": False} | record.value if kind == "outcomes" else record.value, record)
-    else:
-        yield Reject(record, "it is not an event of the serving module")
-
-
-INBOX = Format("inbox", lambda value: "v" in value and f"{value.get('event')}s" in FIELDS, each(_event))
+# Those that wrap another format's bodies come before it.
+_BUILT_IN = (
+    inbox,
+    litellm,
+    openai_batch,
+    langfuse,
+    langsmith,
+    openinference,
+    otel_genai,
+    sharegpt,
+    openai_finetune,
+    openai_chat,
+    openai_responses,
+)
 
 
 @cache
@@ -40,8 +50,15 @@ def known_formats() -> dict[str, Format]:
             raise InputError(
                 f"The format {entry.value} cannot be loaded: {error}.", "Repair or uninstall it."
             ) from error
-    return {one.name: one for one in (*formats, INBOX)}
+    return {one.name: one for one in (*formats, *(module.FORMAT for module in _BUILT_IN))}
 
 
 def recognise(value: Fields) -> Format | None:
-    return next((one for one in known_formats().values() if one.recognises(value)), None)
+    return next((one for one in known_formats().values() if fits(one, value)), None)
+
+
+def fits(one: Format, value: Fields) -> bool:
+    try:
+        return bool(one.recognises(value))
+    except (AttributeError, LookupError, TypeError, ValueError):
+        return False

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from afterword.tasks.ingest.batches import Loader
 from afterword.tasks.ingest.bookmarks import Bookmark, measure
-from afterword.tasks.ingest.formats import INBOX
+from afterword.tasks.ingest.formats import inbox
 from afterword.tasks.ingest.lines import read_lines
 from afterword.tasks.ingest.reading.files import blocks, lines
 from afterword.tasks.ingest.rows import Item
@@ -14,7 +14,7 @@ from afterword.tasks.ingest.summary import FileReport
 
 def load_inbox(loader: Loader) -> FileReport:
     """The checks do not apply: an inbox that one bad hour had stopped would hold back every later event."""
-    report = FileReport("inbox", INBOX.name)
+    report = FileReport("inbox", inbox.FORMAT.name)
     known = {row[0]: Bookmark(*row) for row in loader.db.execute("from store.bookmarks").fetchall()}
     segments = {f"inbox/{path.name}": path for path in sorted(loader.run.workspace.inbox.glob("*.jsonl"))}
     changed = {
@@ -36,7 +36,7 @@ def _new(path: Path, old: Bookmark, reached: list[Bookmark]) -> Iterator[Item]:
     state, extent = _state(path), measure([path], old, by_line=True)
     offset, done = (old.bytes, old.lines) if extent.continues else (0, 0)
     for block in blocks(path, offset, extent.whole):
-        yield from read_lines(old.file, enumerate(lines(block), start=done + 1), INBOX.read)
+        yield from read_lines(old.file, enumerate(lines(block), start=done + 1), inbox.FORMAT.read)
         done += block.count(b"\n")
     reached.append(Bookmark(old.file, state, extent.whole, extent.checksum, done))
 
