@@ -4,10 +4,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from prefect import task
+from prefect import State, task
 from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
-from prefect.states import State
 
 from afterword.errors import AfterwordError
 from afterword.tasks.warehouse.runs import Run, recorded_run
@@ -22,7 +21,7 @@ _RETRY_DELAYS = [2.0, 15.0]
 def step(name: str, work: Callable[[], Result], /, **options: Any) -> Result:
     """Arguments and results go around Prefect, so that it neither walks, hashes nor stores logged text."""
     results: list[Result] = []
-    task(lambda: results.append(work()), name=name, cache_policy=NO_CACHE, persist_result=False, **options)()
+    task(name=name, cache_policy=NO_CACHE, persist_result=False, **options)(lambda: results.append(work()))()
     return results[-1]
 
 

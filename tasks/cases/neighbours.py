@@ -1,6 +1,7 @@
 """Each case's nearest other cases, in time that grows little faster than the log."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import faiss
 import numpy as np
@@ -38,7 +39,7 @@ def find_neighbours(vectors: Vectors, partitions: Rows, count: int = 32) -> Neig
 
 def _search(vectors: Vectors, count: int) -> tuple[Vectors, Rows]:
     lists = f"IVF{len(vectors) // 250},Flat"
-    index = faiss.index_factory(
+    index: Any = faiss.index_factory(
         vectors.shape[1], "Flat" if len(vectors) <= _EXACT_UP_TO else lists, faiss.METRIC_INNER_PRODUCT
     )
     if not index.is_trained:

@@ -61,7 +61,7 @@ def draft_examples(
             yield Draft(row, replace(context, id=known.context.id), None if known.vouched else restriction, known)
         elif restriction:
             owner = {"user_id": case.asker.user_id} if case.asker.user_id else {"session_id": case.asker.session_id}
-            scope = replace(scope, **owner)  # type: ignore[arg-type]
+            scope = replace(scope, **owner)
             yield Draft(row, replace(context, id=example_id(scope, found.query, case.good), scope=scope), restriction)
         else:
             yield Draft(row, context)

@@ -73,7 +73,8 @@ class Learner:
 
     def with_instructions(self, model: Model, instructions: Sequence[Listing]) -> Model:
         instructions = [(x.status in ("active", "pending") and self._superseded(x)) or x for x in instructions]
-        indexes = {kind: index for kind, index in model.retriever.indexes.items() if kind != "instruction"}
+        indexes = dict(model.retriever.indexes)
+        indexes.pop("instruction", None)
         if entries := instruction_entries(instructions, model.evidence.corpus, self.embedder):
             indexes["instruction"] = ContextIndex.build(entries)
         return replace(model, instructions=instructions, retriever=Retriever(indexes, self.layout))

@@ -11,7 +11,7 @@ from afterword.settings.learning import GateSettings
 from afterword.summary import plural
 from afterword.tasks.cases.case import Case
 from afterword.tasks.intervals import Interval, mean_interval
-from afterword.tasks.utility.replay import Replayer, Trial
+from afterword.tasks.utility.replay import Attempt, Replayer, Trial
 
 Verdict = Literal["pass", "unverified", "fail"]
 Method = Literal["replay", "retrieval agreement"]
@@ -97,22 +97,21 @@ def check_pinned(gate: Gate, pinned: Sequence[Case], serving: Arm, candidate: Ar
 
 def _replayed(pairs: Sequence[tuple[Trial, Trial]], replayer: Replayer) -> list[_Compared]:
     """The same prompt on both sides is a tie and costs nothing. Stop where calls run out, so ties are not favoured."""
-    differing = [pair for pair in pairs if pair[0].messages != pair[1].messages]
-    budget = replayer.llms.budget
-    results = {}
-    size = max(1, budget.left // (2 * replayer.calls_per_trial))
+    differing = [number for number, pair in enumerate(pairs) if pair[0].messages != pair[1].messages]
+    results: dict[int, Sequence[Attempt | None]] = {}
+    size = max(1, replayer.llms.budget.left // (2 * replayer.calls_per_trial))
     for start in range(0, len(differing), size):
         block = differing[start : start + size]
-        attempts = replayer.run([trial for pair in block for trial in pair])
-        results |= {id(pair): both for pair, both in zip(block, zip(*[iter(attempts)] * 2, strict=True), strict=True)}
+        attempts = replayer.run([trial for number in block for trial in pairs[number]])
+        results |= {number: attempts[2 * place : 2 * place + 2] for place, number in enumerate(block)}
         if None in attempts:
             break
     compared = []
-    for pair in pairs:
+    for number, pair in enumerate(pairs):
         if pair[0].messages == pair[1].messages:
             compared.append(_Compared(pair[0].case, 0, 0))
             continue
-        before, after = results.get(id(pair), (None, None))
+        before, after = results.get(number, (None, None))
         if not before or not after:
             break
         compared.append(_Compared(pair[0].case, before.grade.value, after.grade.value, (before.answer, after.answer)))
@@ -127,7 +126,7 @@ def _by_agreement(pairs: Sequence[tuple[Trial, Trial]], replayer: Replayer) -> l
         for trial in pair
     ]
     grades = [grade.value if grade else 0.0 for grade in replayer.match.grade(answered)]
-    return [_Compared(pair[0].case, *grades[2 * number : 2 * number + 2]) for number, pair in enumerate(pairs)]  # type: ignore[arg-type]
+    return [_Compared(pair[0].case, old, new) for pair, old, new in zip(pairs, grades[::2], grades[1::2], strict=True)]
 
 
 def _decide(compared: Sequence[_Compared], method: Method, settings: GateSettings) -> Gate:

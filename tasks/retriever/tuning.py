@@ -92,7 +92,7 @@ def _best_mixes(
     quality_at: Callable[[float], Vectors],
 ) -> tuple[Tuning, Grades]:
     mixes = [Mix(*values) for values in product(_STRENGTHS, _HINDSIGHTS)] if allowed.bias else [Mix(strength=0.0)]
-    table = {mix: graded(mix.strength * np.log(quality_at(mix.hindsight))) for mix in mixes}
+    table = {mix: graded(np.log(quality_at(mix.hindsight)) * np.float32(mix.strength)) for mix in mixes}
     chosen = {"": _best(table, default_tuning(allowed).mix(None))}
     grades = table[chosen[""]].copy()
     tasks = np.array([case.asker.task or "" for case in validation.cases.cases])

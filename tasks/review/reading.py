@@ -48,7 +48,8 @@ class Dossier:
         for row in self.utilities:
             yield f"Utility by {row['scorer']}: {row['mean']:+.3f} over {row['pairs']} pairs"
         for row in self.sources:
-            yield f"From {row['id']} (reward {row['reward']}, {row['source']}): {row['query']!r:.100} -> {row['response']!r:.100}"
+            yield f"From {row['id']} (reward {row['reward']}, by {row['source']}):"
+            yield f"  {row['query']!r:.100} -> {row['response']!r:.100}"
         for row in self.history:
             yield f"{row['changed_at']:%Y-%m-%d %H:%M} {row['status']}" + (
                 f": {row['reason']}" if row["reason"] else ""

@@ -43,7 +43,7 @@ class LikelihoodScorer:
     def pulls(self, trials: Sequence[Trial]) -> list[Pull]:
         known = [(trial.messages, (trial.case.good, trial.case.bad)) for trial in trials]
         asked = [Continuation(messages, text) for messages, texts in known for text in texts if text]
-        scores = (score and score.per_token for score in self._target.score(asked))
+        scores = (score.per_token if score else None for score in self._target.score(asked))
         return [Pull(*(next(scores) if text else None for text in texts)) for _, texts in known]
 
 
