@@ -178,7 +178,9 @@ class _Work:
         run, summary, workspace = self.run, self.summary, self.run.workspace
         summary.gate, summary.tuning = gate, training.learner.tuning
         summary.contexts = {kind: len(index) for kind, index in model.retriever.indexes.items()}
-        summary.pending = [*(e.status for e in model.examples), *(i.status for i in model.instructions)].count("pending")
+        summary.pending = [*(e.status for e in model.examples), *(i.status for i in model.instructions)].count(
+            "pending"
+        )
         refusal = self._refusal(gate)
         empty = not summary.contexts and self.serving is None
         with artifacts_lock(workspace, f"{run.command} run {run.id}"):

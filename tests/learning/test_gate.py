@@ -1,0 +1,89 @@
+from tests.fake_endpoint import copycat
+from tests.learning.app import rated
+
+
+def derail_on(app, marker):
+    """From now on, a prompt with `marker` in an example is answered wrongly."""
+    app.endpoint.reply = lambda request: "derailed" if marker in str(request["messages"][:-1]) else copycat(request)
+
+
+def publish_then_spoil(app):
+    app.log(rated(5))
+    app.optimize()
+    app.log([{**row, "query": f"{row['query']} #spoil"} for row in rated(30, skip=5)])
+    derail_on(app, "#spoil")
+
+
+def test_a_candidate_that_answers_better_passes(app):
+    app.log(rated(30))
+    gate = app.optimize(budget=200).gate
+    assert (gate.verdict, gate.method, gate.interactions, gate.gain.mean) == ("pass", "replay", 24, 1.0)
+    assert app.sql("select version, verdict, gain, held_out from versions") == [("v0001", "pass", 1.0, 24)]
+
+
+def test_the_gated_candidate_has_not_learned_from_the_holdout_but_the_artifact_has(app):
+    rows = rated(30)
+    app.log(rows)
+    app.optimize(budget=200)
+    shown = {message["content"] for request in app.endpoint.requests for message in request["messages"][:-1]}
+    assert shown and not shown & {row["query"] for row in rows[-24:]}
+    assert app.sql("select count(*) from contexts where text = ?", rows[-1]["query"]) == [(1,)]
+
+
+def test_a_worse_candidate_fails_and_is_not_let_in_by_the_next_run(app):
+    publish_then_spoil(app)
+    summary = app.optimize(budget=200)
+    assert (summary.status, summary.gate.verdict, summary.serving) == ("refused", "fail", "v0001")
+    assert app.sql("select count(*) from contexts where text like '%#spoil' and status = 'active'") == [(0,)]
+
+    app.log(rated(1, skip=50))
+    assert (app.optimize(budget=200).status, app.optimize().serving) == ("refused", "v0001")
+
+
+def test_force_publishes_against_the_gate_and_is_recorded(app):
+    publish_then_spoil(app)
+    assert app.optimize(budget=200, force=True).serving == "v0002"
+    assert app.sql("select verdict, forced from versions where version = 'v0002'") == [("fail", True)]
+
+
+def test_no_holdout_is_used_twice(app):
+    app.log(rated(30))
+    app.optimize()
+    app.log(rated(3, skip=30))
+    assert app.optimize().gate.interactions == 6
+
+
+def test_require_pass_keeps_an_unverified_version_back(app):
+    app.configure("[gate]\nrequire_pass = true\n")
+    app.log(rated(2))
+    summary = app.optimize(budget=50)
+    assert (summary.status, summary.serving) == ("refused", None)
+
+
+def test_breaking_a_pinned_case_fails_the_gate(app, cli):
+    app.log([{"query": "I forgot my PIN", "response": "pin", "score": 1}])
+    app.optimize()
+    cli("review", "pin", app.contexts("I forgot my PIN")[0].id)
+    cli("review", "add", "--text", 'Always say "loans".')
+    summary = app.optimize(budget=20)
+    assert (summary.gate.verdict, summary.serving) == ("fail", "v0001")
+    assert "pinned case" in summary.gate.reason
+
+
+def test_turns_that_cannot_be_replayed_are_counted(app):
+    image = [
+        {
+            "role": "user",
+            "content": [{"type": "image_url", "image_url": {"url": "x"}}, {"type": "text", "text": "This?"}],
+        }
+    ]
+    app.log([*rated(10), {"query": "This?", "messages": image, "response": "cards", "score": 1}])
+    assert app.optimize(budget=40).gate.unreplayable == 1
+
+
+def test_replay_keeps_the_logged_system_prompt_and_response_format(app):
+    app.log(rated(10, system="Route it.", metadata={"request": {"response_format": {"type": "json_object"}}}))
+    app.optimize(budget=16)
+    assert len(app.endpoint.requests) == 16
+    for request in app.endpoint.requests:
+        assert (request["messages"][0]["content"], request["response_format"]) == ("Route it.", {"type": "json_object"})

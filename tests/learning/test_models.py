@@ -1,0 +1,136 @@
+import time
+
+import pytest
+
+from afterword.errors import ModelError
+from afterword.tasks.llm.backend import Continuation, Request
+from afterword.tasks.llm.client import open_models
+from afterword.tasks.llm.local import local_backend
+from tests.fake_endpoint import Raw, completion
+from tests.servers import CHAT_MODEL
+
+
+def ask(text):
+    return [{"role": "user", "content": text}]
+
+
+def refusal(message, status=400):
+    return Raw(status, {"error": {"message": message}})
+
+
+@pytest.fixture
+def target(new_run, endpoint):
+    def open_target(extra="", budget=100):
+        return open_models(new_run(endpoint.settings(extra).replace("retries = 0", "retries = 1")), budget).target
+
+    return open_target
+
+
+def test_scores_from_a_prefix_tree_equal_those_scored_one_at_a_time():
+    backend = local_backend(CHAT_MODEL)
+    shown = [*ask("I lost my card"), {"role": "assistant", "content": "lost_card"}]
+    pairs = [Continuation([*shown, *ask(q)], a) for q in ("It was stolen", "Nice day") for a in ("lost_card", "hello")]
+    together = dict(backend.score(pairs))
+    for number, pair in enumerate(pairs):
+        [(_, alone)] = backend.score([pair])
+        assert together[number].per_token == pytest.approx(alone.per_token, rel=0.05, abs=0.05)
+
+
+def test_a_local_batch_answers_each_prompt_and_reports_one_too_long():
+    prompts = ["What is the capital of France?", "Tell me please, what is the capital city of Italy?", "x " * 9000]
+    replies = dict(local_backend(CHAT_MODEL).generate([Request(ask(prompt), 12) for prompt in prompts]))
+    assert ("Paris" in replies[0].text, "Rome" in replies[1].text, replies[2].finish) == (True, True, "overflow")
+
+
+def test_a_real_server_generates_and_is_found_unable_to_score(new_run, chat_server):
+    run = new_run(f'[models.target]\nmodel = "{chat_server.model}"\nbase_url = "{chat_server.base_url}"\ntimeout = 200')
+    llm = open_models(run, 5).target
+    assert "Paris" in llm.generate([ask("What is the capital of France?")], max_tokens=12)[0].text
+    assert not llm.can_score()
+
+
+def test_scoring_reads_vllms_prompt_logprobs(target, endpoint):
+    tokens = [("user", -9.0), (" hi", -9.0), ("Ye", -1.0), ("s.", -3.0)]
+    positions = [None, *({"7": {"logprob": value, "rank": 1, "decoded_token": text}} for text, value in tokens)]
+    endpoint.reply = lambda _: {**completion(""), "prompt_logprobs": positions}
+    llm = target()
+    assert llm.can_score()
+    assert llm.score([Continuation(ask("hi"), "Yes.")])[0].per_token == -2.0
+
+
+def test_cached_calls_are_free_and_the_rest_stop_at_the_budget(target, endpoint):
+    target().generate([ask("one")])
+    replies = target(budget=1).generate([ask("one"), ask("two"), ask("two"), ask("three")])
+    assert ([reply is not None for reply in replies], len(endpoint.requests)) == ([True, True, True, False], 2)
+
+
+def test_tokens_and_cost_are_counted(target):
+    llm = target("input_price = 100000\noutput_price = 500000")
+    llm.generate([ask("one"), ask("two")])
+    assert (llm.usage.prompt_tokens, llm.usage.completion_tokens, llm.usage.cost) == (20, 4, 4.0)
+
+
+def test_retry_after_is_honoured(target, endpoint):
+    times = []
+    endpoint.reply = lambda _: (
+        times.append(time.monotonic()) or ("ok" if times[1:] else Raw(429, {}, {"Retry-After": 1}))
+    )
+    assert target().generate([ask("one")])[0].text == "ok"
+    assert times[1] - times[0] >= 0.95
+
+
+def test_requests_in_flight_stay_within_the_concurrency(target, endpoint):
+    flying, most = set(), []
+
+    def reply(request):
+        flying.add(id(request))
+        time.sleep(0.05)
+        most.append(len(flying))
+        flying.remove(id(request))
+        return "ok"
+
+    endpoint.reply = reply
+    target("concurrency = 2").generate([ask(str(number)) for number in range(10)])
+    assert (len(most), max(most) <= 2) == (10, True)
+
+
+def test_parameters_that_a_reasoning_model_refuses_are_dropped(target, endpoint):
+    def reply(request):
+        if "max_tokens" in request:
+            return refusal("Unsupported parameter: 'max_tokens' is not supported. Use 'max_completion_tokens' instead.")
+        return refusal("Unsupported value: 'temperature' does not support 0.0") if "temperature" in request else "ok"
+
+    endpoint.reply = reply
+    assert target().generate([ask("one")])[0].text == "ok"
+    assert endpoint.requests[-1]["max_completion_tokens"] > 256
+
+
+@pytest.mark.parametrize(
+    ("reply", "finish"),
+    [
+        (refusal("This model's maximum context length is 8192 tokens."), "overflow"),
+        (refusal("The response was filtered: content_filter"), "refused"),
+        (completion(None, refusal="No."), "refused"),
+        (completion(None, "tool_calls", tool_calls=[{"id": "1", "type": "function", "function": {}}]), "tool_call"),
+        (completion(None), "stop"),
+    ],
+)
+def test_a_fault_of_one_prompt_is_a_result_and_not_an_error(target, endpoint, reply, finish):
+    endpoint.reply = lambda _: reply
+    [result] = target().generate([ask("one")])
+    assert (result.text, result.finish) == ("", finish)
+
+
+@pytest.mark.parametrize(
+    ("reply", "message"),
+    [
+        (lambda _: refusal("bad key", 401), "OPENAI_API_KEY"),
+        (lambda _: refusal("no such model", 404), "Check `model`"),
+        (lambda _: Raw(200, "<html>"), "something other than a chat completion"),
+        (lambda _: time.sleep(1) or "late", "raise `timeout`"),
+    ],
+)
+def test_a_fault_of_the_endpoint_names_its_remedy(target, endpoint, reply, message):
+    endpoint.reply = reply
+    with pytest.raises(ModelError, match=message):
+        target("timeout = 0.5").generate([ask("one")])
