@@ -27,6 +27,8 @@ class Cache:
         self._path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with closing(sqlite3.connect(self._path, timeout=60)) as db, db:
+                # A killed process loses nothing this way. A power cut may, which costs only the calls again.
+                db.execute("pragma synchronous = off")
                 db.execute("create table if not exists entries (key text primary key, value blob not null)")
                 yield db
         except sqlite3.DatabaseError as error:

@@ -79,7 +79,7 @@ def optimize(
             gate, model = step("gate", lambda: work.gate(training))
             step("store", lambda: work.store(training, gate, model, learned_until, force=force))
         if publish and summary.status in ("stored", "unchanged"):
-            step("publish", work.publish)
+            summary.note_switch(step("publish", lambda: publish_waiting(run)))
     summary.serving, summary.usage, summary.daily_cap_reached = (
         pointed_to(run.workspace),
         llms.usage(),
@@ -213,14 +213,6 @@ class _Work:
                 )
             prune_versions(workspace, run.settings.optimize.keep_versions)
         self._conclude(refusal)
-
-    def publish(self) -> None:
-        switch = publish_waiting(self.run)
-        if switch.serving != switch.replaced:
-            self.summary.status, self.summary.version = "published", switch.serving
-            self.summary.message = f"Published {switch.serving}" + (
-                f", in place of {switch.replaced}." if switch.replaced else "."
-            )
 
     def _refusal(self, gate: Gate) -> str | None:
         if gate.verdict == "fail":

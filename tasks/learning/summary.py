@@ -9,6 +9,7 @@ from afterword.summary import Summary, plural
 from afterword.tasks.instructions.stage import Tried
 from afterword.tasks.llm.budget import Usage
 from afterword.tasks.publish.gate import Gate
+from afterword.tasks.publish.history import Switch
 from afterword.tasks.retriever.tuning import Tuning
 
 Status = Literal["published", "stored", "refused", "unchanged", "nothing to learn"]
@@ -55,6 +56,14 @@ class OptimizeSummary:
         yield self.message
         if self.report:
             yield f"Report: {self.report}"
+
+    def note_switch(self, switch: Switch) -> None:
+        self.serving = switch.serving
+        if switch.serving != switch.replaced:
+            self.status, self.version = "published", switch.serving
+            self.message = f"Published {switch.serving}" + (
+                f", in place of {switch.replaced}." if switch.replaced else "."
+            )
 
     def _learned(self) -> Iterator[str]:
         pool = ", ".join(self._count(kind) for kind in self.contexts) or "no contexts"

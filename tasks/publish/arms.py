@@ -29,5 +29,4 @@ def artifact_arm(artifact: Artifact | None, embedder: Embedder) -> Arm:
     manifest = artifact.manifest
     if (manifest.encoder_fingerprint, manifest.encoder) == (embedder.fingerprint, embedder.settings):
         return retriever_arm(artifact.retriever, embedder.queries)
-    prefix = manifest.encoder.query_prefix
-    return retriever_arm(artifact.retriever, lambda texts: artifact.encoder.encode([prefix + text for text in texts]))
+    return retriever_arm(artifact.retriever, artifact.embed_queries)

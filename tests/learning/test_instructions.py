@@ -46,9 +46,7 @@ def test_the_winner_is_confirmed_on_failures_that_the_writer_never_saw(app):
     script(app)
     house_rule(app)
     app.optimize(budget=400)
-    [(ids,)] = app.sql(
-        "select details ->> '$.evidence[*].interaction_id' from contexts where status = 'active' and kind = 'instruction'"
-    )
+    [(ids,)] = app.sql("select details ->> '$.evidence[*].interaction_id' from contexts where reason like 'it fixed%'")
     shown = str([request for request in app.endpoint.requests if is_for_writer(request)])
     confirmed = app.sql("select query from interactions where list_contains(?, id)", ids)
     assert confirmed and not any(f"<query>{query}</query>" in shown for (query,) in confirmed)

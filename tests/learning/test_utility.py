@@ -114,7 +114,8 @@ def test_a_checker_that_hangs_crashes_or_prints_costs_only_that_answer(workspace
         "import os, time\n"
         "def check(answer, interaction):\n"
         "    print('noise')\n"
-        "    return {'hang': lambda: time.sleep(60), 'exit': lambda: os._exit(1), 'raise': lambda: 1 / 0}.get(answer, lambda: True)()\n"
+        "    faults = {'hang': lambda: time.sleep(60), 'exit': lambda: os._exit(1), 'raise': lambda: 1 / 0}\n"
+        "    return faults.get(answer, lambda: True)()\n"
     )
     with closing(CheckerJudge("check.py:check", workspace, timeout=1)) as judge:
         grades = judge.grade([(Case("1", "?"), answer) for answer in ("hang", "exit", "raise", "fine")])
@@ -125,7 +126,7 @@ def test_a_checker_that_hangs_crashes_or_prints_costs_only_that_answer(workspace
 def test_a_missing_checker_stops_the_run_before_any_call(app):
     app.configure('[utility]\njudge = "absent.py:check"\n')
     app.log(rated(5))
-    with pytest.raises(InputError, match="absent.py"):
+    with pytest.raises(InputError, match=r"absent\.py"):
         app.optimize(budget=50)
     assert app.endpoint.requests == []
 

@@ -1,0 +1,34 @@
+"""The whole batch side, in order."""
+
+from datetime import UTC, datetime
+
+from prefect import flow
+
+from afterword.errors import AfterwordError
+from afterword.flows.credit import credit_flow
+from afterword.flows.ingest import ingest_flow
+from afterword.flows.optimize import optimize_flow
+from afterword.flows.publish import publish_flow
+from afterword.flows.steps import HOUR, flow_run, retried_step
+from afterword.tasks.experiments.stage import check_canary
+from afterword.tasks.ingest.stage import export_views
+from afterword.tasks.learning.summary import OptimizeSummary
+
+
+@flow(name="nightly", timeout_seconds=23 * HOUR)
+def nightly_flow(workspace: str | None = None, budget: int | None = None) -> OptimizeSummary:
+    """A source that fails does not stop learning from the others; the flow fails at its end."""
+    with flow_run(workspace, "nightly") as run:
+        started = datetime.now(UTC)
+        ingested = ingest_flow(workspace, strict=False)
+        credit_flow(workspace, budget)
+        canary = retried_step("check canary", lambda: check_canary(run))
+        run.summary = summary = optimize_flow(workspace, budget, publish=False, credited_at=started)
+        # Publishing would end a canary that is still on trial.
+        if canary.verdict in (None, "rolled back") and summary.status in ("stored", "unchanged"):
+            summary.note_switch(publish_flow(workspace))
+        retried_step("export views", lambda: export_views(run))
+        run.error = "\n".join(ingested.errors) or None
+    if run.error:
+        raise AfterwordError(run.error)
+    return summary

@@ -1,0 +1,68 @@
+"""Read a file of queries with their right answers, in any table format that `ingest` reads."""
+
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from afterword.errors import InputError
+from afterword.messages import query_of
+from afterword.serving.request import Request
+from afterword.settings.ingest import ReadOptions
+from afterword.tasks.cases.case import Case
+from afterword.tasks.ingest.detection import LogFile
+from afterword.tasks.ingest.reading.files import unpack
+from afterword.tasks.ingest.reading.sheets import column_key, find_delimiter
+from afterword.tasks.ingest.rows import Reject
+from afterword.tasks.ingest.tables import known_columns
+
+ANSWER_FIELDS = ("expected", "correction", "answer", "label", "response")
+
+_ASKED = ("query", "messages", "system", "tenant", "task", "groups", "user_id", "session_id", "metadata")
+
+
+def labelled_rows(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Yield each row's line and its fields, with their names in lower case and the empty ones left out."""
+    if not path.is_file():
+        raise InputError(f"{path} is not a file.", "Check the path.")
+    with TemporaryDirectory() as scratch:
+        log = LogFile(unpack(path, str(path), Path(scratch)), ReadOptions())
+        if log.plain.shape == "csv":
+            log.delimiter = find_delimiter(log.plain, known_columns(log.options))
+        for record in log.records():
+            if isinstance(record, Reject):
+                raise InputError(f"{path}, line {record.record.line}: {record.reason}", "Correct or remove the line.")
+            yield record.line, {column_key(name): v for name, v in record.value.items() if v is not None and v != ""}
+
+
+def read_labelled(path: Path, *, needs_answers: bool = True) -> list[Case]:
+    cases = []
+    for line, row in labelled_rows(path):
+        try:
+            cases.append(_case(str(row.get("id", line)), row, needs_answers))
+        except InputError as error:
+            raise InputError(f"{path}, line {line}: {error.cause}", error.remedy) from None
+    if not cases:
+        raise InputError(f"{path} holds no rows.", "Give one row for each query, with `query` and `expected`.")
+    return cases
+
+
+def _case(name: str, row: Mapping[str, Any], needs_answer: bool) -> Case:
+    request = Request.from_record({field: _parsed(field, row[field]) for field in _ASKED if field in row}, {})
+    expected = next((row[field] for field in ANSWER_FIELDS if field in row), None)
+    if expected is None and needs_answer:
+        raise InputError("the row has no right answer.", f"Give it in one of the fields {', '.join(ANSWER_FIELDS)}.")
+    good = expected if expected is None or isinstance(expected, str) else json.dumps(expected, ensure_ascii=False)
+    messages = request.messages
+    return Case(name, query_of(messages), good, asker=request.scope, history=messages, metadata=request.metadata)
+
+
+def _parsed(field: str, value: Any) -> Any:
+    """In a spreadsheet, lists and objects are JSON text."""
+    if field in ("messages", "metadata", "groups") and isinstance(value, str):
+        try:
+            return json.loads(value)
+        except ValueError:
+            return [name.strip() for name in value.split(",")] if field == "groups" else value
+    return value
