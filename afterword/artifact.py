@@ -26,6 +26,8 @@ PREVIOUS = "PREVIOUS"
 CANARY = "CANARY"
 ENCODER = "encoder"
 
+# A request waits this long for hosted embeddings, twice at most, and then goes on without contexts.
+_HOSTED_SECONDS = 5
 _REMEDY = "Serve another version with `afterword rollback`, or publish a new one with `afterword optimize`."
 
 
@@ -52,37 +54,49 @@ class Manifest(BaseModel):
         return digest(self.version, self.checksums)
 
 
+@dataclass
+class _Embedding:
+    """Opens the encoder on first use, since a batch run often has its own."""
+
+    folder: Path
+    settings: EncoderSettings
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        if not self.settings.base_url:
+            return OnnxEncoder(self.folder)
+        hurried = self.settings.model_copy(update={"timeout": min(self.settings.timeout, _HOSTED_SECONDS)})
+        return HostedEncoder(hurried, retries=1)
+
+    def queries(self, texts: Sequence[str]) -> Vectors:
+        return self.encoder.encode([self.settings.query_prefix + text for text in texts])
+
+
 @dataclass(frozen=True)
 class Artifact:
     folder: Path
     manifest: Manifest
     retriever: Retriever
-    shared_encoder: Encoder | None = None
+    _embedding: _Embedding
 
     @classmethod
     def load(cls, folder: Path, beside: "Artifact | None" = None) -> Self:
-        """`beside` is an artifact already loaded, whose encoder is used if it is the same one."""
+        """`beside` is an artifact already serving, whose encoder is used if it is the same one."""
         manifest = verify(folder)
-        shared = beside.encoder if beside and _encoder_of(beside.manifest) == _encoder_of(manifest) else None
-
-        def embed(texts: Sequence[str]) -> Vectors:
-            return artifact.encoder.encode([manifest.encoder.query_prefix + text for text in texts])
-
+        embedding = _Embedding(folder / ENCODER, manifest.encoder)
+        if beside and _encoder_of(beside.manifest) == _encoder_of(manifest):
+            embedding.encoder = beside.encoder
         try:
-            artifact = cls(folder, manifest, Retriever.load(folder, manifest.layout, embed), shared)
+            return cls(folder, manifest, Retriever.load(folder, manifest.layout, embedding.queries), embedding)
         except (OSError, ValueError, KeyError, RuntimeError) as error:
             raise ArtifactError(f"The artifact {folder} cannot be read: {error}", _REMEDY) from error
-        return artifact
 
-    @cached_property
+    @property
     def encoder(self) -> Encoder:
-        settings = self.manifest.encoder
-        return self.shared_encoder or (
-            HostedEncoder(settings) if settings.base_url else OnnxEncoder(self.folder / ENCODER)
-        )
+        return self._embedding.encoder
 
     def embed_queries(self, texts: Sequence[str]) -> Vectors:
-        return self.encoder.encode([self.manifest.encoder.query_prefix + text for text in texts])
+        return self._embedding.queries(texts)
 
 
 def _encoder_of(manifest: Manifest) -> object:

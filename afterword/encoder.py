@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -82,19 +83,22 @@ class OnnxEncoder:
 class HostedEncoder:
     """An OpenAI-compatible embeddings endpoint."""
 
-    def __init__(self, settings: EncoderSettings) -> None:
+    def __init__(self, settings: EncoderSettings, *, retries: int = 2) -> None:
         from afterword.endpoint import connect
 
         self._settings = settings
-        self._client = connect(settings)
+        # One client for each process, because a forked worker must not share its parent's connections.
+        self._client_of = cache(lambda _: connect(settings, retries=retries))
+        self._client_of(os.getpid())
 
     def encode(self, texts: Sequence[str]) -> Vectors:
         from afterword.endpoint import explained_failures
 
+        client = self._client_of(os.getpid())
         rows: list[list[float]] = []
         with explained_failures(self._settings):
             for start in range(0, len(texts), _HOSTED_BATCH):
                 batch = [encodable(text) or " " for text in texts[start : start + _HOSTED_BATCH]]
-                reply = self._client.embeddings.create(model=self._settings.model, input=batch, encoding_format="float")
+                reply = client.embeddings.create(model=self._settings.model, input=batch, encoding_format="float")
                 rows += [item.embedding for item in sorted(reply.data, key=lambda item: item.index)]
         return normalise(np.array(rows, dtype=np.float32))

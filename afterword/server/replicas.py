@@ -16,6 +16,7 @@ from afterword.serving.connection import GENERATION_HEADER, OFFSET_HEADER, PREFI
 from afterword.serving.journal import Position
 from afterword.serving.memory import Memory
 
+_SERVING_SETTINGS: Any = {"serving": True, "composer": True, "documents": True, "models": {"target"}}
 # A batch whose acknowledgement was lost comes again within seconds.
 _REMEMBERED_EVENTS = 200_000
 
@@ -33,7 +34,7 @@ def routes(service: Service) -> APIRouter:
                 "current": lineup.current.version,
                 "canary": lineup.canary[0].model_dump() if lineup.canary else None,
                 "versions": {artifact.manifest.version: artifact.manifest.stamp for artifact in artifacts},
-                "settings": lineup.settings.model_dump(include={"serving", "composer"}),
+                "settings": lineup.settings.model_dump(include=_SERVING_SETTINGS),
             }
         )
 

@@ -37,6 +37,7 @@ class Poller(Forkable):
         self._method = weakref.WeakMethod(method)
         self._stopped = threading.Event()
         self._running = False
+        self._behind = False
 
     def ensure_running(self) -> None:
         if self._running:
@@ -45,6 +46,9 @@ class Poller(Forkable):
             starting, self._running = not self._running, True
         if starting:
             threading.Thread(target=self._loop, name="afterword", daemon=True).start()
+            # A forked worker may have lain idle for long, and its first request must not be served from the past.
+            if self._behind and (method := self._method()):
+                method()
 
     def stop(self) -> None:
         self._stopped.set()
@@ -52,7 +56,7 @@ class Poller(Forkable):
     def forked(self) -> None:
         super().forked()
         if not self._stopped.is_set():
-            self._stopped, self._running = threading.Event(), False
+            self._stopped, self._running, self._behind = threading.Event(), False, True
 
     def _loop(self) -> None:
         while not self._stopped.wait(self._seconds) and (method := self._method()):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from afterword.documents.moderation import Moderator
 from afterword.messages import SYSTEM_ROLES, Message
 from afterword.serving.dialects import Body, Dialect, Reply, plain
 from afterword.serving.memory import Memory
@@ -32,7 +33,10 @@ last_interaction_id: ContextVar[str | None] = ContextVar("last_interaction_id", 
 class Calls:
     """Nothing here raises: whatever fails is reported, and the call goes on as the app made it."""
 
-    def __init__(self, afterword: "Afterword", problems: Problems, inbox: Path) -> None:
+    def __init__(
+        self, afterword: "Afterword", problems: Problems, inbox: Path, moderator: Moderator | None = None
+    ) -> None:
+        self.moderator = moderator
         self.problems = problems
         self.abandoned: deque[Call] = deque()
         """Streams dropped unfinished. A finaliser may run in the middle of a write, so it only leaves them here."""

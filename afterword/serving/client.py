@@ -46,7 +46,7 @@ class Afterword:
         self._problems = problems
         self._shadow = shadow
         self._strict = strict
-        self._calls = Calls(self, problems, releases.workspace.inbox)
+        self._calls = Calls(self, problems, releases.workspace.inbox, moderator)
         self._moderator = moderator
         # Two threads, so that loading a large version holds up neither feedback nor events.
         self._pollers = [Poller(step, recorder.poll_seconds) for step in (self._follow_versions, self._follow_feedback)]

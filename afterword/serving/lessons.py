@@ -6,14 +6,15 @@ from dataclasses import replace
 from afterword.contexts import Scope
 from afterword.hashing import digest
 from afterword.messages import text_of
-from afterword.privacy import has_private_data, redact
+from afterword.personal import answer_finds, leans_on_tools, masked, mentions, query_finds
+from afterword.privacy import redact
 from afterword.serving.events import Event
 from afterword.serving.journal import Note
 
 _STRONG = 0.9
 _BAD = 0.5
 _LONGEST_EXAMPLE = 20_000
-_REFERENCE = re.compile(r"\d(?:[ -]?\d){4,}")
+_DIGITS = re.compile(r"\d{4,}")
 # About 200 tokens, which small encoders read whole. The next run cuts the document along its structure instead.
 _CHUNK = re.compile(
     r"\S.{0,799}\Z|\S.{200,799}(?=\n\n)|\S.{200,798}[.!?\u3002](?=\s)|\S.{0,799}(?=\s)|\S.{0,799}", re.DOTALL
@@ -25,7 +26,8 @@ def changes_serving(outcome: Event) -> bool:
     return "correction" in outcome or score < _BAD or score >= _STRONG
 
 
-def lesson_from(outcome: Event, interaction: Event) -> Note | None:
+def lesson_from(outcome: Event, interaction: Event, *, needs_approval: bool) -> Note | None:
+    """Where examples need approval, a fresh one is kept to its own user."""
     query, response, trusted = interaction["query"], interaction.get("response"), outcome["trusted"]
     served = [context["id"] for context in interaction.get("contexts", ())]
     correction, score = outcome.get("correction"), outcome.get("score", _BAD)
@@ -40,11 +42,11 @@ def lesson_from(outcome: Event, interaction: Event) -> Note | None:
         note = replace(note, role="strong response", response=response)
     else:
         return None
-    scope = _audience(note, interaction)
-    if scope is None or not query.strip() or len(query) + len(note.response or "") > _LONGEST_EXAMPLE:
+    fits = query.strip() and len(query) + len(note.response or "") <= _LONGEST_EXAMPLE
+    if not fits or (scope := _audience(note, interaction, needs_approval)) is None:
         return None
     if not (scope.user_id or scope.session_id):
-        query = _REFERENCE.sub("[NUMBER]", redact(query))
+        query = masked(query, query_finds(query))
     return replace(note, scope=scope, texts=[query])
 
 
@@ -63,14 +65,14 @@ def _is_whole_answer(interaction: Event) -> bool:
     return bool(interaction.get("response", "").strip()) and not cut_short and "tool_calls" not in metadata
 
 
-def _audience(note: Note, interaction: Event) -> Scope | None:
+def _audience(note: Note, interaction: Event, needs_approval: bool) -> Scope | None:
     """None where only its own user may be affected, and that user is unknown."""
     shared = Scope(tenant=interaction.get("tenant"), task=interaction.get("task"))
     if note.trusted and note.response is None:
         return shared
     groups = interaction.get("serving", {}).get("visible_to")
     shared = replace(shared, groups=tuple(groups or ()))
-    if note.trusted and groups != [] and not _is_personal(note, interaction):
+    if note.trusted and groups != [] and not needs_approval and not _is_personal(note, interaction):
         return shared
     if user_id := interaction.get("user_id"):
         return replace(shared, user_id=user_id)
@@ -79,14 +81,18 @@ def _audience(note: Note, interaction: Event) -> Scope | None:
 
 def _is_personal(note: Note, interaction: Event) -> bool:
     """A query can be masked and still teach. An answer cannot, nor one that rests on a tool's result or a picture."""
-    messages, answer = interaction.get("messages", ()), note.response or ""
+    query, answer, system = interaction["query"], note.response or "", interaction.get("system", "")
+    messages = interaction.get("messages") or [
+        {"role": "system", "content": system},
+        {"role": "user", "content": query},
+    ]
     parts = [part for message in messages if isinstance(message.get("content"), list) for part in message["content"]]
-    if any(m.get("role") in ("tool", "function") for m in messages) or not all(text_of([part]) for part in parts):
-        return True
-    said = [interaction["query"], interaction.get("system", ""), *(text_of(m.get("content")) for m in messages)]
-    return has_private_data(answer) or not _references("\n".join(said)).isdisjoint(_references(answer))
-
-
-def _references(text: str) -> set[str]:
-    """Runs of five digits or more, such as an order's number, or a phone's however it is spaced."""
-    return {re.sub(r"\D", "", found) for found in _REFERENCE.findall(text)}
+    asked = "\n".join(text_of(message.get("content")) for message in messages if message.get("role") == "user")
+    contact_digits = set(_DIGITS.findall(asked)) - set(_DIGITS.findall(redact(asked)))
+    return (
+        any(answer_finds(answer, messages, vetted=note.role == "correction"))
+        or any(mentions(answer, find) for find in query_finds(query))
+        or not contact_digits.isdisjoint(_DIGITS.findall(answer))
+        or leans_on_tools(answer, messages, f"{system}\n{query}")
+        or any(isinstance(part, dict) and "text" not in part for part in parts)
+    )

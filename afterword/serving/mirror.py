@@ -5,6 +5,7 @@ import os
 import shutil
 import tempfile
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -17,11 +18,11 @@ from afterword.files import write_text
 from afterword.serving.background import Forkable
 from afterword.serving.connection import GENERATION_HEADER, OFFSET_HEADER, Connection
 from afterword.serving.journal import Position
-from afterword.settings.layout import Layout
-from afterword.settings.serving import ServingSettings
+from afterword.settings import Settings
+from afterword.settings.reading import section_in
+from afterword.settings.section import Section
 from afterword.workspace import Workspace
 
-_SECTIONS = {"serving": ServingSettings.model_fields, "composer": Layout.model_fields}
 # A download that failed its checks is not fetched again at every poll.
 _RETRY_SECONDS = 30
 
@@ -38,10 +39,10 @@ class Mirror:
     def pull(self) -> None:
         artifacts = self.workspace.artifacts
         self.workspace.root.mkdir(mode=0o700, exist_ok=True)
-        artifacts.mkdir(exist_ok=True)
         with FileLock(self.workspace.root / "lock"):
             state = self._connection.request("GET", "state").json()
-            _update(self.workspace.settings_file, _toml(state["settings"]))
+            artifacts.mkdir(exist_ok=True)
+            _update(self.workspace.settings_file, "".join(_toml(state["settings"], Settings)))
             for version, stamp in state["versions"].items():
                 self._have(version, stamp)
             _update(artifacts / CURRENT, state["current"])
@@ -126,11 +127,11 @@ def _update(path: Path, text: str | None) -> None:
         write_text(path, text)
 
 
-def _toml(settings: dict[str, dict[str, Any]]) -> str:
+def _toml(values: dict[str, Any], section: type[Section], prefix: str = "") -> Iterator[str]:
     """Settings that only a newer server knows are left out."""
-    return "".join(
-        f"{section}.{name} = {json.dumps(value)}\n"
-        for section, known in _SECTIONS.items()
-        for name, value in settings[section].items()
-        if name in known and isinstance(value, str | int | float | list)
-    )
+    for name, value in values.items():
+        if field := section.model_fields.get(name):
+            if isinstance(value, dict) and (inner := section_in(field.annotation)):
+                yield from _toml(value, inner, f"{prefix}{name}.")
+            elif isinstance(value, str | int | float | list):
+                yield f"{prefix}{name} = {json.dumps(value, ensure_ascii=False)}\n"

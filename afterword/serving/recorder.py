@@ -119,7 +119,8 @@ class LocalRecorder(Forkable):
         """Return false if the interaction that the event refers to was not found in `budget` bytes of the inbox."""
         if event["event"] == "interaction":
             return self._link(event, budget)
-        if not self._releases.lineup.settings.serving.overlay:
+        settings = self._releases.lineup.settings
+        if not settings.serving.overlay:
             return True
         if event["event"] == "document":
             self._note(document_note(event), None, since)
@@ -127,7 +128,7 @@ class LocalRecorder(Forkable):
             interaction = self._interaction_of(event, budget)
             if interaction is None:
                 return False
-            if note := lesson_from(event, interaction):
+            if note := lesson_from(event, interaction, needs_approval=settings.optimize.require_approval):
                 self._note(note, interaction.get("messages"), since)
         return True
 
@@ -138,10 +139,13 @@ class LocalRecorder(Forkable):
         if tenant or wanted.startswith(GENERATED_ID):
             return next((event for event in found if tenant in (None, event.get("tenant"))), None)
         # An app's own id may be used by several tenants, and feedback must not land on the wrong one.
-        by_tenant = {event.get("tenant"): event for event in reversed(list(found))}
-        if len(by_tenant) > 1:
-            return by_tenant.get(None)
-        return next(iter(by_tenant.values()), None) if search.complete or budget == THOROUGH_BYTES else None
+        by_tenant: dict[str, Event] = {}
+        for event in found:
+            if "tenant" not in event:
+                return event
+            by_tenant.setdefault(event["tenant"], event)
+        certain = len(by_tenant) == 1 and (search.complete or budget == THOROUGH_BYTES)
+        return by_tenant.popitem()[1] if certain else None
 
     def _link(self, interaction: Event, budget: int) -> bool:
         """Record a follow-up or a tool's output as the outcome of the turn before."""

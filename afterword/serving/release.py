@@ -1,6 +1,5 @@
 """One version as it serves: its artifact, its encoder and the overlay on top."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from afterword.artifact import Artifact
@@ -59,11 +58,8 @@ class _Embedding:
     def __init__(self, artifact: Artifact | None) -> None:
         self.name = artifact.manifest.encoder_fingerprint if artifact else "lexical"
         self._encoder: Encoder = artifact.encoder if artifact else LexicalEncoder()
-        self._query_prefix = artifact.manifest.encoder.query_prefix if artifact else ""
+        self.queries = artifact.embed_queries if artifact else self._encoder.encode
         self._passage_prefix = artifact.manifest.encoder.passage_prefix if artifact else ""
-
-    def queries(self, texts: Sequence[str]) -> Vectors:
-        return self._encoder.encode([self._query_prefix + text for text in texts])
 
     def of_note(self, note: Note) -> Vectors:
         if note.encoder == self.name:

@@ -91,8 +91,11 @@ class Releases(Forkable):
     def _wanted(self) -> Release | None:
         if self._pinned:
             return self._release(self._pinned)
-        version = current_version(self.workspace)
-        return self._release(self.workspace.artifacts / version) if version else None
+        if version := current_version(self.workspace):
+            return self._release(self.workspace.artifacts / version)
+        # A pointer that was removed means that nothing may serve. A folder that is gone may only be unmounted.
+        withdrawn = self.lineup.current.artifact and self.workspace.artifacts.is_dir()
+        return Release(None, self.lineup.settings.composer, self.journal) if withdrawn else None
 
     def _release(self, folder: Path) -> Release:
         key = folder, _signature(folder / MANIFEST)

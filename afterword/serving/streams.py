@@ -5,21 +5,35 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 from typing import Any, Self
 
+from afterword.documents.moderation import Moderator, moderated
 from afterword.serving.calls import Call
 
 
 def watched(call: Call, result: Any) -> Any:
-    if call.prompt is None:
-        return result
     if hasattr(result, "http_response"):
         return _named(call, _raw(call, result))
     if call.body.get("stream") and hasattr(result, "__aiter__"):
         return _AsyncStream(call, result)
     if call.body.get("stream") and hasattr(result, "__iter__"):
         return _Stream(call, result)
+    if call.calls.moderator:
+        _moderate(result, call.calls.moderator)
     call.observe(lambda: result)
     call.finish()
     return _named(call, result)
+
+
+def _moderate(result: Any, moderator: Moderator) -> None:
+    """A blocked text becomes empty. What the hook raises reaches the app, which must not get the text unchecked."""
+    choices = getattr(result, "choices", None) or ()
+    parts = [part for item in getattr(result, "output", None) or () for part in getattr(item, "content", None) or ()]
+    for holder, name, choice in (*((c.message, "content", c) for c in choices), *((p, "text", None) for p in parts)):
+        if (text := getattr(holder, name, None)) and (allowed := moderated(moderator, text, "response")) != text:
+            setattr(holder, name, allowed or "")
+            if hasattr(holder, "parsed"):
+                holder.parsed = None
+            if choice and allowed is None:
+                choice.finish_reason = "content_filter"
 
 
 def _named(call: Call, result: Any) -> Any:

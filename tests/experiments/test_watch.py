@@ -1,3 +1,5 @@
+from itertools import product
+
 import pytest
 
 import afterword
@@ -5,7 +7,11 @@ from afterword.errors import ModelError
 from afterword.tasks.experiments import watching
 from afterword.tasks.experiments.watching import Watcher
 from tests.serving.support import answers, correct
+from tests.serving.upstream import scripted_model
 from tests.support import select
+
+OPENINGS = ["Where is", "What happened to", "When do I get", "Have you posted", "Why am I still waiting for"]
+CARDS = ["new", "replacement", "debit", "spare", "business", "metal"]
 
 
 @pytest.fixture
@@ -66,3 +72,22 @@ def test_run_that_failed_is_tried_again_only_after_the_pause(workspace, aw, monk
 def test_wrong_option_is_named(cli):
     result = cli("watch", "--interval", 0)
     assert (result.code, "--interval" in result.err) == (2, True)
+
+
+def test_watch_writes_an_instruction_for_failures_that_examples_do_not_mend(workspace, aw, cli):
+    rule = "When asked where a card is, answer: Track it in the app."
+
+    def says(body):
+        if body["model"] == "writer":
+            return rule
+        return "Track it in the app." if rule in body["messages"][-1]["content"] else "A wrong answer."
+
+    with scripted_model() as model:
+        model.says = says
+        roles = (f'[models.{role}]\nmodel = "{role}"\nbase_url = "{model.base_url}"\n' for role in ("target", "writer"))
+        workspace.settings_file.write_text("".join(roles) + '[utility]\nscorer = "replay"')
+        for user, (opening, card) in enumerate(product(OPENINGS, CARDS)):
+            correct(aw, f"{opening} my {card} card?", "Track it in the app.", user_id=user)
+        assert cli("watch", "--once", "--json").json["learning"]["status"] == "published"
+    aw.refresh()
+    assert rule in aw.compose("Where has my new card got to?").messages[-1]["content"]

@@ -160,3 +160,20 @@ def test_erased_users_feedback_leaves_the_disk_and_running_processes(workspace, 
     assert b"Track it." not in Journal(workspace).path.read_bytes()
     assert "Track it." not in answers(aw.compose("Where is my card?"))
     assert "In the app." in answers(aw.compose("How do I change my PIN?"))
+
+
+def test_customers_name_and_order_are_masked_or_kept_to_them(load):
+    aw = load(strict=True)
+    correct(aw, "My name is Ann Smith, where is order 88213?", "Track it in the app.", user_id="ann")
+    aw.feedback(
+        aw.record(aw.compose("Where is my order?", user_id="ann"), "Hi Ann, it is near."), score=1, trusted=True
+    )
+    [shared] = aw.compose("My name is Bob, where is my order?", user_id="bob").contexts
+    assert (shared.text, shared.response) == ("My name is [NAME], where is order [NUMBER]?", "Track it in the app.")
+
+
+def test_where_examples_need_approval_a_fresh_one_stays_with_its_user(workspace, load):
+    workspace.settings_file.write_text("optimize.require_approval = true")
+    aw = load(strict=True)
+    correct(aw, "Where is my card?", "Track it.", user_id="ann")
+    assert [answers(aw.compose("Where is my card?", user_id=user)) for user in ("ann", "bob")] == [["Track it."], []]

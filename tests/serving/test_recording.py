@@ -57,6 +57,21 @@ print([os.wait()[1] for _ in range(3)])
 
 
 @posix_only
+def test_forked_workers_first_prompt_has_the_feedback_that_came_while_it_was_idle(workspace):
+    program = """
+ready, tell = os.pipe()
+if not os.fork():
+    os.read(ready, 1)
+    print(len(aw.compose("Where is my card?").contexts), flush=True)
+    os._exit(0)
+aw.feedback(aw.record(aw.compose("Where is my card?"), "No idea."), correction="Track it.", trusted=True)
+os.write(tell, b".")
+os.wait()
+"""
+    assert run(workspace, program).stdout == "1\n"
+
+
+@posix_only
 def test_full_disk_is_reported_and_events_are_written_once_there_is_room(workspace):
     program = """
 import resource

@@ -91,3 +91,12 @@ print(prompt.contexts[0].response, aw.compose("Where is my card?").contexts[0].r
     out = subprocess.check_output([sys.executable, "-c", program, tmp_path / "copy"], env=environment, text=True)
     assert out == "It is in the post. Track it.\n"
     assert len(events(workspace)) == 2
+
+
+def test_nothing_serves_once_the_pointer_is_removed_but_a_lost_folder_changes_nothing(workspace, aw):
+    workspace.artifacts.rename(workspace.root / "unmounted")
+    aw.refresh()
+    assert aw.version == "v0001"
+    workspace.artifacts.mkdir()
+    aw.refresh()
+    assert (aw.version, aw.compose("Where is my card?").contexts) == (None, [])

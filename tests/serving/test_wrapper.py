@@ -87,3 +87,12 @@ def test_failure_of_afterword_is_logged(aw, plain, monkeypatch):
 def test_wrapping_something_else_says_what_is_wanted(aw):
     with pytest.raises(InputError, match="OpenAI or AsyncOpenAI"):
         aw.wrap("client")
+
+
+@pytest.mark.parametrize(("verdict", "shown"), [("Checked.", "Checked."), (None, "")])
+def test_moderation_hook_changes_or_blocks_a_whole_reply(workspace, load, plain, verdict, shown):
+    client = load(moderate=lambda text, kind: verdict if kind == "response" else text).wrap(plain)
+    [choice] = client.chat.completions.create(**ASK).choices
+    assert (choice.message.content, choice.finish_reason) == (shown, "stop" if verdict else "content_filter")
+    assert client.responses.create(model="m", input="Hello").output_text == shown
+    assert [event.get("response") for event in events(workspace)] == [verdict] * 2

@@ -19,6 +19,7 @@ class Handler(BaseHTTPRequestHandler):
         self.server.headers.append(self.headers)
         if status := self.server.fails(body):
             return self.send(status, "application/json", [json.dumps({"error": {"message": "Scripted."}})])
+        self.text = self.server.says(body) or self.server.text
         if self.path.endswith("embeddings"):
             rows = enumerate(LexicalEncoder().encode(body["input"]).tolist())
             data = [{"index": index, "embedding": vector} for index, vector in rows]
@@ -31,7 +32,7 @@ class Handler(BaseHTTPRequestHandler):
         )
 
     def chat(self, body):
-        text = self.server.text
+        text = self.text
         message, deltas, finish = {"content": text}, [{"content": text[:3]}, {"content": text[3:]}], "stop"
         if body.get("tools") and body["messages"][-1]["role"] != "tool":
             halves = (
@@ -52,7 +53,7 @@ class Handler(BaseHTTPRequestHandler):
         ]
 
     def response(self, body):
-        item = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": self.server.text}]}
+        item = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": self.text}]}
         if body.get("tools") and "function_call_output" not in json.dumps(body):
             item = {"type": "function_call", "call_id": "call_1", **TOOL_CALL["function"]}
         whole = {
@@ -61,7 +62,7 @@ class Handler(BaseHTTPRequestHandler):
             "status": "completed",
             "output": [item],
         }
-        delta = {"type": "response.output_text.delta", "delta": self.server.text}
+        delta = {"type": "response.output_text.delta", "delta": self.text}
         return whole, [delta, {"type": "response.completed", "response": whole}]
 
     def send(self, status, kind, pieces):
@@ -81,10 +82,10 @@ class Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def scripted_model():
-    """`fails` gives an HTTP status for a request. `goes_on` is asked after a stream's first event."""
+    """For a request, `says` may give a text and `fails` a status. `goes_on` is asked after a stream's first event."""
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.requests, server.headers, server.text = [], [], "It is on its way."
-        server.fails, server.goes_on = lambda _: None, lambda: True
+        server.says, server.fails, server.goes_on = lambda _: None, lambda _: None, lambda: True
         server.base_url = f"http://127.0.0.1:{server.server_port}/v1"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
