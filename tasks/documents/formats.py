@@ -14,6 +14,7 @@ from afterword.errors import InputError
 from afterword.settings.reading import decode
 
 MAX_MEGABYTES = 50
+OWNER_FIELDS = ("tenant", "groups", "user_id")
 _MAX_UNPACKED_MEGABYTES = 10 * MAX_MEGABYTES
 _FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?)\n---[ \t]*(?:\n|$)", re.DOTALL)
 _CONTROLS = re.compile(r"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
@@ -48,6 +49,8 @@ def markdown(path: Path) -> Converted:
             loaded = None
         if isinstance(loaded, dict):
             body, fields = body[front.end() :], json.loads(json.dumps(loaded, default=str, skipkeys=True))
+        elif any(line.partition(":")[0].strip() in OWNER_FIELDS for line in front[1].splitlines()):
+            raise UnreadableError("names who may see it, in front matter that is not plain YAML", "Correct the YAML.")
     return body, {"title": _opening_heading(body), **fields, "format": "markdown"}
 
 

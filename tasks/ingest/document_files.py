@@ -5,6 +5,7 @@ from pathlib import Path
 
 from afterword.errors import InputError
 from afterword.summary import plural
+from afterword.tasks.documents.formats import OWNER_FIELDS
 from afterword.tasks.documents.parsers import parse_document
 from afterword.tasks.ingest.batches import Loader
 from afterword.tasks.ingest.paths import Found
@@ -49,6 +50,6 @@ def _rows(loader: Loader, files: Sequence[Found]) -> Iterator[Item]:
         taken = found.label in owners and Path(owners[found.label]).exists()
         document_id = ids.get(found.name) or (found.name if taken else found.label)
         owners[document_id] = found.name
-        stated = {name: parsed.metadata[name] for name in ("tenant", "groups") if name in parsed.metadata}
+        stated = {name: parsed.metadata[name] for name in OWNER_FIELDS if name in parsed.metadata}
         fields = {"id": document_id, "source": document_id, "text": parsed.text, "title": parsed.title}
         yield Row("documents", fields | stated | {"metadata": parsed.metadata} | loader.options.set, record)

@@ -28,8 +28,8 @@ def learn(workspace):
     return run_once
 
 
-def sources(cli, query):
-    return [context["sources"][0] for context in cli("compose", query, "--json").json["contexts"]]
+def sources(cli, query, *options):
+    return [context["sources"][0] for context in cli("compose", query, *options, "--json").json["contexts"]]
 
 
 def test_a_folder_is_served_without_its_bad_files_and_a_deleted_file_is_pruned(cli, handbook, learn):
@@ -44,6 +44,13 @@ def test_a_folder_is_served_without_its_bad_files_and_a_deleted_file_is_pruned(c
     cli("ingest", handbook, "--prune")
     learn()
     assert "pin.md" not in sources(cli, "Where do I change my PIN?")
+
+
+def test_a_file_that_names_its_user_is_served_to_that_user_alone(cli, handbook, learn):
+    (handbook / "ann.md").write_text("---\nuser_id: ann\n---\nThe horse is insured with Paddock.")
+    cli("ingest", handbook)
+    learn()
+    assert [sources(cli, HORSES[0], "--user", name) for name in ("ann", "bob")] == [["ann.md"], []]
 
 
 def test_an_experts_answer_to_a_gap_is_served_at_once_and_after_the_next_run(cli, workspace, handbook, learn):

@@ -119,6 +119,7 @@ BAD_FILES = {
     "cut.pdf": (lambda path: path.write_bytes(b"%PDF-1.7\n1 0 obj"), "is damaged"),
     "locked.docx": (lambda path: path.write_bytes(b"\xd0\xcf\x11\xe0 and more"), "is encrypted"),
     "image.txt": (lambda path: path.write_bytes(bytes(range(256)) * 9), "is binary"),
+    "private.md": (lambda path: path.write_text("---\ngroups: [hr\n---\nPay."), "names who may see it"),
     "empty.md": (lambda path: path.write_text(""), "is empty"),
     "blank.html": (lambda path: path.write_text("<p> </p>"), "is empty"),
     "huge.txt": (oversized, "over the limit of 50 MB"),
