@@ -7,6 +7,7 @@ from pathlib import Path
 
 from afterword.cli.optimize import count
 from afterword.cli.output import print_summary
+from afterword.errors import InputError
 from afterword.files import write_text
 from afterword.settings.reading import read_settings
 from afterword.workspace import Workspace
@@ -17,22 +18,30 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--limit", type=count, metavar="N", help="answer only the first N rows")
     parser.add_argument("--version", dest="artifact", metavar="V", help="default: the serving version")
     parser.add_argument("--output", type=Path, metavar="F.jsonl", help="write every answer, grade and context here")
+    parser.add_argument("--k", type=count, default=5, help="score this many chunks against the column `relevant`")
+    parser.add_argument("--retrieval-only", action="store_true", help="answer nothing, and so call no model")
 
 
 def run(args: Namespace, workspace: Workspace) -> None:
+    from afterword.tasks.evaluation.documents import RELEVANT
     from afterword.tasks.evaluation.labelled import read_labelled
     from afterword.tasks.evaluation.stage import evaluate
     from afterword.tasks.warehouse.runs import recorded_run
 
     checked_by_code = read_settings(workspace).utility.judge not in ("match", "llm")
-    cases = read_labelled(args.file, needs_answers=not checked_by_code)[: args.limit or None]
+    rows = read_labelled(args.file, needs_answers=not checked_by_code)[: args.limit or None]
+    cases = [] if args.retrieval_only else [case for case in rows if case.good is not None or checked_by_code]
+    if not cases and not any(RELEVANT in case.metadata for case in rows):
+        raise InputError(f"No row of {args.file} names its documents.", f"Give their ids in the column `{RELEVANT}`.")
+    if not args.k:
+        raise InputError("--k is 0.", "Give 1 or more.")
     with recorded_run(workspace, "eval") as current:
-        current.summary, answers = evaluate(current, cases, version=args.artifact)
+        current.summary, answers = evaluate(current, cases, version=args.artifact, searched=rows, k=args.k)
     if args.output:
-        rows = (
+        written = (
             {"id": case.id, "query": case.query, "expected": case.good}
             | {arm: asdict(given[number]) for arm, given in answers.items()}
             for number, case in enumerate(cases)
         )
-        write_text(args.output, "".join(json.dumps(row) + "\n" for row in rows))
+        write_text(args.output, "".join(json.dumps(row) + "\n" for row in written))
     print_summary(current.summary, as_json=args.json)

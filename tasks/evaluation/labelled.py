@@ -1,7 +1,9 @@
 """Read a file of queries with their right answers, in any table format that `ingest` reads."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -11,6 +13,7 @@ from afterword.messages import query_of
 from afterword.serving.request import Request
 from afterword.settings.ingest import ReadOptions
 from afterword.tasks.cases.case import Case
+from afterword.tasks.evaluation.documents import RELEVANT
 from afterword.tasks.ingest.detection import LogFile
 from afterword.tasks.ingest.reading.files import unpack
 from afterword.tasks.ingest.reading.sheets import column_key, find_delimiter
@@ -18,6 +21,7 @@ from afterword.tasks.ingest.rows import Reject
 from afterword.tasks.ingest.tables import known_columns
 
 ANSWER_FIELDS = ("expected", "correction", "answer", "label", "response")
+RELEVANT_FIELDS = (RELEVANT, "relevant_documents", "relevant_ids", "documents", "document_id", "sources")
 
 _ASKED = ("query", "messages", "system", "tenant", "task", "groups", "user_id", "session_id", "metadata")
 
@@ -51,11 +55,28 @@ def read_labelled(path: Path, *, needs_answers: bool = True) -> list[Case]:
 def _case(name: str, row: Mapping[str, Any], needs_answer: bool) -> Case:
     request = Request.from_record({field: _parsed(field, row[field]) for field in _ASKED if field in row}, {})
     expected = next((row[field] for field in ANSWER_FIELDS if field in row), None)
-    if expected is None and needs_answer:
-        raise InputError("the row has no right answer.", f"Give it in one of the fields {', '.join(ANSWER_FIELDS)}.")
+    relevant = _labels(next((row[field] for field in RELEVANT_FIELDS if field in row), []))
+    if expected is None and needs_answer and not relevant:
+        raise InputError(
+            "the row has no right answer.",
+            f"Give it in one of the fields {', '.join(ANSWER_FIELDS)}, or name its documents in `{RELEVANT}`.",
+        )
     good = expected if expected is None or isinstance(expected, str) else json.dumps(expected, ensure_ascii=False)
-    messages = request.messages
-    return Case(name, query_of(messages), good, asker=request.scope, history=messages, metadata=request.metadata)
+    messages, metadata = request.messages, {**request.metadata, **({RELEVANT: relevant} if relevant else {})}
+    return Case(name, query_of(messages), good, asker=request.scope, history=messages, metadata=metadata)
+
+
+def _labels(value: Any) -> list[str]:
+    """A list, or in a spreadsheet a JSON list, ids with commas or semicolons between them, or one label."""
+    if isinstance(value, str) and value.lstrip().startswith("["):
+        with suppress(ValueError):
+            value = json.loads(value)
+    if isinstance(value, str) and re.fullmatch(r"\s*[^\s,;]+(?:\s*[,;]\s*[^\s,;]+)*\s*", value):
+        value = re.split("[,;]", value)
+    labels = value if isinstance(value, list) else [value]
+    if not all(isinstance(label, str | int) for label in labels):
+        raise InputError(f"`{RELEVANT}` is {value!r:.80}.", "Give ids of documents or chunks, or quotations from them.")
+    return [text for label in labels if (text := str(label).strip())]
 
 
 def _parsed(field: str, value: Any) -> Any:

@@ -13,6 +13,7 @@ from afterword.progress import log
 from afterword.summary import plural
 from afterword.tasks.cases.case import Case
 from afterword.tasks.evaluation.baseline import similarity_retriever
+from afterword.tasks.evaluation.documents import Retrieval, faithfulness, retrieval
 from afterword.tasks.intervals import Interval, mean_interval, share_interval
 from afterword.tasks.llm.client import open_models
 from afterword.tasks.publish.arms import artifact_arm, retriever_arm
@@ -37,6 +38,7 @@ class ArmResult:
     """The share of answers graded right."""
     grade: float
     prompt_tokens: float
+    faithfulness: float | None
 
 
 @dataclass(frozen=True)
@@ -47,33 +49,59 @@ class Evaluation:
     gain_over: dict[str, Interval]
     """The artifact's share of right answers minus each other arm's, paired."""
     calls: int
+    retrieval: dict[str, Retrieval]
 
     def lines(self) -> Iterator[str]:
+        if self.arms:
+            yield from self._answers()
+        for name, found in self.retrieval.items():
+            yield (
+                f"Documents, {ARMS[name]}: recall@{found.k} {found.recall:.3f}, MRR {found.mrr:.3f}, "
+                f"nDCG {found.ndcg:.3f} on {plural(found.queries, 'query', 'queries')}"
+            )
+
+    def _answers(self) -> Iterator[str]:
         yield f"{plural(self.queries, 'query', 'queries')} answered; the artifact is {self.version}."
         yield f"{'':16}  {'right (95% interval)':23}  mean grade  prompt tokens"
         for name, arm in self.arms.items():
             yield f"{ARMS[name]:16}  {arm.right:.3f}  {arm.grade:11.3f}  {arm.prompt_tokens:13.0f}"
         for name, gain in self.gain_over.items():
             yield f"Artifact against {ARMS[name]}: {gain:+.3f}"
+        for name, arm in self.arms.items():
+            if arm.faithfulness is not None:
+                yield f"Faithfulness to the sources, {ARMS[name]}: {arm.faithfulness:.3f}"
 
 
 def evaluate(
-    run: Run, cases: Sequence[Case], *, version: str | None = None, arms: Sequence[str] = tuple(ARMS)
+    run: Run,
+    cases: Sequence[Case],
+    *,
+    version: str | None = None,
+    arms: Sequence[str] = tuple(ARMS),
+    searched: Sequence[Case] = (),
+    k: int = 5,
 ) -> tuple[Evaluation, dict[str, list[Answer]]]:
-    """Returns the comparison, and each arm's answers in the order of the cases."""
+    """Returns the comparison, and each arm's answers in the order of the cases.
+
+    Of `searched`, those with labelled documents are scored on the first `k` chunks that they retrieve.
+    """
     artifact, embedder = _artifact(run, version), Embedder(run.workspace, run.settings.encoder)
     llms = open_models(run, 2 * len(arms) * len(cases))
     composers = {"none": artifact_arm(None, embedder), "artifact": artifact_arm(artifact, embedder)}
+    retrievals = {"artifact": retrieval(artifact.retriever, artifact.embed_queries, searched, k)}
     if "similarity" in arms:
         baseline = similarity_retriever(run, embedder, artifact.manifest.layout)
         composers["similarity"] = retriever_arm(baseline, embedder.queries)
-    answers, results = {}, {}
+        retrievals = {"similarity": retrieval(baseline, embedder.queries, searched, k), **retrievals}
+    answers, results, arms = {}, {}, arms if cases else ()
     with open_replayer(run, llms, embedder) as replayer:
         for name in arms:
             log.info("Answering with %s", ARMS[name].replace("artifact", "the artifact"))
             trials = composers[name](cases)
             answers[name] = _answers(trials, replayer.run(trials))
-            results[name] = _result(trials, answers[name])
+            texts = [answer.text for answer in answers[name]]
+            faithful = faithfulness(trials, texts, embedder.queries, run.settings.documents.min_support)
+            results[name] = _result(trials, answers[name], faithful)
     right = {name: [answer.grade > 0.5 for answer in given] for name, given in answers.items()}
     gains = {
         name: mean_interval([ours - theirs for ours, theirs in zip(right["artifact"], right[name], strict=True)])
@@ -81,7 +109,8 @@ def evaluate(
         if name != "artifact"
     }
     calls = sum(usage.calls for usage in llms.usage().values())
-    return Evaluation(artifact.manifest.version, len(cases), results, gains, calls), answers
+    found = {name: scores for name, scores in retrievals.items() if scores}
+    return Evaluation(artifact.manifest.version, len(cases), results, gains, calls, found), answers
 
 
 def _artifact(run: Run, version: str | None) -> Artifact:
@@ -105,7 +134,7 @@ def _answers(trials: Sequence[Trial], attempts: Sequence[Attempt | None]) -> lis
     ]
 
 
-def _result(trials: Sequence[Trial], answers: Sequence[Answer]) -> ArmResult:
+def _result(trials: Sequence[Trial], answers: Sequence[Answer], faithful: float | None) -> ArmResult:
     tokens = fmean(sum(estimate_tokens(text_of(m.get("content"))) for m in trial.messages) for trial in trials)
     right = share_interval(sum(answer.grade > 0.5 for answer in answers), len(answers))
-    return ArmResult(right, fmean(answer.grade for answer in answers), tokens)
+    return ArmResult(right, fmean(answer.grade for answer in answers), tokens, faithful)

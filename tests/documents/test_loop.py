@@ -53,6 +53,34 @@ def test_a_file_that_names_its_user_is_served_to_that_user_alone(cli, handbook, 
     assert [sources(cli, HORSES[0], "--user", name) for name in ("ann", "bob")] == [["ann.md"], []]
 
 
+def test_eval_scores_retrieval_without_a_model(cli, handbook, learn, tmp_path):
+    cli("ingest", handbook)
+    learn()
+    (labelled := tmp_path / "labelled.csv").write_text(
+        "query,relevant\n"
+        "Where do I change my PIN?,pin.md\n"
+        'When do refunds come?,"refunds.md, travel.md"\n'
+        "What does express delivery cost?,delivery costs 12 euros\n"
+        "Which moons orbit Jupiter?,pin.md\n"
+    )
+    result = cli("eval", labelled, "--k", 1, "--json").json
+    assert result["retrieval"]["artifact"] == {"k": 1, "queries": 4, "recall": 0.625, "mrr": 0.75, "ndcg": 0.75}
+    assert (result["calls"], result["arms"]) == (0, {})
+
+
+def test_eval_reports_faithfulness_for_the_arms_that_had_sources(
+    cli, workspace, handbook, learn, tmp_path, chat_server
+):
+    target = f'model = "{chat_server.model}"\nbase_url = "{chat_server.base_url}"\nmax_tokens = 16'
+    workspace.settings_file.write_text(f"[models.target]\n{target}")
+    cli("ingest", handbook)
+    learn()
+    row = {"query": "What does express delivery cost?", "expected": "12 euros", "relevant": ["delivery.md"]}
+    result = cli("eval", write_jsonl(tmp_path / "labelled.jsonl", [row]), "--json").json
+    assert [arm["faithfulness"] is None for arm in result["arms"].values()] == [True, False, False]
+    assert result["retrieval"]["similarity"]["recall"] == 1
+
+
 def test_an_experts_answer_to_a_gap_is_served_at_once_and_after_the_next_run(cli, workspace, handbook, learn):
     cli("ingest", handbook)
     learn()
