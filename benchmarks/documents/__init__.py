@@ -1,0 +1,1 @@
+"""Document retrieval, beside dense search, BM25, fixed fusion and LlamaIndex."""
