@@ -1,13 +1,13 @@
 -- The fast path: type a block of JSON lines as interactions or outcomes, in the shape of staging.py's rows.
 -- A line with anything unusual is marked doubtful, and native.py reads it instead. The parameters name each field's key.
 with parsed_lines as (
-    select line, raw, try(json_transform(raw, '"MAP(VARCHAR, VARCHAR)"')) as cells
-    from block
+    select line, raw, json_transform(object, $structure) as cells, json_keys(object) as keys
+    from (select line, raw, if(json_valid(raw), raw, null) as object from block)
 ),
 fields as (
     select
         line, raw, cells is not null as parsed,
-        not list_has_all($keys, map_keys(cells)) as has_extras,
+        len([key for key in keys if not list_contains($keys, key)]) > 0 as has_extras,
         nullif(cells[$id], '') as id,
         nullif(cells[$tenant], '') as tenant,
         nullif(cells[$interaction_id], '') as interaction_id,

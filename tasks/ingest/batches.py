@@ -30,7 +30,7 @@ from afterword.tasks.warehouse.runs import Run
 STDIN = "<stdin>"
 
 _REJECTS_SHOWN = 3
-_MEMORY_LIMIT = "1GB"
+_MEMORY_LIMIT = "1250MB"
 
 
 @dataclass
@@ -41,7 +41,8 @@ class Loader:
     dry_run: bool = False
 
     def __post_init__(self) -> None:
-        self.db.execute(f"set memory_limit = '{_MEMORY_LIMIT}'")
+        # With checkpoints put off until the end, DuckDB does not spend time on compressing the staged rows.
+        self.db.execute(f"set memory_limit = '{_MEMORY_LIMIT}'; set checkpoint_threshold = '1TB'")
 
     @cached_property
     def examples(self) -> Examples:

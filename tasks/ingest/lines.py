@@ -1,7 +1,10 @@
 """Stage a file of JSON lines from a given line on. DuckDB reads the plain lines, and Python the rest."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -16,14 +19,16 @@ from afterword.tasks.ingest.staging import Staging
 from afterword.tasks.ingest.tables import Plan
 
 _ROWS_PER_TASK = 8192
-_NO_KEY = "\0"
+_SLICE_BYTES = 1 << 18
+_NO_KEY = "\x1f"
 
 
 def has_fast_path(plan: Plan) -> bool:
     """Whether rows need nothing but their own top-level cells, in their default spelling."""
     options = plan.options
     converted = options.set or options.score_scale or options.redact or options.timezone != "UTC" or options.decimal
-    flat = all(len(path) == 1 for path in plan.paths.values())
+    # DuckDB's struct keys ignore case, so they must differ in more than that.
+    flat = len({path[0].lower() for path in plan.paths.values() if len(path) == 1 and path[0]}) == len(plan.paths)
     return plan.kind in ("interactions", "outcomes") and flat and not converted
 
 
@@ -36,48 +41,67 @@ def read_lines(name: str, numbered: Iterable[tuple[int, bytes]], read: Reader) -
 
 def stage_lines(staging: Staging, file: PlainFile, plan: Plan, start: Bookmark, extent: Extent) -> int:
     """Stage what lies between the bookmark and the extent's end. Return the number of whole lines in the file."""
-    read, done = each(plan.rows), start.lines
-    for block in blocks(file.path, start.bytes, extent.size):
-        if has_fast_path(plan):
-            done += _stage_block(staging, file.name, block, done, read, plan)
-        else:
-            staging.add(read_lines(file.name, enumerate(lines(block), start=done + 1), read))
-            done += block.count(b"\n") + (not block.endswith(b"\n"))
+    done, unread = start.lines, blocks(file.path, start.bytes, extent.size)
+    if has_fast_path(plan):
+        with ThreadPoolExecutor(1) as thread:  # The next block is read and split while DuckDB works on this one.
+            split = map(_Block.split, unread)
+            coming = thread.submit(next, split, None)
+            while block := coming.result():
+                coming = thread.submit(next, split, None)
+                _stage_block(staging, file.name, block, done, plan)
+                done += len(block.raw)
+    else:
+        for data in unread:
+            staging.add(read_lines(file.name, enumerate(lines(data), start=done + 1), each(plan.rows)))
+            done += data.count(b"\n") + (not data.endswith(b"\n"))
     return done - (extent.whole < extent.size)
 
 
-def _stage_block(staging: Staging, name: str, block: bytes, done: int, read: Reader, plan: Plan) -> int:
-    data = np.frombuffer(block, np.uint8)
-    bounds = np.concatenate([[0], np.flatnonzero(data[:-1] == ord("\n")) + 1, [len(data)]])
-    numbers = np.arange(done + 1, done + len(bounds))
-    raw = pa.LargeStringArray.from_buffers(len(numbers), pa.py_buffer(bounds), pa.py_buffer(block))
-    table, unsafe = pa.table({"line": numbers, "raw": raw}), _unsafe_lines(block, bounds, raw)
-    safe = table.filter(~unsafe) if unsafe.any() else table
+@dataclass(frozen=True)
+class _Block:
+    data: bytes
+    bounds: NDArray[np.int64]
+    raw: pa.Array
+    unsafe: NDArray[np.bool_]
+    """The lines that DuckDB must not see: too long, perhaps too deep, or not UTF-8."""
+
+    @classmethod
+    def split(cls, data: bytes) -> Self:
+        codes = np.frombuffer(data, np.uint8)
+        bounds = np.concatenate([[0], _places(codes[:-1], lambda part: part == ord("\n")) + 1, [len(codes)]])
+        openings = _places(codes, lambda part: part | 0x20 == ord("{"))  # [ and { differ in this bit alone.
+        unsafe = (np.diff(np.searchsorted(openings, bounds)) > MAX_DEPTH) | (np.diff(bounds) > MAX_RECORD_BYTES)
+        raw = pa.LargeStringArray.from_buffers(len(bounds) - 1, pa.py_buffer(bounds), pa.py_buffer(data))
+        try:
+            raw.validate(full=True)
+        except pa.ArrowInvalid:
+            unsafe |= np.array([line.decode(errors="ignore").encode() != line for line in lines(data)])
+        return cls(data, bounds, raw, unsafe)
+
+
+def _places(codes: NDArray[np.uint8], test: Callable[[NDArray[np.uint8]], Any]) -> NDArray[np.int64]:
+    """Works in slices that fit the processor's cache."""
+    starts = range(0, max(len(codes), 1), _SLICE_BYTES)
+    return np.concatenate([np.flatnonzero(test(codes[at : at + _SLICE_BYTES])) + at for at in starts])
+
+
+def _stage_block(staging: Staging, name: str, block: _Block, done: int, plan: Plan) -> None:
+    table = pa.table({"line": np.arange(done + 1, done + len(block.bounds)), "raw": block.raw})
+    safe = table.filter(~block.unsafe) if block.unsafe.any() else table
     staging.db.register("block", pa.Table.from_batches(safe.to_batches(_ROWS_PER_TASK), safe.schema))
     staged = staging.add_query(plan.kind, f"({step('ingest_lines')})", _keys(plan))
-    doubtful = staging.db.execute(
-        f"delete from staged_{plan.kind} where line > ? and doubtful returning line", [done]
-    ).fetchnumpy()["line"]
+    remove = f"delete from staged_{plan.kind} where line > ? and doubtful returning line"
+    doubtful = np.asarray(staging.db.execute(remove, [done]).fetchnumpy()["line"])
     staging.db.unregister("block")
     staging.counts[plan.kind] += staged - len(doubtful)
-    places = np.union1d(np.flatnonzero(unsafe), np.asarray(doubtful) - done - 1).tolist()
-    numbered = ((done + 1 + place, block[bounds[place] : bounds[place + 1]]) for place in places)
-    staging.add(read_lines(name, numbered, read), among_lines=True)
-    return len(numbers)
-
-
-def _unsafe_lines(block: bytes, bounds: NDArray[np.int64], raw: pa.Array) -> NDArray[np.bool_]:
-    """Mark the lines that DuckDB must not see: too long, perhaps too deep, or not UTF-8."""
-    openings = np.flatnonzero(np.frombuffer(block, np.uint8) | 0x20 == ord("{"))  # [ and { differ in this bit alone.
-    unsafe = (np.diff(np.searchsorted(openings, bounds)) > MAX_DEPTH) | (np.diff(bounds) > MAX_RECORD_BYTES)
-    try:
-        raw.validate(full=True)
-    except pa.ArrowInvalid:
-        unsafe |= np.array([line.decode(errors="ignore").encode() != line for line in lines(block)])
-    return np.asarray(unsafe)
+    places = np.union1d(np.flatnonzero(block.unsafe), doubtful - done - 1).tolist()
+    numbered = ((done + 1 + at, block.data[block.bounds[at] : block.bounds[at + 1]]) for at in places)
+    staging.add(read_lines(name, numbered, each(plan.rows)), among_lines=True)
 
 
 def _keys(plan: Plan) -> dict[str, object]:
     keys = {name: path[0] for name, path in plan.paths.items()}
     unread = dict.fromkeys((*FIELDS["interactions"], *FIELDS["outcomes"]), _NO_KEY)
-    return unread | keys | {"keys": list(keys.values()), "without_keys": json.dumps(dict.fromkeys(keys.values()))}
+    read = list(keys.values())
+    structure = json.dumps(dict.fromkeys([*read, _NO_KEY], "VARCHAR"))
+    return unread | keys | {"keys": read, "structure": structure, "without_keys": json.dumps(dict.fromkeys(read))}
