@@ -71,8 +71,10 @@ class DocumentIndex:
         """Return up to `count` relevant chunks that the asker may see, best first."""
         if not self.settings.serves(query.scope.task) or not (search := self.searching(query)).selection.count:
             return []
-        # Withdrawn chunks are known by id alone, so they are passed over afterwards.
-        ranking = self._fused(search, count + len(query.excluded))
+        ranking = self._fused(search, count)
+        # Withdrawn chunks are known by id alone. If one is among the best, there may be many.
+        if query.excluded and any(self.contexts[row].id in query.excluded for row in ranking.rows[:count].tolist()):
+            ranking = self._fused(search, count + len(query.excluded))
         if self.settings.expansion != "none":
             ranking = self._expanded(query, ranking, count)
         if self.reranker and len(ranking):

@@ -21,10 +21,17 @@ rated_contexts as (
     from store.interactions as i
     inner join store.rewards as r on r.tenant = i.tenant and r.interaction_id = i.id
 ),
+-- An app with a retriever of its own logs the ids of documents, not of chunks.
+names as (
+    select context_id, tenant, document_id from chunks
+    union all
+    select id, tenant, id from store.documents
+),
 rated_documents as (
     select distinct tenant, document_id, asker, interaction_id, reward
     from rated_contexts
-    inner join chunks using (context_id)
+    inner join names using (context_id)
+    where tenant in ('', asker)
 ),
 overall as (
     select count(*) as rated, sum(reward) as total, stddev_pop(reward) as spread

@@ -18,6 +18,9 @@ from afterword.encoder import TOKENIZER_FILE
 from afterword.hashing import digest
 from afterword.tasks.documents.structure import Section, sections
 
+CHUNK = "doc-"
+"""Begins the id of every chunk."""
+
 # For the encoder's own marks, and for a word that is cut in two.
 _SPARE_TOKENS = 4
 _SMALLEST_BODY = 16
@@ -79,7 +82,7 @@ class Chunker:
                 }
                 key = digest(document.scope.tenant, document.id, text, repeats[text], length=20)
                 chunks.append(
-                    Context(f"doc-{key}", "document", text, None, (document.id,), 0.0, document.scope, details)
+                    Context(CHUNK + key, "document", text, None, (document.id,), 0.0, document.scope, details)
                 )
         return chunks
 

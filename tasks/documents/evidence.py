@@ -16,6 +16,7 @@ from afterword.encoder import Vectors
 from afterword.query import Query
 from afterword.search.scopes import Rows
 from afterword.tasks.cases.case import Case
+from afterword.tasks.documents.chunking import CHUNK
 
 _HOLDS = 0.6
 _MOST_SENTENCES = 8
@@ -60,8 +61,8 @@ class Examiner:
 
     def examine(self, case: Case, vector: Vectors) -> Finding:
         search, lexicon = self.index.searching(self.query(case, vector)), self.index.collection.lexicon
-        served = [self.row_of[name] for name in case.served if name in self.row_of]
-        rows = np.union1d(search.found(1), np.array(served, dtype=np.int64))
+        known = [self.row_of[name] for name in case.served if name in self.row_of]
+        rows = np.union1d(search.found(1), np.array(known, dtype=np.int64))
         if case.good:
             by_answer = lexicon.bm25(lexicon.parse(f"{case.query}\n{case.good}")) * search.admitted
             rows = np.union1d(rows, highest(by_answer, _FOUND_BY_ANSWER))
@@ -71,7 +72,9 @@ class Examiner:
         asked = set(terms(case.query))
         good, bad = (_held(lexicon, text, asked, ranking.rows) for text in (case.good, case.bad))
         relevant = ranking.relevance >= self.index.settings.min_relevance / 2
-        seen = np.isin(ranking.rows, served if case.served else ranking.rows[:_LIKELY_SERVED])
+        served = known or self._of_named_documents(case, ranking)
+        is_told = served or any(name.startswith(CHUNK) for name in case.served)
+        seen = np.isin(ranking.rows, served if is_told else ranking.rows[:_LIKELY_SERVED])
         answering = _holders(good * relevant, ranking)
         # A chunk that has the good answer too was misread, and is not to blame.
         blameless = good.max(axis=0, initial=0) >= np.maximum(bad.max(axis=0, initial=0), _HOLDS)
@@ -90,6 +93,11 @@ class Examiner:
             float(ranking.relevance[nearest]),
             search.selection.count,
         )
+
+    def _of_named_documents(self, case: Case, ranking: Ranking) -> list[int]:
+        """An app with a retriever of its own logs the ids of documents. Their best chunks stand in."""
+        rows = ranking.rows.tolist() if case.served else []
+        return [row for row in rows if self.index.contexts[row].sources[0] in case.served][:_LIKELY_SERVED]
 
 
 def _held(lexicon: Lexicon, response: str | None, asked: Set[str], rows: Rows) -> Scores:

@@ -44,6 +44,16 @@ def test_where_the_response_points_to_no_chunk_the_served_ones_share_the_outcome
     assert penalties["old"] < penalties["new"] < 0
 
 
+@pytest.mark.parametrize(("logged", "blamed"), [("old", 1), ("unknown", 1), ("new", 0), ("doc-since-edited", 0)])
+def test_only_a_chunk_that_may_have_been_served_is_blamed(run, logged, blamed):
+    add_outcomes(
+        run, [{"query": QUERY, "response": "300 euros.", "score": 0, "contexts": json.dumps([{"id": logged}])}]
+    )
+    update(run)
+    counts = "select coalesce(sum(misled), 0), coalesce(sum(rated), 0) from document_outcomes where document_id = 'old'"
+    assert select(run.workspace, counts) == [(blamed, logged == "old")]
+
+
 def test_a_chunk_that_was_misread_is_not_blamed(run):
     misread = {"query": "How long until a new card arrives?", "response": "12 euros.", "correction": "Within a week."}
     add_outcomes(run, [misread])

@@ -93,6 +93,12 @@ def test_a_wrong_filter_is_refused_and_a_right_one_covers_added_documents(served
         aw.compose("withdrawal limit", where={"region": {"near": "eu"}})
 
 
+def test_many_withdrawn_chunks_do_not_hide_the_next_best(indexed):
+    index = indexed({f"d{n}": LIMIT.format(n) for n in range(80)} | {"last": "There is a cap on cash withdrawals."})
+    withdrawn = [chunk.id for chunk in index.contexts if chunk.sources != ("last",)]
+    assert found(index, "What is the daily withdrawal limit?", excluded=withdrawn) == ["last"]
+
+
 def test_only_the_named_tasks_get_documents(served):
     aw = served(toml='[documents]\ntasks = ["support"]')
     aw.add_document("A PIN has four digits.")
