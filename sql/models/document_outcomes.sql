@@ -16,10 +16,9 @@ with chunks as (
     where kind = 'document'
 ),
 rated_contexts as (
-    select i.tenant as asker, i.id as interaction_id, r.reward,
-        unnest(json_extract_string(i.contexts, '$[*].id')) as context_id
-    from store.interactions as i
-    inner join store.rewards as r on r.tenant = i.tenant and r.interaction_id = i.id
+    select r.tenant as asker, r.interaction_id, r.reward, e.context_id
+    from main.exposures as e
+    inner join store.rewards as r on r.tenant = coalesce(e.tenant, '') and r.interaction_id = e.interaction_id
 ),
 -- An app with a retriever of its own logs the ids of documents, not of chunks.
 names as (

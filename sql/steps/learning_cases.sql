@@ -20,7 +20,7 @@ judged_interactions as (
     select
         i.tenant, i.id, i.query, i.task, i.user_id, i.session_id, i.system, i.messages, i.metadata,
         i.rowid as position,
-        json_extract_string(i.contexts, '$[*].id') as served,
+        [if(json_type(x) = 'VARCHAR', x ->> '$', x ->> 'id') for x in json_extract(i.contexts, '$[*]')] as served,
         try_cast(i.serving -> 'groups' as varchar[]) as groups,
         try_cast(i.serving -> 'visible_to' as varchar[]) as visible_to,
         c.correction is not null as corrected,

@@ -46,9 +46,7 @@ def test_where_the_response_points_to_no_chunk_the_served_ones_share_the_outcome
 
 @pytest.mark.parametrize(("logged", "blamed"), [("old", 1), ("unknown", 1), ("new", 0), ("doc-since-edited", 0)])
 def test_only_a_chunk_that_may_have_been_served_is_blamed(run, logged, blamed):
-    add_outcomes(
-        run, [{"query": QUERY, "response": "300 euros.", "score": 0, "contexts": json.dumps([{"id": logged}])}]
-    )
+    add_outcomes(run, [{"query": QUERY, "response": "300 euros.", "score": 0, "contexts": json.dumps([logged])}])
     update(run)
     counts = "select coalesce(sum(misled), 0), coalesce(sum(rated), 0) from document_outcomes where document_id = 'old'"
     assert select(run.workspace, counts) == [(blamed, logged == "old")]
