@@ -37,7 +37,7 @@ def run(args: Namespace, workspace: Workspace) -> None:
     import duckdb
 
     from afterword.tasks.warehouse.connection import open_snapshot
-    from afterword.tasks.warehouse.export import write_views
+    from afterword.tasks.warehouse.export import note_export, write_views
     from afterword.tasks.warehouse.querying import explain
 
     if args.no_text > bool(args.export) or (args.export and args.query) or (args.csv and args.json):
@@ -55,6 +55,8 @@ def run(args: Namespace, workspace: Workspace) -> None:
                 _write(db, _text(args.query), ".json" if args.json else ".csv" * args.csv, sys.stdout)
         except duckdb.Error as error:
             raise explain(error) from None
+    if copy := args.export or args.output:
+        note_export(workspace, copy)
 
 
 def _text(query: str) -> str:

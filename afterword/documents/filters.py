@@ -32,6 +32,11 @@ class MetadataFilter:
     def build(cls, metadata_of_each_document: Sequence[Mapping[str, Any]]) -> Self:
         return cls(lambda: metadata_of_each_document)
 
+    def only(self, numbers: Sequence[int]) -> Self:
+        """The filter for these documents alone."""
+        documents = self._read()
+        return self.build([documents[number] for number in numbers])
+
     def matching(self, where: Where) -> Mask:
         """One flag per document: whether it meets every condition."""
         mask = ~self._holding("", ())

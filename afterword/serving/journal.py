@@ -5,7 +5,7 @@ import json
 import os
 import time
 import uuid
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -146,13 +146,6 @@ def withdraw(workspace: Workspace, context_ids: Iterable[str]) -> None:
 
 def restore(workspace: Workspace, context_ids: Iterable[str]) -> None:
     _mark(workspace, context_ids, "restoration")
-
-
-def erase(workspace: Workspace, *, source_ids: Collection[str] = (), user_id: str | None = None) -> int:
-    """Remove what the overlay holds of these interactions and documents, and of this user. Return how many notes."""
-    return Journal(workspace).erase(
-        lambda note: note.source in source_ids or (user_id is not None and note.author == user_id)
-    )
 
 
 def _mark(workspace: Workspace, context_ids: Iterable[str], role: Role) -> None:

@@ -150,7 +150,7 @@ create table store.sources (
     error varchar
 );
 
--- What was forgotten, and must not be loaded again: kind is user, interaction or document; hash is sha256(id).
+-- What was forgotten, and must not be loaded again: see forget_tombstones.sql.
 create table store.tombstones (
     kind varchar not null,
     hash varchar not null

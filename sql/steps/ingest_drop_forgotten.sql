@@ -1,19 +1,36 @@
--- Leave out what `afterword forget` erased, and the feedback on it.
-create or replace temp macro is_forgotten(what, id) as
-    coalesce(sha256(id) in (select hash from store.tombstones where kind = what), false);
+-- Leave out what `afterword forget` erased, in one tenant or in all, and the feedback on it.
+create or replace temp macro is_buried(what, name) as
+    coalesce(sha256(name) in (select hash from store.tombstones where kind = what), false);
+
+create or replace temp macro is_forgotten(what, tenant, id) as
+    is_buried(what, id) or is_buried(what, tenant || chr(31) || id);
 
 create or replace temp table forgotten as
-select seq, list_append(aliases, row_id(id, fingerprint, occurrence)) as names
+select seq, tenant, list_append(aliases, row_id(id, fingerprint, occurrence)) as names
 from staged_interactions
-where is_forgotten('user', user_id) or is_forgotten('interaction', row_id(id, fingerprint, occurrence))
+where is_forgotten('user', tenant, user_id) or is_forgotten('interaction', tenant, row_id(id, fingerprint, occurrence))
+    or (user_id is null and is_forgotten('session', tenant, session_id))
     or seq in (
-        select seq from (select seq, unnest(aliases) as alias from staged_interactions)
-        where is_forgotten('interaction', alias)
+        select seq from (select seq, tenant, unnest(aliases) as alias from staged_interactions)
+        where is_forgotten('interaction', tenant, alias)
     );
+
+-- Feedback on a forgotten user's later interactions may come in a batch of its own.
+insert into store.tombstones (kind, hash)
+select 'interaction', sha256(tenant || chr(31) || unnest(names)) from forgotten
+except
+select kind, hash from store.tombstones;
 
 delete from staged_interactions where seq in (select seq from forgotten);
 delete from staged_outcomes
-where is_forgotten('interaction', interaction_id) or interaction_id in (select unnest(names) from forgotten);
-delete from staged_kpis where is_forgotten('user', user_id);
+where is_forgotten('interaction', tenant, interaction_id) or (
+    tenant = '' and is_buried('name', interaction_id) and interaction_id not in (
+        select id from store.interactions where tenant = ''
+        union all
+        select row_id(id, fingerprint, occurrence) from staged_interactions where tenant = ''
+    )
+);
+delete from staged_kpis
+where is_forgotten('user', tenant, user_id) or (user_id is null and is_forgotten('session', tenant, session_id));
 delete from staged_documents
-where is_forgotten('user', user_id) or is_forgotten('document', row_id(id, fingerprint, occurrence));
+where is_forgotten('user', tenant, user_id) or is_forgotten('document', tenant, row_id(id, fingerprint, occurrence));

@@ -85,6 +85,8 @@ class Loader:
     def committing(self, staging: Staging, report: FileReport, *, restating: bool = False) -> Iterator[None]:
         """Load what is staged, unless the report has an error. The block's own writes commit with it."""
         report.read, report.rejected = staging.counts.total() + staging.rejected, staging.rejected
+        if staging.rejected:
+            self.db.execute(step("forget_withhold_rejects").replace("{rejects}", "staged_rejects"))
         self._note_rejects(report)
         report.preview = preview(staging) if self.dry_run else []
         with transaction(self.db, keep=not self.dry_run):

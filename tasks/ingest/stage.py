@@ -46,9 +46,12 @@ def pull_sources(run: Run) -> IngestSummary:
 
 def export_views(run: Run, folder: Path | None = None, *, text: bool | None = None) -> ExportSummary:
     """Write every view as Parquet. By default as the settings say, which is nowhere unless they name a folder."""
-    settings = run.settings.ingest.export
-    if folder is None and settings.folder is None:
+    if not (target := folder or export_folder(run)):
         return ExportSummary()
-    target = folder or run.workspace.root / Path(settings.folder or "").expanduser()
     with run.warehouse() as db:
-        return write_views(db, target, text=settings.text if text is None else text)
+        return write_views(db, target, text=run.settings.ingest.export.text if text is None else text)
+
+
+def export_folder(run: Run) -> Path | None:
+    folder = run.settings.ingest.export.folder
+    return None if folder is None else run.workspace.root / Path(folder).expanduser()

@@ -25,9 +25,12 @@ def private_file(workspace: Workspace) -> Path:
 
 
 @contextmanager
-def open_warehouse(workspace: Workspace, *, holder: str, snapshot: bool = False) -> Iterator[Connection]:
+def open_warehouse(
+    workspace: Workspace, *, holder: str, snapshot: bool = False, rewrite: bool = False
+) -> Iterator[Connection]:
     """Hold the write lock and yield an up-to-date connection; with `snapshot`, publish one afterwards.
 
+    A file keeps deleted rows in its free blocks; `rewrite` ends by replacing it with a copy of the live ones.
     Leave the block before model work, so that a long run blocks no ingest.
     """
     path = private_file(workspace)
@@ -37,8 +40,10 @@ def open_warehouse(workspace: Workspace, *, holder: str, snapshot: bool = False)
         with _connect(path, read_only=False) as db:
             upgrade(db)
             yield db
-            if snapshot:
+            if snapshot or rewrite:
                 db.execute("checkpoint")
+        if rewrite:
+            _rewrite(path)
         if snapshot:
             _copy(path, workspace.snapshot)
 
@@ -84,6 +89,18 @@ def records(db: Connection, query: str, parameters: Sequence[Any] | dict[str, An
 def _copy(source: Path, target: Path) -> None:
     with replacing(target) as scratch:
         shutil.copyfile(source, scratch)
+
+
+def _rewrite(path: Path) -> None:
+    with replacing(path) as scratch, _connect(scratch, read_only=False) as db:
+        upgrade(db)
+        quoted = str(path).replace("'", "''")
+        db.execute(f"attach '{quoted}' as old (read_only)")
+        tables = "select table_name from duckdb_tables() where database_name = 'old' and schema_name = 'store'"
+        with transaction(db):
+            for (table,) in db.execute(tables).fetchall():
+                db.execute(f'delete from store."{table}"; insert into store."{table}" by name from old.store."{table}"')
+        db.execute("detach old; checkpoint")
 
 
 def _connect(path: Path, *, read_only: bool) -> Connection:

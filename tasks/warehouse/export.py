@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,7 +10,9 @@ from afterword.files import replacing
 from afterword.summary import plural
 from afterword.tasks.warehouse.connection import Connection
 from afterword.tasks.warehouse.schema import models
+from afterword.workspace import Workspace
 
+_NOTES = "exports"
 # Without text, a string column is kept only if its name shows that it holds an id or a label. Unknown ones are dropped.
 _LABELS = re.compile(
     r"(?:\w+_)?(?:id|kind|status|version|name|kpi|scorer|method|arm|task|tenant|model|format|gate|command|direction)"
@@ -40,6 +43,17 @@ def write_views(db: Connection, folder: Path, *, text: bool) -> ExportSummary:
             copy = f'copy (select {columns} from main."{model.name}") to ? (format parquet)'
             [(rows[model.name],)] = db.execute(copy, [str(scratch)]).fetchall()
     return ExportSummary(str(folder), text, rows)
+
+
+def note_export(workspace: Workspace, path: Path) -> None:
+    """Remember a copy for `forget` to name. An analyst who may only read the workspace leaves no note."""
+    with suppress(OSError), (workspace.state / _NOTES).open("a", encoding="utf-8") as file:
+        file.write(f"{path.resolve()}\n")
+
+
+def known_exports(workspace: Workspace) -> list[str]:
+    notes = workspace.state / _NOTES
+    return sorted(set(notes.read_text(encoding="utf-8").splitlines())) if notes.exists() else []
 
 
 def _is_text(name: str, kind: str) -> bool:

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 import pytest
 
 from afterword.contexts import Context
-from afterword.serving.journal import Journal, erase, restore, withdraw
+from afterword.serving.journal import Journal, restore, withdraw
 from afterword.settings.layout import Layout
 from tests.servers import eventually
 from tests.serving.support import CARD, DESK, answers, correct, events
@@ -155,7 +155,7 @@ def test_answer_that_rests_on_a_tools_result_stays_with_its_user(aw):
 def test_erased_users_feedback_leaves_the_disk_and_running_processes(workspace, aw):
     correct(aw, "Where is my card?", "Track it.", user_id="ann")
     correct(aw, "How do I change my PIN?", "In the app.", user_id="bob")
-    assert erase(workspace, user_id="ann") == 1
+    assert Journal(workspace).erase(lambda note: note.author == "ann") == 1
     aw.refresh()
     assert b"Track it." not in Journal(workspace).path.read_bytes()
     assert "Track it." not in answers(aw.compose("Where is my card?"))

@@ -1,0 +1,1 @@
+"""Erase a user, an interaction or a document from everything in a workspace."""

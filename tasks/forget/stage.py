@@ -1,0 +1,134 @@
+"""The forget stage. The warehouse goes last, so that a request which was interrupted finds the same things again."""
+
+import json
+import shutil
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+
+from afterword.serving.journal import Journal, Note
+from afterword.sql import step
+from afterword.summary import plural
+from afterword.tasks.forget.artifacts import Chats, erase_versions
+from afterword.tasks.forget.erasure import Erasure, Request
+from afterword.tasks.forget.inbox import erase_events
+from afterword.tasks.forget.warehouse import erase_rows, histories_without
+from afterword.tasks.ingest.stage import drain_inbox, export_folder
+from afterword.tasks.warehouse.connection import Connection, open_warehouse
+from afterword.tasks.warehouse.export import known_exports, write_views
+from afterword.tasks.warehouse.locks import locked
+from afterword.tasks.warehouse.runs import Run
+from afterword.workspace import Workspace
+
+_TABLES = {
+    "interaction": "gone_interactions",
+    "outcome": "gone_outcomes",
+    "KPI row": "gone_kpis",
+    "document": "gone_documents",
+}
+_FILES_SHOWN = 20
+
+
+@dataclass
+class ForgetSummary:
+    """It is kept in `runs`, so it holds no id of what was erased."""
+
+    kind: str
+    erased: dict[str, int]
+    tenants: list[str]
+    """The tenants in which interactions or documents were found."""
+    inbox_events: int = 0
+    overlay_notes: int = 0
+    versions: list[str] = field(default_factory=list)
+    out_of_reach: list[str] = field(default_factory=list)
+
+    @property
+    def found(self) -> str:
+        counted = ", ".join(plural(count, noun) for noun, count in self.erased.items() if count)
+        return counted + (f" (tenants: {', '.join(self.tenants)})" if len(self.tenants) > 1 else "")
+
+    def lines(self) -> Iterator[str]:
+        if not (self.found or self.inbox_events or self.overlay_notes or self.versions):
+            yield f"The warehouse has no such {self.kind}; check the id and --tenant. It is kept out of later loads."
+            return
+        yield f"Erased {self.found or 'no rows'}. Later loads leave them out."
+        yield f"Blanked {plural(self.inbox_events, 'inbox event')} and {plural(self.overlay_notes, 'overlay note')}."
+        if self.versions:
+            yield f"Rewrote {', '.join(self.versions)}."
+        yield "Emptied the caches and the reports; `afterword report` writes a report anew."
+        if self.erased["instruction"]:
+            yield "The next `afterword optimize` writes instructions again from the failures that remain."
+        yield "Out of reach, so erase it there yourself:"
+        yield from (f"  {place}" for place in self.out_of_reach[:_FILES_SHOWN])
+        if len(self.out_of_reach) > _FILES_SHOWN:
+            yield f"  {len(self.out_of_reach) - _FILES_SHOWN:,} more; --json lists all"
+        yield "  backups, copied artifacts, Prefect's run summaries, and your model provider's logs"
+
+
+def survey(run: Run, request: Request) -> ForgetSummary:
+    """What `forget` would erase from the warehouse."""
+    drain_inbox(run)
+    with run.warehouse() as db:
+        return _counted(db, request, Erasure.find(db, request))
+
+
+def forget(run: Run, request: Request) -> ForgetSummary:
+    """Waits for learning and credit runs, which would write back what they have already read."""
+    workspace, holder = run.workspace, f"forget run {run.id}"
+    with ExitStack() as held:
+        for lock in ("optimize", "credit", "artifacts"):
+            held.enter_context(locked(workspace, lock, holder=holder))
+        drain_inbox(run)
+        db = held.enter_context(open_warehouse(workspace, holder=holder, snapshot=True, rewrite=True))
+        erasure = Erasure.find(db, request)
+        summary, histories = _counted(db, request, erasure), histories_without(db)
+        summary.out_of_reach = [*_source_files(db), *known_exports(workspace)]
+        db.execute(step("forget_tombstones"))
+        quoting = {*histories, *db.execute("select tenant, interaction_id from quoting_outcomes").fetchall()}
+        summary.inbox_events = erase_events(workspace.inbox, erasure, quoting)
+        summary.overlay_notes = Journal(workspace).erase(lambda note: _is_erased(note, erasure))
+        summary.versions = erase_versions(workspace, erasure, _chats(db))
+        if learned := bool(summary.found or summary.versions):
+            _empty_derived_files(workspace)
+        erase_rows(db, erasure, histories, learned=learned)
+        if folder := export_folder(run):
+            write_views(db, folder, text=run.settings.ingest.export.text)
+    return summary
+
+
+def _counted(db: Connection, request: Request, erasure: Erasure) -> ForgetSummary:
+    erased = {noun: db.execute(f"select count(*) from {table}").fetchall()[0][0] for noun, table in _TABLES.items()}
+    contexts = Counter(listing.context.kind for listing in erasure.contexts)
+    erased |= {"chunk": contexts["document"], "example": contexts["example"], "instruction": contexts["instruction"]}
+    tenants = db.execute("select tenant from gone_interactions union select tenant from gone_documents").fetchall()
+    return ForgetSummary(request.kind, erased, sorted(tenant or "(none)" for (tenant,) in tenants))
+
+
+def _is_erased(note: Note, erasure: Erasure) -> bool:
+    if note.role in ("withdrawal", "restoration"):
+        return False
+    tenant, kind = note.scope.tenant, "document" if note.role == "document" else "interaction"
+    return erasure.covers(kind, tenant, note.source) or erasure.covers("user", tenant, note.author)
+
+
+def _chats(db: Connection) -> Chats:
+    rows = db.execute("select query, messages from gone_interactions where query not in (select query from repeated)")
+    return [
+        json.loads(messages or "null") or [{"role": "user", "content": query}] for query, messages in rows.fetchall()
+    ]
+
+
+def _source_files(db: Connection) -> list[str]:
+    rows = " union ".join(f"select file from {table} where format <> 'inbox'" for table in _TABLES.values())
+    return sorted(name for (name,) in db.execute(rows).fetchall() if name)
+
+
+def _empty_derived_files(workspace: Workspace) -> None:
+    """The caches are keyed by hashes, so one user's entries cannot be picked out of them."""
+    scratch = [path for folder in ("", "state", "overlay") for path in (workspace.root / folder).glob(".*.tmp*")]
+    for path in (*workspace.cache.glob("*"), *workspace.reports.glob("*"), *scratch):
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)

@@ -1,0 +1,3 @@
+from tests.learning.conftest import app, endpoint
+
+__all__ = ["app", "endpoint"]
