@@ -26,7 +26,7 @@ class Section:
 
 
 def sections(text: str, form: str | None) -> list[Section]:
-    """A document of no stated format is read as Markdown. A heading's own line belongs to no section."""
+    """A document of no stated format is read as Markdown. Only a heading with nothing under it is in a section."""
     found: list[Section] = []
     if form == "code":
         found = list(_definitions(text))
@@ -51,9 +51,15 @@ def _block_parser() -> MarkdownIt:
 def _under_headings(text: str) -> Iterator[Section]:
     lines = [0, *(match.end() for match in _LINE_END.finditer(text)), len(text)]
     tokens = _block_parser().parse(text)
-    start = 0
+    start = heading_start = 0
     path: dict[str, str] = {}
     tables: list[tuple[int, int, str]] = []
+
+    def section(end: int, next_tag: str) -> Section:
+        if path and next_tag <= max(path) and not text[start:end].strip():
+            return Section(heading_start, end, tuple(path.values())[:-1])
+        return Section(start, end, tuple(path.values()), tables)
+
     for position, token in enumerate(tokens):
         if token.level or not token.map:
             continue
@@ -61,7 +67,7 @@ def _under_headings(text: str) -> Iterator[Section]:
         if token.type == "table_open":
             tables.append((lines[first + 1], lines[last], text[lines[first] : lines[first + 1]].strip()))
         elif token.type == "heading_open" and "\n" not in (heading := tokens[position + 1].content):
-            yield Section(start, lines[first], tuple(path.values()), tables)
+            yield section(lines[first], token.tag)
             path = {tag: name for tag, name in path.items() if tag < token.tag} | {token.tag: heading}
-            start, tables = lines[last], []
-    yield Section(start, len(text), tuple(path.values()), tables)
+            heading_start, start, tables = lines[first], lines[last], []
+    yield section(len(text), "")

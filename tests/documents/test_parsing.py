@@ -69,6 +69,11 @@ def test_markdown_is_cut_at_its_headings_however_it_was_saved(tmp_path, encoding
     ]
 
 
+def test_a_heading_with_nothing_under_it_is_not_lost(tmp_path):
+    (path := tmp_path / "a.md").write_text("# Fees\n## None at home\n## Abroad\nTwo euros.\n\nClosed on Sunday\n---\n")
+    assert [text for _, _, text in outline(path)] == ["## None at home", "Two euros.", "Closed on Sunday\n---"]
+
+
 def test_html_keeps_its_structure_and_links_and_loses_its_furniture(tmp_path):
     (path := tmp_path / "a.html").write_text(
         "<title>Help</title><nav>Home</nav><script>x()</script><h2>Fees</h2><p>See <a href='b.html'>A &amp; B</a>.</p>"
