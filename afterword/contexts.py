@@ -54,6 +54,10 @@ class Context:
     why: Mapping[str, float] = field(default_factory=dict, compare=False)
     """On a search result, the parts of its score."""
 
+    def scored(self, score: float, why: Mapping[str, float]) -> "Context":
+        """Faster than `dataclasses.replace`, which every search would pay for each result."""
+        return Context(self.id, self.kind, self.text, self.response, self.sources, score, self.scope, self.details, why)
+
     def to_dict(self) -> dict[str, Any]:
         return {
             "id": self.id,

@@ -1,7 +1,7 @@
 """Search one kind of context: `score = f(query) . g(context) + bias`, as a single inner product in FAISS."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -96,7 +96,7 @@ class ContextIndex:
             seen.add(owner)
             if score >= floor and (context := self.contexts[owner]).id not in query.excluded:
                 bias = float(self.biases[owner])
-                yield replace(context, score=score, why={"similarity": score - bias, "utility": bias})
+                yield context.scored(score, {"similarity": score - bias, "utility": bias})
 
     def save(self, folder: Path, queries: Vectors | None = None) -> None:
         folder.mkdir(parents=True)

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from afterword.contexts import Context, Scope
+from afterword.contexts import UNSCOPED, Context, Scope
 from afterword.search.arrays import load_array, load_bytes
 
 _LINES = "contexts.jsonl"
@@ -42,7 +42,7 @@ class ContextStore:
         lines, offsets = load_bytes(folder / _LINES), load_array(folder / _OFFSETS)
 
         def read(row: int) -> Context:
-            return context_from(json.loads(lines[offsets[row] : offsets[row + 1]].tobytes()))
+            return context_from(json.loads(lines[offsets[row] : offsets[row + 1]].tobytes().decode()))
 
         return cls(len(offsets) - 1, read)
 
@@ -53,4 +53,5 @@ def context_fields(context: Context) -> dict[str, Any]:
 
 
 def context_from(fields: dict[str, Any]) -> Context:
-    return Context(**{**fields, "sources": tuple(fields["sources"]), "scope": Scope.from_dict(fields["scope"])})
+    scope = Scope.from_dict(fields["scope"]) if fields["scope"] else UNSCOPED
+    return Context(**{**fields, "sources": tuple(fields["sources"]), "scope": scope})

@@ -29,7 +29,7 @@ _MOST_PROBES = 300
 _RESCORED_SPARES = 8
 # From this size the exact vectors would push the encoder's weights out of the processor's cache at every query.
 _CODES_FROM = 2000
-_SHORTLIST_SPARES = 48
+_SHORTLIST_SPARES = 24
 
 
 class VectorSearch:

@@ -11,6 +11,7 @@ import httpx2
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
+from starlette.types import Receive, Scope, Send
 
 from afterword.server.access import Refusal, read_bytes
 from afterword.server.service import Service
@@ -21,13 +22,13 @@ from afterword.settings.models import Endpoint
 
 ID_HEADER = "x-afterword-id"
 
-_OPTION_HEADERS = {f"x-afterword-{name.replace('_', '-')}": name for name in ("id", "tenant", "task", "user_id")} | {
-    "x-afterword-session-id": "session_id",
-    "x-afterword-groups": "groups",
+_OPTION_HEADERS = {
+    f"x-afterword-{name.replace('_', '-')}": name
+    for name in ("id", "tenant", "groups", "task", "user_id", "session_id")
 }
 _SENT_ON = ("openai-", "idempotency-key", "traceparent", "tracestate")
 _PASSED_BACK = ("content-type", "retry-after", "x-request-id", "x-ratelimit-", "x-should-retry", "openai-")
-# As long as the openai client waits. The caller's own time-out ends a request sooner.
+# As long as the openai client waits.
 _READ_SECONDS = 600
 
 
@@ -73,7 +74,7 @@ class Proxy:
             raise
         headers = _passed_back(answer) | ({ID_HEADER: call.id.encode().decode("latin-1")} if _fits(call.id) else {})
         if _is_stream(answer):
-            return StreamingResponse(_relayed(answer, call), headers=headers | {"x-accel-buffering": "no"})
+            return _Relay(answer, call, headers)
         if answer.is_success:
             call.observe(answer.json)
         call.finish(None if answer.is_success else f"HTTP {answer.status_code}")
@@ -100,13 +101,13 @@ class Proxy:
 
     def _headers(self, request: Request) -> dict[bytes, bytes]:
         """The caller's key goes on only where it cannot be one of this server's."""
-        keys, wanted = self._service.keys, _SENT_ON
+        keys, wanted = self._service.keys, [*_SENT_ON]
         headers = {b"content-type": b"application/json"}
         if key := os.environ.get(self._upstream.api_key_env):
             headers[b"authorization"] = f"Bearer {key}".encode()
         elif not keys.ordinary and not keys.trusts(request):
-            wanted = (*wanted, "authorization")  # type: ignore[assignment]
-        return headers | {name: value for name, value in request.headers.raw if name.decode().startswith(wanted)}
+            wanted.append("authorization")
+        return headers | {name: value for name, value in request.headers.raw if name.decode().startswith((*wanted,))}
 
 
 def _options_in(request: Request) -> dict[str, object]:
@@ -129,6 +130,23 @@ def _is_stream(answer: httpx2.Response) -> bool:
     return answer.is_success and answer.headers.get("content-type", "").startswith("text/event-stream")
 
 
+class _Relay(StreamingResponse):
+    """Whenever the caller hangs up, the call is recorded and the model is told to stop."""
+
+    def __init__(self, answer: httpx2.Response, call: Call, headers: dict[str, str]) -> None:
+        super().__init__(_relayed(answer, call), headers=headers | {"x-accel-buffering": "no"})
+        self._answer = answer
+        self._call = call
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await super().__call__(scope, receive, send)
+        finally:
+            self._call.finish()
+            with anyio.CancelScope(shield=True):
+                await self._answer.aclose()
+
+
 async def _relayed(answer: httpx2.Response, call: Call) -> AsyncIterator[bytes]:
     """The call is recorded before its last event is passed on, so that feedback can follow at once."""
     rest = b""
@@ -144,7 +162,4 @@ async def _relayed(answer: httpx2.Response, call: Call) -> AsyncIterator[bytes]:
     except httpx2.HTTPError as error:
         call.finish(error)
         yield b"\n\ndata: " + encoded({"error": {"message": "The model's stream broke off."}}) + b"\n"
-    finally:
-        call.finish()
-        with anyio.CancelScope(shield=True):
-            await answer.aclose()
+    call.finish()

@@ -45,7 +45,8 @@ def unchanged(request: Request, version: str | None) -> Prompt:
 def _prompt(request: Request, candidates: list[Context], release: Release, lineup: Lineup, shadow: bool) -> Prompt:
     settings, layout = lineup.settings.serving, release.retriever.layout
     explore = 0.0 if shadow else settings.explore
-    choice = Choice.explore(candidates, layout, explore, draw(request, "explore", query_of(request.messages)))
+    luck = draw(request, "explore", query_of(request.messages)) if explore else 0.0
+    choice = Choice.explore(candidates, layout, explore, luck)
     arm: Arm = "current" if release is lineup.current else "canary"
     if shadow:
         arm = "shadow"

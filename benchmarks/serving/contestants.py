@@ -58,17 +58,26 @@ def _messages(pairs, query):
     return [{"role": role, "content": content} for role, content in [*turns, ("user", query)]]
 
 
+def clocks():
+    """Processor time is there too because other work on the machine stretches it less than it does the wall clock."""
+    return time.perf_counter(), time.process_time()
+
+
+def since(started):
+    return [now - then for now, then in zip(clocks(), started, strict=True)]
+
+
 def main():
-    started = time.perf_counter()
+    started = clocks()
     compose = {"afterword": afterword, "faiss": faiss, "dspy": dspy}[sys.argv[1]](Path(sys.argv[2]))
     compose("A first query, which counts as loading.")
-    print(json.dumps(time.perf_counter() - started), flush=True)
+    print(json.dumps(since(started)), flush=True)
     for line in sys.stdin:
         seconds = []
         for query in json.loads(line):
-            started = time.perf_counter()
+            started = clocks()
             messages = compose(query)
-            seconds.append(time.perf_counter() - started)
+            seconds.append(since(started))
             assert len(messages) == 2 * EXAMPLES + 1
         peak = int(re.search(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e6
         print(json.dumps({"seconds": seconds, "peak_mb": peak}), flush=True)

@@ -15,7 +15,7 @@ from afterword.query import Query
 from benchmarks.serving import corpus
 
 TURN = 25
-STARTS = 5
+STARTS = 3
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"), "1")
 # Bytecode is cached, as it is for an installed package.
 ENVIRONMENT = os.environ | ONE_THREAD | {"PYTHONDONTWRITEBYTECODE": ""}
@@ -27,7 +27,7 @@ class Contestant:
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
         self.process = subprocess.Popen(command, text=True, env=ENVIRONMENT, **pipes)
         self.load_seconds = json.loads(self.process.stdout.readline())
-        self.seconds: list[float] = []
+        self.seconds: list[list[float]] = []
         self.peak_mb = 0.0
 
     def take_turn(self, queries: list[str]) -> None:
@@ -73,6 +73,7 @@ def main() -> None:
     parser.add_argument("--dspy", metavar="PYTHON", help="an interpreter that has dspy and sentence-transformers")
     parser.add_argument("--large", type=int, default=1_000_000)
     parser.add_argument("--queries", type=int, default=1000)
+    parser.add_argument("--times-only", action="store_true", help="skip recall and accuracy")
     args = parser.parse_args()
     small, large, baseline = corpus.workspace_of(corpus.REAL), corpus.workspace_of(args.large), baseline_files()
     entries = {
@@ -92,11 +93,16 @@ def main() -> None:
             contestant.take_turn(queries[start : start + TURN])
     for name, contestant in running.items():
         contestant.stop()
-        median, p99 = np.percentile(contestant.seconds, [50, 99]) * 1000
-        load = f"import and load {np.median(loads[name]):.2f} s, peak resident {contestant.peak_mb:.0f} MB"
-        print(f"{name}: median {median:.2f} ms, p99 {p99:.2f} ms, {load}", flush=True)
-    print("10,000:", json.dumps(retrieval(small, queries)))
-    print(f"{args.large:,}:", json.dumps(retrieval(large, queries[: args.queries])))
+        (median, cpu), (p99, _) = np.percentile(contestant.seconds, [50, 99], axis=0) * 1000
+        load, load_cpu = np.median(loads[name], axis=0)
+        print(
+            f"{name}: median {median:.2f} ms (processor {cpu:.2f}), p99 {p99:.2f} ms; import and load {load:.2f} s"
+            f" (processor {load_cpu:.2f}); peak resident {contestant.peak_mb:.0f} MB",
+            flush=True,
+        )
+    if not args.times_only:
+        print("10,000:", json.dumps(retrieval(small, queries)))
+        print(f"{args.large:,}:", json.dumps(retrieval(large, queries[: args.queries])))
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ def plain(model):
 def test_reply_carries_the_id_that_feedback_takes_and_keeps_it_out_of_its_json(aw, plain):
     reply = aw.wrap(plain).chat.completions.create(**ASK)
     assert reply.interaction_id == aw.last_interaction_id
-    assert reply.model_dump() == plain.chat.completions.create(**ASK).model_dump()
+    assert reply.model_dump_json(warnings="error") == plain.chat.completions.create(**ASK).model_dump_json()
     aw.feedback(reply.interaction_id, correction="Track it.", trusted=True)
     assert answers(aw.compose("Where is my card?"))[0] == "Track it."
 
