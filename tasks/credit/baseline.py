@@ -13,10 +13,7 @@ _PERIODS_PER_KNOT = 45
 
 
 def covariates(panel: Panel, rows: pl.DataFrame) -> sparse.csr_array:
-    """One column per term of the baseline, for `rows` of the panel. Few rows get few terms.
-
-    A session's length is left out of a rate, because bad answers are what make a session long.
-    """
+    """One column per term of the baseline, for `rows` of the panel. Few rows get few terms."""
     size = rows["size"].to_numpy().astype(float)
     columns = [np.ones((rows.height, 1)), _levels(rows["series"]), *_calendar(panel, rows)]
     if rows["volume"].n_unique() > 1:

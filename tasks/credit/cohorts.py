@@ -37,11 +37,12 @@ class CohortDecomposition:
         panel, memory = self._panel, self._memory(values)
         topics = panel.profiles["equal"] @ self._topics
         controls = span(self._innovations(np.hstack([self._covariates, topics]), memory))
-        designs = [self._innovations(weights @ self._answers, memory) for weights in panel.profiles.values()]
-        leading = [design[:, :count] for design in designs for count in (1, 3) if count < design.shape[1]]
-        periods = panel.rows["step"].n_unique()
+        timings = sorted(panel.profiles, key=lambda name: name != "last_touch")
+        designs = [self._innovations(panel.profiles[name] @ self._answers, memory) for name in timings]
+        families = [[design[:, :count] for count in sorted({1, 3, design.shape[1]})] for design in designs]
+        periods = panel.observations
         block = int(np.clip(periods // _FEWEST_BLOCKS, 1, _LONGEST_BLOCK)) * round(panel.rows.height / periods)
-        return permutation_test(self._innovations(values, memory), controls, designs + leading, block=block)
+        return permutation_test(self._innovations(values, memory), controls, families, sizes=panel.rows["size"].to_numpy(), block=block)
 
     def attribute(self, values: Floats) -> Attribution:
         panel, memory = self._panel, self._memory(values)
@@ -67,7 +68,8 @@ class CohortDecomposition:
         level = np.linalg.lstsq(self._covariates, values - credited - asked, rcond=1e-8)[0]
         reach = panel.per_turn(weights.sum(axis=0))
         driver = np.full(len(effect), list(DRIVERS).index("cohort"))
-        return Attribution(self._covariates @ level + asked, credited, effect, error, reach, profile, driver)
+        baseline = self._covariates @ level + asked
+        return Attribution(baseline, credited, effect * reach, effect, error, reach, profile, driver)
 
     def _fit_advantage(self) -> None:
         """Learn to describe a response by how it differs from the usual one for its query, in uncorrelated units.
@@ -117,7 +119,7 @@ class CohortDecomposition:
         now, before = residuals[gaps == 1], residuals[earlier[gaps == 1]]
         estimate = now @ before / max(float(before @ before), 1e-300)
         # Fitting a baseline first makes the estimate too small by about this much.
-        return float(np.clip(estimate + (1 + 3 * estimate) / self._panel.rows["step"].n_unique(), 0, 0.98))
+        return float(np.clip(estimate + (1 + 3 * estimate) / self._panel.observations, 0, 0.98))
 
     def _innovations(self, columns: Floats, memory: float) -> Floats:
         """Take out of each row what carried over from the one before it in its series."""

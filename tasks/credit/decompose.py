@@ -4,19 +4,23 @@ from collections.abc import Callable
 
 import numpy as np
 import polars as pl
-from scipy import sparse
 
 from afterword.tasks.credit.baseline import covariates, span, without
+from afterword.tasks.credit.endings import LONGEST, length_indicators, split_length
 from afterword.tasks.credit.features import CONTROLS, Features, Groups
 from afterword.tasks.credit.panel import DRIVERS, Attribution, Floats, Ints, Panel
 from afterword.tasks.credit.permutation import Verdict, permutation_test
+from afterword.tasks.credit.residuals import own_effects
 from afterword.tasks.credit.ridge import FOLDS, Ridge, fit_ridge
 from afterword.tasks.credit.spool import Spool
 
 # More rows than this add little to the fit; the rest are still credited.
 _MOST_ROWS = 16_000
-_ROWS_PER_CONTROL = 5
+_ROWS_PER_CONTROL = 10
 _FEWEST_BLOCKS = 25
+# How much more evidence, in nats, it takes to treat a session's turns unequally.
+_CLEAR_LEAD = 3
+_GROUPS = ("signals", "response", "reaction", "query_by_response")
 
 
 class Decomposition:
@@ -24,7 +28,7 @@ class Decomposition:
 
     def __init__(self, panel: Panel, features: Features, turns: Spool) -> None:
         self._panel, self._turns = panel, turns
-        self._describe = _standardised(features)
+        self._describe = _centred(features)
         self._fitted = np.sort(np.random.default_rng(0).permutation(panel.rows.height)[:_MOST_ROWS])
         self._rows = panel.rows[self._fitted]
         self._designs = self._sum_features()
@@ -34,34 +38,47 @@ class Decomposition:
         baseline = span(np.hstack([covariates(self._panel, self._rows).toarray(), size]))
         asked = np.hstack([g for name, g in self._designs["equal"].items() if name in CONTROLS], dtype=np.float64)
         topics = span(without(baseline, asked))[:, ::-1][:, : len(size) // _ROWS_PER_CONTROL]
-        designs = (group for groups in self._designs.values() for name, group in groups.items() if name not in CONTROLS)
+        families = [
+            [group for name, group in groups.items() if name not in CONTROLS]
+            for profile, groups in self._designs.items()
+            if profile != "time_decay"
+        ]
         controls = span(np.hstack([baseline, topics]))
-        return permutation_test(values[self._fitted], controls, designs, block=_block_length(self._rows))
+        return permutation_test(values[self._fitted], controls, families, sizes=self._rows["size"].to_numpy(), block=_block_length(self._rows))
 
     def attribute(self, values: Floats) -> Attribution:
-        panel = self._panel
-        basis = span(covariates(panel, self._rows).toarray())
-        target = without(basis, values[self._fitted])
+        panel, folds = self._panel, _folds(self._panel.rows)
+        profile, ridge = self._fit(values)
+        weights, coefficients = panel.profiles[profile], ridge.cross_fit(folds[self._fitted])
+        parts, difficulty, error = self._predict(coefficients, ridge.error_draws(), folds)
+        of_length, ending = split_length(panel, values, coefficients[-LONGEST:], folds)
+        effect, ended = parts.sum(axis=1), (panel.profiles["equal"] > 0) @ ending
+        baseline = weights @ difficulty + of_length
+        baseline += _fitted_baseline(panel, values - baseline - weights @ effect - ended)
+        own, own_error = own_effects(panel, profile, values - baseline - weights @ effect - ended, effect, error)
+        effect, reach = effect + own, weights.sum(axis=0)
+        credit = effect * reach + ending
+        shares = np.column_stack([parts * reach[:, None], ending, own * reach])
+        places = np.array([list(DRIVERS).index(name) for name in (*_GROUPS, "ending", "own")])
+        driver = places[(shares * np.sign(credit)[:, None]).argmax(axis=1)]
+        credited, error = weights @ effect + ended, np.hypot(error, own_error)
+        return Attribution(baseline, credited, credit, effect + ending, error, reach, profile, driver)
 
-        def fit(groups: Groups) -> Ridge:
-            return fit_ridge([without(basis, g) for g in groups.values()], target, freedom=len(target) - basis.shape[1])
+    def _fit(self, values: Floats) -> tuple[str, Ridge]:
+        """Choose how rows weigh their turns, with the widest group left out for speed. Lengths are the last group."""
+        basis = span(covariates(self._panel, self._rows).toarray())
+        target = without(basis, values[self._fitted])
+        lengths = length_indicators(self._rows["size"].to_numpy())
+
+        def fit(profile: str, leaving: str = "") -> Ridge:
+            groups = [group for name, group in self._designs[profile].items() if name != leaving] + [lengths]
+            return fit_ridge([without(basis, g) for g in groups], target, freedom=len(target) - basis.shape[1])
 
         def evidence(profile: str) -> float:
-            return fit({name: g for name, g in self._designs[profile].items() if name != "query_by_response"}).evidence
+            return fit(profile, "query_by_response").evidence - _CLEAR_LEAD * (profile != "equal")
 
-        profile = max(self._designs, key=evidence)
-        ridge, weights = fit(self._designs[profile]), panel.profiles[profile]
-        folds = _folds(panel.rows)
-        parts, difficulty, error = self._predict(ridge, folds, profile)
-        effect = parts.sum(axis=1)
-        modelled = weights @ (effect + difficulty)
-        baseline = _fitted_baseline(panel, values - modelled) + weights @ difficulty
-        residuals = values - baseline - weights @ effect
-        own, own_error = _own_effects(weights, residuals, float(effect[panel.cells >= 0].var()))
-        effect += own
-        driver = (np.column_stack([parts, own]) * np.sign(effect)[:, None]).argmax(axis=1)
-        error, reach = np.hypot(error, own_error), weights.sum(axis=0)
-        return Attribution(baseline, weights @ effect, effect, error, reach, profile, driver)
+        chosen = max(self._designs, key=evidence)
+        return chosen, fit(chosen)
 
     def _sum_features(self) -> dict[str, Groups]:
         profiles = {name: weights[self._fitted].astype(np.float32) for name, weights in self._panel.profiles.items()}
@@ -78,13 +95,12 @@ class Decomposition:
                     sums[touched] += part[touched] @ group
         return designs
 
-    def _predict(self, ridge: Ridge, folds: Ints, profile: str) -> tuple[Floats, Floats, Floats]:
-        """Each turn's effect by driver, the part due to its query, and its error, from the model that never saw it."""
-        names = np.concatenate([np.full(group.shape[1], name) for name, group in self._designs[profile].items()])
-        is_control = np.isin(names, CONTROLS)
-        masks = [names == driver for driver in list(DRIVERS)[: list(DRIVERS).index("own")]] + [is_control]
-        weights = ridge.cross_fit(folds[self._fitted])
-        draws = ridge.error_draws() * ~is_control[:, None]
+    def _predict(self, coefficients: Floats, draws: Floats, folds: Ints) -> tuple[Floats, Floats, Floats]:
+        """Each turn's effect by group, the part due to its query, and its error, from the model that never saw it."""
+        names = np.concatenate([np.full(group.shape[1], name) for name, group in self._designs["equal"].items()])
+        names[names == "impression"] = "signals"
+        masks = [*(names == name for name in _GROUPS), np.isin(names, CONTROLS)]
+        weights, draws = coefficients[: len(names)], draws[: len(names)] * ~masks[-1][:, None]
         outputs = np.hstack([*(weights * mask[:, None] for mask in masks), draws], dtype=np.float32)
         fold_of, inside = folds[self._panel.main_rows("equal")], self._panel.cells >= 0
         parts, error = np.zeros((len(inside), len(masks))), np.zeros(len(inside))
@@ -97,20 +113,10 @@ class Decomposition:
         return parts[:, :-1], parts[:, -1], error
 
 
-def _standardised(features: Features) -> Callable[[pl.DataFrame], Groups]:
-    """Centre every feature, and put the signals, which come in different units, on one scale."""
+def _centred(features: Features) -> Callable[[pl.DataFrame], Groups]:
     sample = features.detailed(features.sample)
     centres = {name: group.mean(axis=0, dtype=np.float64).astype(np.float32) for name, group in sample.items()}
-    spread = np.maximum(sample["signals"].std(axis=0), 0.05)
-
-    def describe(block: pl.DataFrame) -> Groups:
-        groups = features.detailed(block)
-        for name, group in groups.items():
-            group -= centres[name]
-        groups["signals"] /= spread
-        return groups
-
-    return describe
+    return lambda block: {name: group - centres[name] for name, group in features.detailed(block).items()}
 
 
 def _folds(rows: pl.DataFrame) -> Ints:
@@ -130,26 +136,3 @@ def _block_length(rows: pl.DataFrame) -> int:
 def _fitted_baseline(panel: Panel, values: Floats) -> Floats:
     columns = covariates(panel, panel.rows)
     return np.asarray(columns @ np.linalg.lstsq((columns.T @ columns).toarray(), columns.T @ values, rcond=1e-11)[0])
-
-
-def _own_effects(weights: sparse.csc_array, residuals: Floats, explained: float) -> tuple[Floats, Floats]:
-    """Give each turn the share of its row's residual that is likely its own doing, and the error in that.
-
-    Quality that the features miss averages out over a long session and noise does not, so the way residuals vary
-    with length tells them apart. Where it cannot, the features are taken to miss half as much as they see.
-    """
-    leverage = weights.power(2).sum(axis=1)
-    total = float((residuals**2).mean()) + 1e-30
-    shares = np.geomspace(1e-3, 0.95, 40)
-
-    def log_posterior(share: float) -> float:
-        unseen = share * total / leverage.mean()
-        variances = unseen * leverage + (1 - share) * total
-        prior = np.log(unseen / (explained / 2 + 1e-30)) ** 2
-        return -float((np.log(variances) + residuals**2 / variances).sum() + prior) / 2
-
-    share = max(shares, key=log_posterior)
-    unseen = share * total / leverage.mean()
-    variances = unseen * leverage + (1 - share) * total
-    precision = 1 / unseen + weights.power(2).T @ (1 / variances)
-    return unseen * (weights.T @ (residuals / variances)), np.sqrt(1 / precision)

@@ -1,6 +1,6 @@
 """Describe each interaction with numbers that a KPI can be regressed on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -8,7 +8,7 @@ import polars as pl
 
 from afterword.encoder import Vectors, normalise
 from afterword.tasks.credit.follow_ups import FollowUpReader
-from afterword.tasks.credit.tools import EMPTY, FAILED, read_tool_output
+from afterword.tasks.credit.signals import Scale, Texts, impression, measure
 from afterword.tasks.retriever.embedder import Embedder
 
 # Groups that describe the question. They belong to the baseline, and earn no credit.
@@ -21,7 +21,6 @@ _LANDMARKS = 1024
 _CLUSTERS = 24
 _QUERY_SHARPNESS = 10
 _RESPONSE_SHARPNESS = 4
-_LOOK_BACK = 8
 _TOOL_CHARACTERS = 160
 
 
@@ -44,15 +43,6 @@ class _Space:
         return (vectors - self.centre) @ self.axes
 
 
-@dataclass(frozen=True)
-class _Texts:
-    """A block's embeddings. The reaction is the follow-up, else the tool's output, else all zeros."""
-
-    query: Vectors
-    response: Vectors
-    reaction: Vectors
-
-
 class Features:
     """Learns its spaces and landmarks from a sample of the log, and never sees a KPI."""
 
@@ -61,12 +51,15 @@ class Features:
         self._reader = FollowUpReader(embedder)
         texts = self._embed(sample)
         self._queries, self._responses = _Space.of(texts.query), _Space.of(texts.response)
-        self._reactions = _Space.of(texts.reaction[texts.reaction.any(axis=1)])
+        reactions = _reactions(texts)
+        self._reactions = _Space.of(reactions[reactions.any(axis=1)])
         chosen = np.random.default_rng(0).permutation(sample.height)[: min(_LANDMARKS, sample.height // 2 + 1)]
         self._landmark_turns = sample["turn"].to_numpy()[chosen]
         self._landmark_queries = normalise(self._queries.project(texts.query[chosen]))
         self._landmark_responses = self._responses.project(texts.response[chosen])
         self.sample = sample
+        _, pairs = self._compare(sample, self._queries.project(texts.query), self._responses.project(texts.response))
+        self._scale = Scale(measure(sample, _with_next_queries(sample, texts), pairs.sum(axis=1), self._reader))
 
     def detailed(self, block: pl.DataFrame) -> Groups:
         """Many features, for KPIs with a row per session or user."""
@@ -75,12 +68,14 @@ class Features:
         near, pairs = self._compare(block, query, response)
         # A query that answers the previous response is an effect of it, not a given.
         given = ~_is_reaction(block)[:, None]
+        signals, reactions = self._signals(block, _with_next_queries(block, texts), pairs), _reactions(texts)
         return {
             "query": query * given,
             "usual_response": near @ self._landmark_responses * given,
-            "signals": self._signals(block, texts, pairs),
+            "impression": impression(signals),
+            "signals": signals,
             "response": response,
-            "reaction": self._reactions.project(texts.reaction) * texts.reaction.any(axis=1, keepdims=True),
+            "reaction": self._reactions.project(reactions) * reactions.any(axis=1, keepdims=True),
             "query_by_response": pairs,
         }
 
@@ -101,13 +96,17 @@ class Features:
         texts = self._embed(self.sample)
         return _centres(self._queries.project(texts.query)), _centres(self._responses.project(texts.response))
 
-    def _embed(self, block: pl.DataFrame) -> _Texts:
+    def _embed(self, block: pl.DataFrame) -> Texts:
         query = self._embedder.queries(block["query"].to_list())
-        reactions = block["follow_up"].fill_null(block["tool_output"].str.head(_TOOL_CHARACTERS))
-        reaction = np.zeros_like(query)
-        if present := reactions.drop_nulls().to_list():
-            reaction[reactions.is_not_null().to_numpy()] = self._embedder.queries(present)
-        return _Texts(query, self._embedder.queries(block["response"].to_list()), reaction)
+
+        def optional(texts: pl.Series) -> Vectors:
+            vectors = np.zeros_like(query)
+            if present := texts.drop_nulls().to_list():
+                vectors[texts.is_not_null().to_numpy()] = self._embedder.queries(present)
+            return vectors
+
+        tool_output = block["tool_output"].str.head(_TOOL_CHARACTERS)
+        return Texts(query, *map(optional, (block["response"], block["follow_up"], tool_output)))
 
     def _compare(self, block: pl.DataFrame, query: Vectors, response: Vectors) -> tuple[Vectors, Vectors]:
         """Weigh the landmarks by how like their query is, and then also by how like their response is.
@@ -120,42 +119,25 @@ class Features:
         alike = np.exp(_RESPONSE_SHARPNESS * (normalise(response) @ normalise(self._landmark_responses).T - 1))
         return near, near * alike
 
-    def _signals(self, block: pl.DataFrame, texts: _Texts, pairs: Vectors) -> Vectors:
-        followed, tools = block["follow_up"].is_not_null().to_numpy(), block["tool_output"].to_list()
-        readings = [None if output is None else read_tool_output(output) for output in tools]
-        tone = self._reader.chances(texts.reaction)[:, :3] if followed.any() else np.zeros((block.height, 3))
-        columns = [
-            (texts.query * texts.response).sum(axis=1),
-            pairs.sum(axis=1),
-            _likeness_to_earlier(texts.response, block["session"].to_numpy()),
-            np.log1p(block["response_length"].to_numpy()),
-            block["response"].str.contains("?", literal=True).to_numpy(),
-            block["feedback"].to_numpy(),
-            (texts.response * texts.reaction).sum(axis=1),
-            (texts.query * texts.reaction).sum(axis=1),
-            *(tone * followed[:, None]).T,
-            [reading is not None for reading in readings],
-            [reading is not None and reading.reward == FAILED.reward for reading in readings],
-            [reading == EMPTY for reading in readings],
-        ]
-        return np.column_stack(columns).astype(np.float32)
+    def _signals(self, block: pl.DataFrame, texts: Texts, pairs: Vectors) -> Vectors:
+        return self._scale(measure(block, texts, pairs.sum(axis=1), self._reader))
+
+
+def _reactions(texts: Texts) -> Vectors:
+    """The follow-up, else the tool's output."""
+    return np.where(texts.follow_up.any(axis=1, keepdims=True), texts.follow_up, texts.tool_output)
+
+
+def _with_next_queries(block: pl.DataFrame, texts: Texts) -> Texts:
+    """Where no reaction was logged, the session's next query stands in as the follow-up."""
+    goes_on = (pl.col("session") == pl.col("session").shift(-1)).fill_null(False)
+    stands_in = block.select(goes_on & pl.col("follow_up").is_null() & pl.col("tool_output").is_null()).to_numpy()
+    return replace(texts, follow_up=np.where(stands_in, np.roll(texts.query, -1, axis=0), texts.follow_up))
 
 
 def _is_reaction(block: pl.DataFrame) -> np.ndarray:
     said = pl.col("follow_up").fill_null(pl.col("tool_output")).shift().over("session")
     return block.select(pl.col("query").eq_missing(said)).to_series().to_numpy()
-
-
-def _likeness_to_earlier(responses: Vectors, sessions: np.ndarray) -> Vectors:
-    """How nearly each response repeats one of the last few in its session."""
-    likeness = np.zeros(len(responses), np.float32)
-    for back in range(1, _LOOK_BACK + 1):
-        same = sessions[back:] == sessions[:-back]
-        if not same.any():
-            break
-        similarity = np.einsum("ij,ij->i", responses[back:], responses[:-back])
-        likeness[back:] = np.maximum(likeness[back:], similarity * same)
-    return likeness**2
 
 
 def _centres(points: Vectors) -> Vectors:

@@ -74,12 +74,17 @@ class FollowUpReader:
         return regression.fit(vectors, [_KINDS.index(k) for _, k in EXAMPLES])
 
     @cached_property
-    def _same_question(self) -> float:
-        def similarity(pairs: Sequence[tuple[str, str]]) -> float:
-            first, second = (self._embedder.queries(texts) for texts in zip(*pairs, strict=True))
-            return float((first * second).sum(axis=1).mean())
+    def same_subject(self) -> float:
+        """The encoder's similarity for two different questions about one thing."""
+        return self._similarity(RELATED)
 
-        return (2 * similarity(REPHRASED) + similarity(RELATED)) / 3
+    @cached_property
+    def _same_question(self) -> float:
+        return (2 * self._similarity(REPHRASED) + self.same_subject) / 3
+
+    def _similarity(self, pairs: Sequence[tuple[str, str]]) -> float:
+        first, second = (self._embedder.queries(texts) for texts in zip(*pairs, strict=True))
+        return float((first * second).sum(axis=1).mean())
 
 
 def _main_clause(text: str) -> str:

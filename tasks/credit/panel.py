@@ -18,6 +18,7 @@ DRIVERS = {
     "response": "the kind of response",
     "reaction": "what the user or a tool said next",
     "query_by_response": "how this response fares on such queries",
+    "ending": "whether the session ended with it",
     "own": "its own row's result",
     "cohort": "the cohort that it belongs to",
 }
@@ -71,13 +72,15 @@ class Panel:
 
 @dataclass(frozen=True)
 class Attribution:
-    """Per row: the baseline and the sum of credits. Per turn: its effect, that effect's error, and its reach.
+    """Per row: the baseline and the sum of credits. Per turn: the rest.
 
-    The reach is the turn's weight over all rows, so that credit = effect * reach.
+    The effect is how good the turn was, and `error` its standard error. The reach is the turn's weight over all rows;
+    its credit is effect * reach, apart from any for ending a session.
     """
 
     baseline: Floats
     credited: Floats
+    credit: Floats
     effect: Floats
     error: Floats
     reach: Floats
@@ -91,6 +94,7 @@ class Attribution:
             self,
             baseline=level + scale * self.baseline,
             credited=scale * self.credited,
+            credit=scale * self.credit,
             effect=scale * self.effect,
             error=scale * self.error,
         )

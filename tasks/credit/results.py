@@ -62,7 +62,7 @@ def _credits(name: str, keys: pl.DataFrame, panel: Panel, attribution: Attributi
     drivers = pl.Series([*DRIVERS.values()], dtype=pl.Categorical)
     return keys.with_columns(
         kpi=pl.lit(name),
-        credit=attribution.effect * attribution.reach,
+        credit=attribution.credit,
         standard_error=attribution.error * attribution.reach,
         driver=pl.lit(None, pl.String) if attribution.driver is None else drivers.gather(attribution.driver),
         kpi_row=main_rows[np.maximum(panel.cells, 0)],

@@ -10,9 +10,9 @@ from afterword.tasks.credit.panel import Floats
 
 FOLDS = 10
 _ROUNDS = 8
-# Before the data speak, each group is expected to explain this share of the variance, with one feature's weight.
-_PRIOR_SHARE = 0.1
-_PRIOR_STRENGTH = 0.5
+# Before the data speak, each group is expected to explain this share of the variance.
+_PRIOR_SHARE = 0.03
+_PRIOR_STRENGTH = 2
 _LEAST_NOISE = 1e-3
 _DRAWS = 24
 
