@@ -18,11 +18,12 @@ kpi_verdicts as (
     select
         tenant,
         interaction_id,
-        sum(reward * weight * confidence) / sum(weight * confidence) as reward,
-        max(confidence) as confidence,
+        -- Rounded, so that the order of additions cannot make an unchanged log look new.
+        round(sum(reward * weight * confidence) / sum(weight * confidence), 4) as reward,
+        round(max(confidence), 4) as confidence,
         string_agg(reason, '; ' order by weight * confidence desc, reason) as reason
     from kpi_rewards
-    where weight * confidence > 0
+    where weight > 0 and confidence >= 0.0001
     group by tenant, interaction_id
 ),
 signals as (

@@ -2,12 +2,15 @@
 
 import numpy as np
 import polars as pl
+from scipy.linalg import block_diag
+from scipy.sparse import csr_array
 
 from afterword.tasks.credit.baseline import covariates, span, without
 from afterword.tasks.credit.features import Features
 from afterword.tasks.credit.panel import DRIVERS, Attribution, Floats, Panel
 from afterword.tasks.credit.permutation import Verdict, permutation_test
 from afterword.tasks.credit.ridge import FOLDS, fit_ridge
+from afterword.tasks.credit.signals import impression
 from afterword.tasks.credit.spool import Spool
 
 ROWS_PER_FEATURE = 10
@@ -17,7 +20,10 @@ _SLIGHTEST_VARIANCE = 0.05
 
 
 class CohortDecomposition:
-    """Keeps at most one feature per ten rows: the directions in which periods differ most, chosen without the KPI."""
+    """Keeps at most one feature per ten rows, chosen without the KPI.
+
+    They are the impression, and the directions in which periods differ most in their topics and their responses.
+    """
 
     def __init__(self, panel: Panel, features: Features, turns: Spool) -> None:
         self._panel, self._features, self._turns = panel, features, turns
@@ -29,8 +35,8 @@ class CohortDecomposition:
         basis, topics = span(self._covariates), self._topic_count
         by_period = without(basis, panel.profiles["last_touch"] @ sums)
         budget = panel.rows.height // ROWS_PER_FEATURE
-        topic_axes = _main_axes(by_period[:, :topics], budget // 3)
-        self._axes = _main_axes(by_period[:, topics:], budget - budget // 3)
+        topic_axes = _main_axes(by_period[:, :topics], budget // 4)
+        self._axes = block_diag(1, _main_axes(by_period[:, topics + 1 :], budget - budget // 4 - 1))
         self._topics, self._answers = sums[:, :topics] @ topic_axes, sums[:, topics:] @ self._axes
 
     def test(self, values: Floats) -> Verdict:
@@ -39,10 +45,12 @@ class CohortDecomposition:
         controls = span(self._innovations(np.hstack([self._covariates, topics]), memory))
         timings = sorted(panel.profiles, key=lambda name: name != "last_touch")
         designs = [self._innovations(panel.profiles[name] @ self._answers, memory) for name in timings]
-        families = [[design[:, :count] for count in sorted({1, 3, design.shape[1]})] for design in designs]
+        families = [[design[:, :count] for count in sorted({1, 2, 4, design.shape[1]})] for design in designs]
         periods = panel.observations
         block = int(np.clip(periods // _FEWEST_BLOCKS, 1, _LONGEST_BLOCK)) * round(panel.rows.height / periods)
-        return permutation_test(self._innovations(values, memory), controls, families, sizes=panel.rows["size"].to_numpy(), block=block)
+        return permutation_test(
+            self._innovations(values, memory), controls, families, sizes=panel.rows["size"].to_numpy(), block=block
+        )
 
     def attribute(self, values: Floats) -> Attribution:
         panel, memory = self._panel, self._memory(values)
@@ -83,11 +91,18 @@ class CohortDecomposition:
         answered = np.hstack([groups["signals"], groups["response"]], dtype=np.float64)
         self._usual = np.linalg.solve(asked.T @ asked + 1e-2 * np.eye(asked.shape[1]), asked.T @ answered)
         spread = np.maximum(answered.std(axis=0), 0.05)
-        variances, axes = np.linalg.eigh(np.cov(((answered - asked @ self._usual) / spread).T))
-        self._whiten = axes / np.sqrt(np.maximum(variances, _SLIGHTEST_VARIANCE)) / spread[:, None]
+        advantage = answered - asked @ self._usual
+        variances, axes = np.linalg.eigh(np.cov((advantage / spread).T))
+        leanings = impression(np.eye(answered.shape[1], groups["signals"].shape[1], dtype=np.float32))
+        self._whiten = np.hstack(
+            [
+                leanings / max((advantage @ leanings).std(), 0.05),
+                axes / np.sqrt(np.maximum(variances, _SLIGHTEST_VARIANCE)) / spread[:, None],
+            ]
+        )
 
     def _describe(self, block: pl.DataFrame) -> Floats:
-        """Topic columns, then the response's."""
+        """Topic columns, the impression, then the response's other columns."""
         groups = self._features.coarse(block)
         asked = np.hstack([groups["topic"], groups["query"]])
         advantage = np.hstack([groups["signals"], groups["response"]]) - asked @ self._usual
@@ -97,7 +112,8 @@ class CohortDecomposition:
         cells, counts = self._panel.cells, self._panel.cell_sums()
         sums = np.zeros((len(counts), self._topic_count + self._whiten.shape[1]))
         for block in self._turns.blocks("describing interactions", cells >= 0):
-            np.add.at(sums, cells[block["turn"].to_numpy()], self._describe(block))
+            places = cells[block["turn"].to_numpy()], np.arange(block.height)
+            sums += csr_array((np.ones(block.height), places), (len(sums), block.height)) @ self._describe(block)
         self._centre = sums.sum(axis=0) / counts.sum()
         return np.asarray(sums - counts[:, None] * self._centre)
 

@@ -44,7 +44,13 @@ class Decomposition:
             if profile != "time_decay"
         ]
         controls = span(np.hstack([baseline, topics]))
-        return permutation_test(values[self._fitted], controls, families, sizes=self._rows["size"].to_numpy(), block=_block_length(self._rows))
+        return permutation_test(
+            values[self._fitted],
+            controls,
+            families,
+            sizes=self._rows["size"].to_numpy(),
+            block=_block_length(self._rows),
+        )
 
     def attribute(self, values: Floats) -> Attribution:
         panel, folds = self._panel, _folds(self._panel.rows)

@@ -43,6 +43,24 @@ class _Space:
         return (vectors - self.centre) @ self.axes
 
 
+class _Pairing:
+    """How well a response goes with a query, by the way the two vary together across the sample."""
+
+    def __init__(self, turns: np.ndarray, query: Vectors, response: Vectors) -> None:
+        self._turns = turns
+        self._spreads = [np.sqrt((p**2).mean(axis=0) + (p**2).sum() / max(p.size, 1) / 2) for p in (query, response)]
+        query, response = self._whitened(query, response)
+        self._together = query.T @ response / len(turns)
+
+    def __call__(self, turns: np.ndarray, query: Vectors, response: Vectors) -> Vectors:
+        query, response = self._whitened(query, response)
+        itself = np.isin(turns, self._turns) * (query**2).sum(axis=1) * (response**2).sum(axis=1) / len(self._turns)
+        return np.asarray(((query @ self._together) * response).sum(axis=1) - itself)
+
+    def _whitened(self, query: Vectors, response: Vectors) -> tuple[Vectors, Vectors]:
+        return query / self._spreads[0], response / self._spreads[1]
+
+
 class Features:
     """Learns its spaces and landmarks from a sample of the log, and never sees a KPI."""
 
@@ -53,13 +71,14 @@ class Features:
         self._queries, self._responses = _Space.of(texts.query), _Space.of(texts.response)
         reactions = _reactions(texts)
         self._reactions = _Space.of(reactions[reactions.any(axis=1)])
+        query, response = self._queries.project(texts.query), self._responses.project(texts.response)
+        self._pairing = _Pairing(sample["turn"].to_numpy(), query, response)
         chosen = np.random.default_rng(0).permutation(sample.height)[: min(_LANDMARKS, sample.height // 2 + 1)]
         self._landmark_turns = sample["turn"].to_numpy()[chosen]
-        self._landmark_queries = normalise(self._queries.project(texts.query[chosen]))
-        self._landmark_responses = self._responses.project(texts.response[chosen])
+        self._landmark_queries, self._landmark_responses = normalise(query[chosen]), response[chosen]
         self.sample = sample
-        _, pairs = self._compare(sample, self._queries.project(texts.query), self._responses.project(texts.response))
-        self._scale = Scale(measure(sample, _with_next_queries(sample, texts), pairs.sum(axis=1), self._reader))
+        pairs = self._compare(sample, query, response)[1]
+        self._scale = Scale(self._measure(sample, _with_next_queries(sample, texts), query, response, pairs))
 
     def detailed(self, block: pl.DataFrame) -> Groups:
         """Many features, for KPIs with a row per session or user."""
@@ -68,9 +87,11 @@ class Features:
         near, pairs = self._compare(block, query, response)
         # A query that answers the previous response is an effect of it, not a given.
         given = ~_is_reaction(block)[:, None]
-        signals, reactions = self._signals(block, _with_next_queries(block, texts), pairs), _reactions(texts)
+        signals = self._scale(self._measure(block, _with_next_queries(block, texts), query, response, pairs))
+        reactions = _reactions(texts)
         return {
             "query": query * given,
+            "topic": near @ self._landmark_queries * given,
             "usual_response": near @ self._landmark_responses * given,
             "impression": impression(signals),
             "signals": signals,
@@ -87,7 +108,9 @@ class Features:
         return {
             "query": query,
             "topic": _nearest(query, topics),
-            "signals": self._signals(block, texts, self._compare(block, query, response)[1]),
+            "signals": self._scale(
+                self._measure(block, texts, query, response, self._compare(block, query, response)[1])
+            ),
             "response": _nearest(response, kinds),
         }
 
@@ -119,8 +142,9 @@ class Features:
         alike = np.exp(_RESPONSE_SHARPNESS * (normalise(response) @ normalise(self._landmark_responses).T - 1))
         return near, near * alike
 
-    def _signals(self, block: pl.DataFrame, texts: Texts, pairs: Vectors) -> Vectors:
-        return self._scale(measure(block, texts, pairs.sum(axis=1), self._reader))
+    def _measure(self, block: pl.DataFrame, texts: Texts, query: Vectors, response: Vectors, pairs: Vectors) -> Vectors:
+        pairing = self._pairing(block["turn"].to_numpy(), query, response)
+        return measure(block, texts, self._reader, agreement=pairs.sum(axis=1), pairing=pairing)
 
 
 def _reactions(texts: Texts) -> Vectors:

@@ -19,6 +19,7 @@ _HOURS = {"hour": 1, "day": 24, "week": 168, "month": 730}
 # How many periods back a decomposition looks for a delayed effect when no window is declared.
 _LAGS = {"hour": 6, "day": 7, "week": 1, "month": 1}
 _MOST_LAGS = 366
+_MOST_PERIOD_ROWS = 20_000
 
 
 @dataclass
@@ -75,6 +76,9 @@ def _link(db: Connection, kpi: Kpi, settings: KpiSettings, grain: Grain) -> None
         known |= {"origin": spacing["origin"], "hours": None if period == "month" else _HOURS[period]}
         db.execute(*_bound(db, "credit_period_cells", known))
         rows = _select(db, "credit_period_rows", known | {"lags": _lags(settings, period)})
+        is_used = pl.col("status") == "used"
+        is_old = is_used & (is_used.cum_sum(reverse=True) > _MOST_PERIOD_ROWS)
+        rows = rows.with_columns(status=pl.when(is_old).then(pl.lit("old")).otherwise("status"))
         kpi.notes += _period_notes(settings, period, spacing, rows)
     else:
         rows = _select(db, f"credit_{grain}_rows", known)
@@ -119,6 +123,8 @@ def _period_notes(settings: KpiSettings, period: str, spacing: dict[str, Any], r
     elif spacing["is_split"]:
         how = "added up" if settings.kind == "total" else "averaged"
         yield f"Rows for one {period} differ in their metadata and were {how}. Set `by` to keep them apart."
+    if (rows["status"] == "old").any():
+        yield f"Only its newest {_MOST_PERIOD_ROWS:,} rows are used. A longer `period` would reach further back."
     clock = spacing["clock"]
     if period != "hour" and clock and clock.hour and clock.minute in (0, 30, 45) and settings.timezone == "UTC":
         yield f"Its rows are stamped {clock:%H:%M} UTC and read as UTC days. If its days begin then, set `timezone`."

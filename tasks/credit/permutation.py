@@ -25,7 +25,9 @@ class Verdict:
         return self.p_value <= ALPHA
 
 
-def permutation_test(values: Floats, controls: Floats, families: Iterable[Sequence[Floats]], *, sizes: Ints, block: int) -> Verdict:
+def permutation_test(
+    values: Floats, controls: Floats, families: Iterable[Sequence[Floats]], *, sizes: Ints, block: int
+) -> Verdict:
     """Shuffle the residuals in runs of `block` rows, which keeps the noise that neighbours share.
 
     `controls` is an orthonormal basis. A family holds the designs for one timing, the likeliest of each first. The

@@ -12,7 +12,8 @@ from afterword.tasks.credit.tools import EMPTY, FAILED, read_tool_output
 # Each signal, and its part in the impression: which way it is expected to point.
 _LEANINGS = {
     "relevance": 2,
-    "agreement": 1,
+    "agreement": 0.5,
+    "pairing": 0.5,
     "repetition": -1,
     "length": 0,
     "asks_back": 0,
@@ -40,7 +41,9 @@ class Texts:
     tool_output: Vectors
 
 
-def measure(block: pl.DataFrame, texts: Texts, agreement: Vectors, reader: FollowUpReader) -> Vectors:
+def measure(
+    block: pl.DataFrame, texts: Texts, reader: FollowUpReader, *, agreement: Vectors, pairing: Vectors
+) -> Vectors:
     """One column per signal, with NaN where there is no follow-up to measure."""
     followed = texts.follow_up.any(axis=1)
     absent = np.where(followed, 0, np.nan)
@@ -51,6 +54,7 @@ def measure(block: pl.DataFrame, texts: Texts, agreement: Vectors, reader: Follo
         # Past being on the subject, a response that is more like the query is no better.
         "relevance": np.minimum(_cosines(texts.query, texts.response), reader.same_subject),
         "agreement": agreement,
+        "pairing": np.arcsinh(pairing),
         "repetition": _likeness_to_earlier(texts.response, block["session"].to_numpy()),
         "length": np.log1p(block["response_length"].to_numpy()),
         "asks_back": block["response"].str.contains("?", literal=True).to_numpy(),

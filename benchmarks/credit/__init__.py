@@ -1,0 +1,1 @@
+"""Benchmarks of rewards and KPI credit."""
