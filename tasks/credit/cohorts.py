@@ -77,7 +77,7 @@ class CohortDecomposition:
         reach = panel.per_turn(weights.sum(axis=0))
         driver = np.full(len(effect), list(DRIVERS).index("cohort"))
         baseline = self._covariates @ level + asked
-        return Attribution(baseline, credited, effect * reach, effect, error, reach, profile, driver)
+        return Attribution(baseline, credited, effect * reach, error * reach, effect, error, reach, profile, driver)
 
     def _fit_advantage(self) -> None:
         """Learn to describe a response by how it differs from the usual one for its query, in uncorrelated units.

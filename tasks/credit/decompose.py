@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from afterword.tasks.credit.baseline import covariates, span, without
-from afterword.tasks.credit.endings import LONGEST, length_indicators, split_length
+from afterword.tasks.credit.endings import LONGEST, ending_credits, length_indicators
 from afterword.tasks.credit.features import CONTROLS, Features, Groups
 from afterword.tasks.credit.panel import DRIVERS, Attribution, Floats, Ints, Panel
 from afterword.tasks.credit.permutation import Verdict, permutation_test
@@ -54,12 +54,13 @@ class Decomposition:
 
     def attribute(self, values: Floats) -> Attribution:
         panel, folds = self._panel, _folds(self._panel.rows)
-        profile, ridge = self._fit(values)
+        ending, ending_error = ending_credits(panel, values, folds)
+        ended = (panel.profiles["equal"] > 0) @ ending
+        profile, ridge = self._fit(values - ended)
         weights, coefficients = panel.profiles[profile], ridge.cross_fit(folds[self._fitted])
         parts, difficulty, error = self._predict(coefficients, ridge.error_draws(), folds)
-        of_length, ending = split_length(panel, values, coefficients[-LONGEST:], folds)
-        effect, ended = parts.sum(axis=1), (panel.profiles["equal"] > 0) @ ending
-        baseline = weights @ difficulty + of_length
+        effect, sizes = parts.sum(axis=1), np.minimum(panel.rows["size"].to_numpy(), LONGEST)
+        baseline = weights @ difficulty + coefficients[-LONGEST:][sizes - 1, folds]
         baseline += _fitted_baseline(panel, values - baseline - weights @ effect - ended)
         own, own_error = own_effects(panel, profile, values - baseline - weights @ effect - ended, effect, error)
         effect, reach = effect + own, weights.sum(axis=0)
@@ -68,7 +69,8 @@ class Decomposition:
         places = np.array([list(DRIVERS).index(name) for name in (*_GROUPS, "ending", "own")])
         driver = places[(shares * np.sign(credit)[:, None]).argmax(axis=1)]
         credited, error = weights @ effect + ended, np.hypot(error, own_error)
-        return Attribution(baseline, credited, credit, effect + ending, error, reach, profile, driver)
+        credit_error = np.hypot(error * reach, ending_error)
+        return Attribution(baseline, credited, credit, credit_error, effect + ending, error, reach, profile, driver)
 
     def _fit(self, values: Floats) -> tuple[str, Ridge]:
         """Choose how rows weigh their turns, with the widest group left out for speed. Lengths are the last group."""

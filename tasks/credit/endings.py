@@ -3,6 +3,7 @@
 import numpy as np
 
 from afterword.tasks.credit.panel import Floats, Ints, Panel
+from afterword.tasks.credit.ridge import FOLDS
 
 LONGEST = 32
 # The share of a KPI's variance that length must explain before the end of a session is read as a verdict.
@@ -13,21 +14,22 @@ def length_indicators(sizes: Ints) -> Floats:
     return np.eye(LONGEST)[np.minimum(sizes, LONGEST) - 1]
 
 
-def split_length(panel: Panel, values: Floats, worth: Floats, folds: Ints) -> tuple[Floats, Floats]:
-    """Return what length adds to each row's baseline, and to each turn's credit. One of the two is all zeros.
+def ending_credits(panel: Panel, values: Floats, folds: Ints) -> tuple[Floats, Floats]:
+    """Give each turn the change in the expected KPI from the session's ending there, or going on, and its error.
 
-    `worth` has a row per length and a column per fold.
+    All zeros unless length is telling. This comes before the responses are weighed, or the steps that successful
+    episodes happen to share would take the credit from the turn that succeeded.
     """
     sizes = np.minimum(panel.rows["size"].to_numpy(), LONGEST)
-    means = np.bincount(sizes, values) / np.maximum(np.bincount(sizes), 1)
-    unexplained = ((values - means[sizes]) ** 2).sum() / max(len(sizes) - len(np.unique(sizes)), 1)
-    if panel.grain == "session" and not panel.is_total and unexplained < (1 - _TELLING) * values.var():
-        return np.zeros(len(sizes)), _ending_credits(panel, sizes, worth, folds)
-    return worth[sizes - 1, folds], np.zeros(len(panel.cells))
-
-
-def _ending_credits(panel: Panel, sizes: Ints, worth: Floats, folds: Ints) -> Floats:
-    """Give each turn the change in the expected KPI from the session's ending there, or going on."""
+    sums, seen = np.zeros((2, LONGEST, FOLDS))
+    np.add.at(sums, (sizes - 1, folds), values)
+    np.add.at(seen, (sizes - 1, folds), 1)
+    # The mean value of each length without each fold. Values are standardised, so a rare length shrinks to average.
+    worth = (sums.sum(axis=1, keepdims=True) - sums) / (seen.sum(axis=1, keepdims=True) - seen + 1)
+    noise = (values - worth[sizes - 1, folds]).var()
+    credits, errors = np.zeros((2, len(panel.cells)))
+    if panel.grain != "session" or panel.is_total or noise > (1 - _TELLING) * values.var():
+        return credits, errors
     counts = np.bincount(sizes - 1, minlength=LONGEST)[:, None]
     # Row n: the mean worth of the sessions that last longer than n turns.
     expected = np.cumsum((counts * worth)[::-1], axis=0)[::-1] / np.maximum(np.cumsum(counts[::-1], axis=0)[::-1], 1)
@@ -37,6 +39,6 @@ def _ending_credits(panel: Panel, sizes: Ints, worth: Floats, folds: Ints) -> Fl
     turn, row, place = (numbers[place < LONGEST] for numbers in (members.indices, row, place))
     going_on = expected[np.minimum(place + 1, LONGEST - 1), folds[row]]
     after = np.where(place == sizes[row] - 1, worth[place, folds[row]], going_on)
-    credits = np.zeros(len(panel.cells))
     credits[turn] = after - expected[place, folds[row]]
-    return credits
+    errors[turn] = np.sqrt(values.var() / np.cumsum(counts[::-1])[::-1][place] + noise / counts[sizes[row] - 1, 0])
+    return credits, errors

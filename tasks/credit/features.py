@@ -6,21 +6,19 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from afterword.encoder import Vectors, normalise
+from afterword.encoder import Vectors
 from afterword.tasks.credit.follow_ups import FollowUpReader
+from afterword.tasks.credit.landmarks import Comparison, Landmarks
 from afterword.tasks.credit.signals import Scale, Texts, impression, measure
 from afterword.tasks.retriever.embedder import Embedder
 
 # Groups that describe the question. They belong to the baseline, and earn no credit.
-CONTROLS = ("query", "usual_response", "topic")
+CONTROLS = ("query", "topic", "usual_response", "subject")
 
 Groups = dict[str, Vectors]
 
 _COMPONENTS = 96
-_LANDMARKS = 1024
 _CLUSTERS = 24
-_QUERY_SHARPNESS = 10
-_RESPONSE_SHARPNESS = 4
 _TOOL_CHARACTERS = 160
 
 
@@ -43,24 +41,6 @@ class _Space:
         return (vectors - self.centre) @ self.axes
 
 
-class _Pairing:
-    """How well a response goes with a query, by the way the two vary together across the sample."""
-
-    def __init__(self, turns: np.ndarray, query: Vectors, response: Vectors) -> None:
-        self._turns = turns
-        self._spreads = [np.sqrt((p**2).mean(axis=0) + (p**2).sum() / max(p.size, 1) / 2) for p in (query, response)]
-        query, response = self._whitened(query, response)
-        self._together = query.T @ response / len(turns)
-
-    def __call__(self, turns: np.ndarray, query: Vectors, response: Vectors) -> Vectors:
-        query, response = self._whitened(query, response)
-        itself = np.isin(turns, self._turns) * (query**2).sum(axis=1) * (response**2).sum(axis=1) / len(self._turns)
-        return np.asarray(((query @ self._together) * response).sum(axis=1) - itself)
-
-    def _whitened(self, query: Vectors, response: Vectors) -> tuple[Vectors, Vectors]:
-        return query / self._spreads[0], response / self._spreads[1]
-
-
 class Features:
     """Learns its spaces and landmarks from a sample of the log, and never sees a KPI."""
 
@@ -71,53 +51,45 @@ class Features:
         self._queries, self._responses = _Space.of(texts.query), _Space.of(texts.response)
         reactions = _reactions(texts)
         self._reactions = _Space.of(reactions[reactions.any(axis=1)])
-        query, response = self._queries.project(texts.query), self._responses.project(texts.response)
-        self._pairing = _Pairing(sample["turn"].to_numpy(), query, response)
-        chosen = np.random.default_rng(0).permutation(sample.height)[: min(_LANDMARKS, sample.height // 2 + 1)]
-        self._landmark_turns = sample["turn"].to_numpy()[chosen]
-        self._landmark_queries, self._landmark_responses = normalise(query[chosen]), response[chosen]
+        self._landmarks = Landmarks(sample["turn"].to_numpy(), *self._project(texts))
+        self._scale = Scale(self._measure(sample, _with_next_queries(sample, texts))[0])
         self.sample = sample
-        pairs = self._compare(sample, query, response)[1]
-        self._scale = Scale(self._measure(sample, _with_next_queries(sample, texts), query, response, pairs))
 
     def detailed(self, block: pl.DataFrame) -> Groups:
         """Many features, for KPIs with a row per session or user."""
         texts = self._embed(block)
-        query, response = self._queries.project(texts.query), self._responses.project(texts.response)
-        near, pairs = self._compare(block, query, response)
+        (query, response), reactions = self._project(texts), _reactions(texts)
+        measured, compared = self._measure(block, _with_next_queries(block, texts))
+        signals = self._scale(measured)
         # A query that answers the previous response is an effect of it, not a given.
         given = ~_is_reaction(block)[:, None]
-        signals = self._scale(self._measure(block, _with_next_queries(block, texts), query, response, pairs))
-        reactions = _reactions(texts)
         return {
             "query": query * given,
-            "topic": near @ self._landmark_queries * given,
-            "usual_response": near @ self._landmark_responses * given,
+            "topic": compared.topic * given,
+            "usual_response": compared.usual_response * given,
+            "subject": compared.subject,
             "impression": impression(signals),
             "signals": signals,
-            "response": response,
+            "response": response - compared.subject,
             "reaction": self._reactions.project(reactions) * reactions.any(axis=1, keepdims=True),
-            "query_by_response": pairs,
+            "query_by_response": compared.pairs,
         }
 
     def coarse(self, block: pl.DataFrame) -> Groups:
         """Topic and response clusters, for KPIs with a row per period."""
         texts = self._embed(block)
-        query, response = self._queries.project(texts.query), self._responses.project(texts.response)
-        topics, kinds = self._clusters
+        (query, response), (topics, kinds) = self._project(texts), self._clusters
         return {
             "query": query,
             "topic": _nearest(query, topics),
-            "signals": self._scale(
-                self._measure(block, texts, query, response, self._compare(block, query, response)[1])
-            ),
+            "signals": self._scale(self._measure(block, texts)[0]),
             "response": _nearest(response, kinds),
         }
 
     @cached_property
     def _clusters(self) -> tuple[Vectors, Vectors]:
-        texts = self._embed(self.sample)
-        return _centres(self._queries.project(texts.query)), _centres(self._responses.project(texts.response))
+        query, response = self._project(self._embed(self.sample))
+        return _centres(query), _centres(response)
 
     def _embed(self, block: pl.DataFrame) -> Texts:
         query = self._embedder.queries(block["query"].to_list())
@@ -131,20 +103,12 @@ class Features:
         tool_output = block["tool_output"].str.head(_TOOL_CHARACTERS)
         return Texts(query, *map(optional, (block["response"], block["follow_up"], tool_output)))
 
-    def _compare(self, block: pl.DataFrame, query: Vectors, response: Vectors) -> tuple[Vectors, Vectors]:
-        """Weigh the landmarks by how like their query is, and then also by how like their response is.
+    def _project(self, texts: Texts) -> tuple[Vectors, Vectors]:
+        return self._queries.project(texts.query), self._responses.project(texts.response)
 
-        The product is what lets a linear model see that a response suits one question and not another.
-        """
-        near = np.exp(_QUERY_SHARPNESS * (normalise(query) @ self._landmark_queries.T - 1))
-        near[block["turn"].to_numpy()[:, None] == self._landmark_turns] = 0
-        near /= np.maximum(near.sum(axis=1, keepdims=True), 1e-30)
-        alike = np.exp(_RESPONSE_SHARPNESS * (normalise(response) @ normalise(self._landmark_responses).T - 1))
-        return near, near * alike
-
-    def _measure(self, block: pl.DataFrame, texts: Texts, query: Vectors, response: Vectors, pairs: Vectors) -> Vectors:
-        pairing = self._pairing(block["turn"].to_numpy(), query, response)
-        return measure(block, texts, self._reader, agreement=pairs.sum(axis=1), pairing=pairing)
+    def _measure(self, block: pl.DataFrame, texts: Texts) -> tuple[Vectors, Comparison]:
+        compared = self._landmarks.compare(block["turn"].to_numpy(), *self._project(texts))
+        return measure(block, texts, compared, self._reader), compared
 
 
 def _reactions(texts: Texts) -> Vectors:

@@ -81,6 +81,7 @@ class Attribution:
     baseline: Floats
     credited: Floats
     credit: Floats
+    credit_error: Floats
     effect: Floats
     error: Floats
     reach: Floats
@@ -95,6 +96,7 @@ class Attribution:
             baseline=level + scale * self.baseline,
             credited=scale * self.credited,
             credit=scale * self.credit,
+            credit_error=scale * self.credit_error,
             effect=scale * self.effect,
             error=scale * self.error,
         )

@@ -63,7 +63,7 @@ def _credits(name: str, keys: pl.DataFrame, panel: Panel, attribution: Attributi
     return keys.with_columns(
         kpi=pl.lit(name),
         credit=attribution.credit,
-        standard_error=attribution.error * attribution.reach,
+        standard_error=attribution.credit_error,
         driver=pl.lit(None, pl.String) if attribution.driver is None else drivers.gather(attribution.driver),
         kpi_row=main_rows[np.maximum(panel.cells, 0)],
     ).filter(panel.cells >= 0)

@@ -7,6 +7,7 @@ import polars as pl
 
 from afterword.encoder import Vectors
 from afterword.tasks.credit.follow_ups import FollowUpReader
+from afterword.tasks.credit.landmarks import Comparison
 from afterword.tasks.credit.tools import EMPTY, FAILED, read_tool_output
 
 # Each signal, and its part in the impression: which way it is expected to point.
@@ -41,9 +42,7 @@ class Texts:
     tool_output: Vectors
 
 
-def measure(
-    block: pl.DataFrame, texts: Texts, reader: FollowUpReader, *, agreement: Vectors, pairing: Vectors
-) -> Vectors:
+def measure(block: pl.DataFrame, texts: Texts, compared: Comparison, reader: FollowUpReader) -> Vectors:
     """One column per signal, with NaN where there is no follow-up to measure."""
     followed = texts.follow_up.any(axis=1)
     absent = np.where(followed, 0, np.nan)
@@ -53,8 +52,8 @@ def measure(
     columns = {
         # Past being on the subject, a response that is more like the query is no better.
         "relevance": np.minimum(_cosines(texts.query, texts.response), reader.same_subject),
-        "agreement": agreement,
-        "pairing": np.arcsinh(pairing),
+        "agreement": compared.pairs.sum(axis=1),
+        "pairing": np.arcsinh(compared.pairing),
         "repetition": _likeness_to_earlier(texts.response, block["session"].to_numpy()),
         "length": np.log1p(block["response_length"].to_numpy()),
         "asks_back": block["response"].str.contains("?", literal=True).to_numpy(),

@@ -16,4 +16,5 @@ def split_by_rule(panel: Panel, rule: str) -> Attribution:
     distances = credited / np.where(reached, shares, 1)
     reach = panel.per_turn(weights.sum(axis=0))
     effect = panel.per_turn(weights.T @ distances) / np.where(reach > 0, reach, 1)
-    return Attribution(baseline, credited, effect * reach, effect, np.full(len(effect), distances.std()), reach, rule)
+    error = np.full(len(effect), distances.std())
+    return Attribution(baseline, credited, effect * reach, error * reach, effect, error, reach, rule)

@@ -1,6 +1,7 @@
 import pytest
 
 from tests.credit.logs import daily, episodes, turn
+from tests.support import write_jsonl
 
 DECLARED = "[kpis.resolved]\n"
 
@@ -84,3 +85,19 @@ def test_explain_needs_an_id_that_names_one_interaction(desk, cli):
     assert (missing.code, ambiguous.code) == (2, 2)
     assert "--tenant" in ambiguous.err
     assert cli("credit", "--explain", "a", "--tenant", "globex", "--json").json["tenant"] == "globex"
+
+
+def test_a_wide_table_as_people_save_it_gives_credit_and_its_text_is_rejected(cli, workspace, tmp_path):
+    log = write_jsonl(tmp_path / "log.jsonl", [turn(f"i{n}", session_id=f"00{n}") for n in range(7)])
+    table = tmp_path / "kpis.csv"
+    rows = [f"00{n};2025-03-04;{n % 2};{n},5" for n in range(6)]
+    table.write_text("\r\n".join(["session_id;timestamp;resolved;spend", *rows, "006;2025-03-04;ask Sam;3,0"]))
+    workspace.settings_file.write_text(DECLARED + '[kpis.spend]\nkind = "total"')
+    cli("ingest", log)
+    cli("ingest", table, "--kind", "kpis")
+    cli("credit")
+    credits = cli("sql", "select interaction_id || kpi as name, credit from credits", "--json").json
+    credits = {row["name"]: row["credit"] for row in credits}
+    assert (credits["i1resolved"], credits["i0spend"]) == pytest.approx((0.5, -2.5))
+    assert "i6resolved" not in credits
+    assert "ask Sam" in cli("sql", "select raw from rejects").out

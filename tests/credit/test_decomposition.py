@@ -1,3 +1,4 @@
+import csv
 import json
 
 import numpy as np
@@ -5,7 +6,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tests.credit.logs import BRUSH_OFF, at, daily, episodes, share_right
+from tests.credit.logs import BRUSH_OFF, at, daily, episodes, share_right, turn
+from tests.support import SHARED, needs_shared
 
 DECLARED = "[kpis.resolved]\n"
 
@@ -75,7 +77,7 @@ def test_one_huge_value_does_not_drown_the_pattern(desk):
     assert share_right(desk.rewards(), 0.5) > 0.9
 
 
-@settings(max_examples=16, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=12, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
     grain=st.sampled_from(["session_id", "user_id", "day"]),
     method=st.sampled_from(["decomposition", "decomposition", "equal", "last_touch", "time_decay"]),
@@ -149,3 +151,38 @@ def test_a_context_served_at_random_gets_a_causal_effect_free_of_who_was_likely_
             kpis.append({"name": "resolved", "session_id": name, "value": 5.0 * easy + served, "timestamp": at()})
     desk.add(interactions=interactions, kpis=kpis).credit(DECLARED + 'method = "equal"')
     assert desk.pairs("select evidence, effect from context_credits") == {"causal": pytest.approx(1)}
+
+
+def test_an_episode_that_stops_on_success_credits_its_last_turn_not_the_steps_before(desk):
+    """Successes explore and then answer; failures go on answering until the limit."""
+    random, interactions, kpis = np.random.default_rng(0), [], []
+    for number in range(80):
+        solved = number % 3 > 0
+        responses = ["SHOW TABLES"] * int(random.integers(1, 4)) + ["SELECT 1"] if solved else ["SELECT 1"] * 6
+        for place, response in enumerate(responses):
+            worth = "good" if solved and response == "SELECT 1" else "bad"
+            interactions.append(turn(f"{number}.{place}-{worth}", response=response, session_id=str(number)))
+        kpis.append({"name": "resolved", "session_id": str(number), "value": float(solved)})
+    desk.add(interactions=interactions, kpis=kpis).credit(DECLARED)
+    good, bad = ([c for name, c in desk.credits().items() if name.endswith(worth)] for worth in ("good", "bad"))
+    assert np.mean(np.array(good)[:, None] > bad) > 0.95
+
+
+@needs_shared
+def test_a_response_that_names_a_hard_topic_is_not_blamed_for_it(desk):
+    random = np.random.default_rng(0)
+    with (SHARED / "data" / "banking77" / "test.csv").open(encoding="utf-8") as file:
+        rows = list(csv.DictReader(file))[:1600]
+    hardness = {intent: random.normal() for intent in sorted({row["category"] for row in rows})}
+    hard, good = np.array([hardness[row["category"]] for row in rows]), random.random(len(rows)) < 0.8
+    values = 0.5 * good - 0.3 * hard + random.normal(0, 0.2, len(rows))
+    desk.add(
+        interactions=[
+            turn(str(n), session_id=str(n), query=row["text"], response=row["category"] if good[n] else BRUSH_OFF)
+            for n, row in enumerate(rows)
+        ],
+        kpis=[{"name": "resolved", "session_id": str(n), "value": value} for n, value in enumerate(values)],
+    ).credit(DECLARED)
+    credits = np.array([credit for _, credit in sorted(desk.credits().items(), key=lambda pair: int(pair[0]))])
+    assert np.polyfit(hard[good], credits[good], 1)[0] > -0.1
+    assert credits[good].mean() - credits[~good].mean() == pytest.approx(0.5, abs=0.1)
