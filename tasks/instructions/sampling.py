@@ -104,6 +104,8 @@ class Sampler:
         count = int(np.clip(len(rest) * 2 // 3, _LEAST_CONFIRMED, _MOST_CONFIRMED))
         successes, keys = self._look_alikes(cluster), cluster.rows[:MOST_KEYS]
         reach = Reach(keys, successes, floor_for(corpus.vectors[list(keys)]))
+        if sum(reach.covers(row, corpus) for row in rest[:count]) < max(_LEAST_CONFIRMED, count / 2):
+            return "the failures lie scattered among successes, so no instruction could be served to them alone"
         return Plan(shown, [*rest[count:], *shown][:_SCORED], rest[:count], successes, reach)
 
     def write(self, cluster: Cluster, plan: Plan) -> list[Context]:

@@ -1,0 +1,1 @@
+"""Benchmarks of the whole loop, of utility retrieval and of instructions."""

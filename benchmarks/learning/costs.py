@@ -1,0 +1,107 @@
+"""What learning costs: likelihood scoring, a run after 1% new interactions, and a log of 100,000."""
+
+import resource
+import shutil
+import subprocess
+import sys
+import time
+from typing import Any
+
+import numpy as np
+
+from afterword.encoder import normalise
+from afterword.hashing import digest
+from afterword.tasks.cache import Cache
+from afterword.tasks.llm.backend import Continuation
+from afterword.tasks.llm.local import local_backend
+from benchmarks.common import afterword
+from benchmarks.learning import logs
+from benchmarks.learning.harness import (
+    SMALL,
+    cached,
+    embedder,
+    learn,
+    nearest,
+    new_workspace,
+    with_examples,
+    write_rows,
+)
+
+
+def scoring() -> dict[str, Any]:
+    """Six examples tried on each of 30 cases beside one other, as a run tries them. The two ways take turns."""
+    scenario, backend = logs.noisy(0, 0.2, 2000), local_backend(SMALL)
+    cases = scenario.test[:30]
+    pairs = [
+        Continuation(with_examples(query, [found[-1], example]), intent)
+        for (query, intent), found in zip(cases, nearest(scenario.rows, [q for q, _ in cases], 7), strict=True)
+        for example in found[:-1]
+    ]
+    list(backend.score(pairs[:2]))
+    seconds, differences = {"plain": 0.0, "shared": 0.0}, []
+    for start in range(0, len(pairs), 60):
+        block, began = pairs[start : start + 60], time.perf_counter()
+        plain = [score.per_token for pair in block for _, score in backend.score([pair])]
+        middle, shared = time.perf_counter(), dict(backend.score(block))
+        seconds["plain"] += middle - began
+        seconds["shared"] += time.perf_counter() - middle
+        differences += [abs(shared[number].per_token - value) for number, value in enumerate(plain)]
+    speeds = {f"{name} pairs/s": len(pairs) / spent for name, spent in seconds.items()}
+    gaps = {"mean difference": float(np.mean(differences)), "largest difference": max(differences)}
+    return speeds | {"speed-up": seconds["plain"] / seconds["shared"]} | gaps
+
+
+def increment() -> dict[str, Any]:
+    rows = logs.noisy(0, 0.2).rows
+    workspace = new_workspace("increment", f'[models.target]\nmodel = "{SMALL}"\n', share_embeddings=False)
+    first, second = (learn(workspace, part, 2000) for part in (rows[:-100], rows[-100:]))
+    costs = [
+        {"calls": run.calls, "tokens": sum(u.prompt_tokens for u in run.usage.values()), "seconds": run.seconds}
+        for run in (first, second)
+    ]
+    shutil.rmtree(workspace.root)
+    return {name: (costs[0][name], costs[1][name], round(costs[1][name] / costs[0][name], 3)) for name in costs[0]}
+
+
+def scale(size: int) -> dict[str, Any]:
+    """Real queries, numbered to be distinct, whose embeddings are put in the cache as the real ones with noise."""
+    real, chance = logs.noisy(0, 0.2).rows, np.random.default_rng(0)
+    rows = [
+        logs.row(n, f"{real[n % len(real)]['query']} ({n:x})", real[n % len(real)]["response"]) for n in range(size)
+    ]
+    vectors = embedder.queries([row["query"] for row in real])[np.arange(size) % len(real)]
+    vectors = normalise(vectors + chance.normal(0, 0.015, vectors.shape))
+    workspace = new_workspace(f"scale-{size}", "[serving]\nint8 = false\n", share_embeddings=False)
+    cache = Cache(workspace.cache / f"embeddings-{embedder.fingerprint}.sqlite")
+    cache.put({digest(row["query"]): vector.tobytes() for row, vector in zip(rows, vectors, strict=True)})
+    afterword(workspace.root, "ingest", write_rows(workspace.root / "log.jsonl", rows))
+    command = [sys.executable, "-m", __spec__.name, "optimize", str(workspace.root)]
+    seconds, cpu, peak = map(float, subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.split())
+    shutil.rmtree(workspace.root)
+    return {"seconds": seconds, "CPU seconds": cpu, "peak GB": peak}
+
+
+def _optimize_here(root: str) -> None:
+    from afterword.tasks.learning.stage import optimize
+    from afterword.tasks.warehouse.runs import recorded_run
+    from afterword.workspace import Workspace
+
+    with recorded_run(Workspace.locate(root), "optimize") as run:
+        summary = optimize(run, budget=0)
+    assert summary.status == "published", summary.message
+    print(summary.seconds, time.process_time(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6)
+
+
+MEASURES = {
+    "scoring": scoring,
+    "increment": increment,
+    "25000": lambda: scale(25_000),
+    "100000": lambda: scale(100_000),
+}
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["optimize"]:
+        _optimize_here(sys.argv[2])
+    else:
+        for measure in sys.argv[1:] or MEASURES:
+            print(measure, cached(f"cost-{measure}", MEASURES[measure]), flush=True)
