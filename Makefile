@@ -9,7 +9,7 @@ demo: $(VENV)/.flows
 	$(BIN)/afterword demo
 
 test: $(VENV)/.dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -1,3 +1,4 @@
+import logging
 import os
 
 import pytest
@@ -13,6 +14,8 @@ from tests.support import Result
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
 os.environ.pop("AFTERWORD_WORKSPACE", None)
+# Tests run side by side, and threads that spin while they wait would take the cores from one another.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 
 @pytest.fixture
@@ -46,7 +49,8 @@ def cli(workspace, capsys):
             code = stop.code
         return Result(code, *capsys.readouterr())
 
-    return call
+    yield call
+    logging.getLogger("afterword").handlers.clear()
 
 
 @pytest.fixture(scope="session")

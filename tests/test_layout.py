@@ -28,7 +28,11 @@ def offenders(paths, *forbidden):
 
 
 def test_the_serving_core_imports_neither_flows_nor_tasks():
-    core = [path for path in sources("afterword") if "cli" not in path.relative_to(ROOT).parts and path.name != "__main__.py"]
+    core = [
+        path
+        for path in sources("afterword")
+        if "cli" not in path.relative_to(ROOT).parts and path.name != "__main__.py"
+    ]
     assert offenders(core, "afterword.flows", "afterword.tasks", "afterword.sql", "afterword.cli") == []
 
 

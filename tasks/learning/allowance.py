@@ -32,7 +32,8 @@ class Allowance:
         for_a_verdict = min(2 * calls_per_trial * (settings.gate.min_sessions + pinned), budget)
         gate = min(2 * calls_per_trial * (holdout + pinned), max(int(_GATE_SHARE * budget), for_a_verdict))
         rest, share = budget - gate, min(1.0, 2 * len(new) / max(len(cases), 1))
-        corrections = sum(case.authority == 2 for case in new)
+        measured = {(m.tenant, m.interaction_id) for m in inputs.measurements}
+        corrections = sum(case.authority == 2 and case.key not in measured for case in cases)
         wanted = max(rest * share + _CALLS_FOR_A_CORRECTION * corrections, rest / 2 - len(inputs.measurements))
         utility = min(rest, int(wanted), _CALLS_FOR_A_CASE * len(cases) + _CALLS_FOR_A_CORRECTION * corrections)
         return cls(holdout, gate, int(_INSTRUCTION_SHARE * rest), utility, int(rest * share / 4))

@@ -114,8 +114,8 @@ class LocalBackend:
             torch.manual_seed(like.seed)
             options |= {"temperature": like.temperature, "top_p": 0.95}
         if shared:
-            cache = options["past_key_values"] = DynamicCache()
-            self._model(self._tensor([prompts[0][:shared]]), past_key_values=cache, logits_to_keep=1)
+            cache = options["cache"] = DynamicCache()
+            self._model(self._tensor([prompts[0][:shared]]), cache=cache, logits_to_keep=1)
             cache.batch_repeat_interleave(len(prompts))
         output = self._model.generate(
             input_ids=self._tensor(ids),

@@ -143,7 +143,7 @@ def _decide(compared: Sequence[_Compared], method: Method, settings: GateSetting
     elif method != "replay":
         reason = f"{found}, with too few calls left to generate answers"
     elif not enough:
-        reason = f"{found}, but a verdict needs {settings.min_sessions} sessions"
+        reason = f"{found}, but those are {sessions} sessions and a pass needs {settings.min_sessions}"
     elif gain.low < -settings.margin:
         reason = f"{found}, which does not rule out a loss of more than {settings.margin:g}"
     elif answered and not any(item.after for item in answered):

@@ -19,6 +19,7 @@ _MOST_ANCHORS = 512
 _NEAREST = 16
 _SMOOTHINGS = 3
 _SHARE = 0.4
+_MARGIN = 0.15
 
 
 def find_overruled(corpus: Corpus, neighbours: Neighbours) -> NDArray[np.bool_]:
@@ -40,7 +41,11 @@ def find_overruled(corpus: Corpus, neighbours: Neighbours) -> NDArray[np.bool_]:
         presence = ((corpus.good == right) & here).astype(np.float32)
         for _ in range(_SMOOTHINGS):
             presence = _smoothed(presence, neighbours, np.concatenate([anchors, suspects]))
-        overruled[suspects[presence[suspects] >= _SHARE * np.median(presence[anchors])]] = True
+        suspects = suspects[presence[suspects] >= _SHARE * np.median(presence[anchors])]
+        # In a small log the neighbours span topics, so a suspect must also lie near one of those cases.
+        vectors = corpus.vectors[anchors]
+        reach = np.sort(vectors @ vectors.T, axis=1)[:, -2].min() - _MARGIN
+        overruled[suspects[(corpus.vectors[suspects] @ vectors.T).max(axis=1) >= reach]] = True
     return overruled
 
 

@@ -21,7 +21,11 @@ def published(app):
 def test_eval_compares_the_three_ways_of_answering(published, cli, tmp_path):
     rows = [{"query": published, "expected": "pin"}, {"query": "My card has not come", "response": "cards"}]
     result = cli("eval", write_jsonl(tmp_path / "test.jsonl", rows), "--output", tmp_path / "out.jsonl", "--json").json
-    assert {name: arm["right"]["mean"] for name, arm in result["arms"].items()} == {"none": 0, "similarity": 0.5, "artifact": 1}
+    assert {name: arm["right"]["mean"] for name, arm in result["arms"].items()} == {
+        "none": 0,
+        "similarity": 0.5,
+        "artifact": 1,
+    }
     first = json.loads((tmp_path / "out.jsonl").read_text().splitlines()[0])
     assert (first["similarity"]["text"], first["artifact"]["text"]) == ("loans", "pin")
 
