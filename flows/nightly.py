@@ -13,6 +13,7 @@ from afterword.flows.steps import HOUR, flow_run, retried_step
 from afterword.tasks.experiments.stage import check_canary
 from afterword.tasks.ingest.stage import export_views
 from afterword.tasks.learning.summary import OptimizeSummary
+from afterword.tasks.report.stage import report_run
 
 
 @flow(name="nightly", timeout_seconds=23 * HOUR)
@@ -27,6 +28,7 @@ def nightly_flow(workspace: str | None = None, budget: int | None = None) -> Opt
         # Publishing would end a canary that is still on trial.
         if canary.verdict in (None, "rolled back") and summary.status in ("stored", "unchanged"):
             summary.note_switch(publish_flow(workspace))
+            summary.report = retried_step("write report", lambda: report_run(run, summary, again=summary.report))
         retried_step("export views", lambda: export_views(run))
         run.error = "\n".join(ingested.errors) or None
     if run.error:

@@ -26,6 +26,7 @@ COMMANDS = {
     "versions": "list the published versions",
     "promote": "serve a stored version to all users, or to a share as a canary",
     "rollback": "serve an earlier version",
+    "report": "open the report of a learning run",
     "forget": "erase a user, an interaction or a document from the whole workspace",
     "watch": "keep learning from the inbox",
     "serve": "run the OpenAI-compatible proxy and the HTTP routes",

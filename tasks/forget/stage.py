@@ -18,7 +18,7 @@ from afterword.tasks.ingest.stage import drain_inbox, export_folder
 from afterword.tasks.warehouse.connection import Connection, open_warehouse
 from afterword.tasks.warehouse.export import known_exports, write_views
 from afterword.tasks.warehouse.locks import locked
-from afterword.tasks.warehouse.runs import Run
+from afterword.tasks.warehouse.runs import Run, overtake_others
 from afterword.workspace import Workspace
 
 _TABLES = {
@@ -77,7 +77,7 @@ def forget(run: Run, request: Request) -> ForgetSummary:
     """Waits for learning and credit runs, which would write back what they have already read."""
     workspace, holder = run.workspace, f"forget run {run.id}"
     with ExitStack() as held:
-        for lock in ("optimize", "credit", "artifacts"):
+        for lock in ("optimize", "credit", "artifacts", "report"):
             held.enter_context(locked(workspace, lock, holder=holder))
         drain_inbox(run)
         db = held.enter_context(open_warehouse(workspace, holder=holder, snapshot=True, rewrite=True))
@@ -91,6 +91,7 @@ def forget(run: Run, request: Request) -> ForgetSummary:
         summary.versions = erase_versions(workspace, erasure, _chats(db))
         if learned := bool(summary.found or summary.versions):
             _empty_derived_files(workspace)
+            overtake_others(db, run)
         erase_rows(db, erasure, histories, learned=learned)
         if folder := export_folder(run):
             write_views(db, folder, text=run.settings.ingest.export.text)

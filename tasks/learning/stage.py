@@ -28,6 +28,7 @@ from afterword.tasks.publish.arms import artifact_arm, retriever_arm
 from afterword.tasks.publish.gate import Gate, check_pinned, run_gate
 from afterword.tasks.publish.history import Candidate, needs_proof, publish_waiting, read_candidates
 from afterword.tasks.publish.versions import add_version, artifacts_lock, is_whole, pointed_to, prune_versions
+from afterword.tasks.report.stage import report_run
 from afterword.tasks.retriever.embedder import Embedder
 from afterword.tasks.utility.measurements import ONLINE, store_measurements
 from afterword.tasks.utility.online import measure_online
@@ -86,6 +87,7 @@ def optimize(
         llms.cap.reached,
     )
     summary.calls, summary.seconds = sum(usage.calls for usage in summary.usage.values()), time.monotonic() - started
+    summary.report = step("write report", lambda: report_run(run, summary))
     return summary
 
 

@@ -49,10 +49,20 @@ def recorded_run(workspace: Workspace, command: str) -> Iterator[Run]:
     _finish(run, run.error)
 
 
+def overtake_others(db: Connection, run: Run) -> None:
+    """Keep the other unfinished runs from storing a summary, which may quote what this one has erased."""
+    db.execute("update store.runs set summary = 'null' where finished_at is null and id <> ?", [run.id])
+
+
+def is_overtaken(db: Connection, run: Run) -> bool:
+    return bool(db.execute("from store.runs where id = ? and summary is not null", [run.id]).fetchall())
+
+
 def _finish(run: Run, error: str | None) -> None:
     summary = to_json(run.summary, inf_nan_mode="null").decode() if run.summary else None
     with run.warehouse(snapshot=True) as db:
         db.execute(
-            "update store.runs set finished_at = now(), status = ?, error = ?, summary = ? where id = ?",
+            "update store.runs set finished_at = now(), status = ?, error = ?, summary = coalesce(summary, ?) "
+            "where id = ?",
             ["failed" if error else "done", error and error.encode(errors="replace").decode(), summary, run.id],
         )

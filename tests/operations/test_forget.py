@@ -79,7 +79,7 @@ def test_a_forgotten_user_is_in_no_byte_of_the_workspace_and_does_not_come_back(
         assert cli("sql", "--export", tmp_path / "analyst").code == 0
         traces = SECRET, USER, "own-1", "own-2", "sess-7", asked
         assert {name.split("/")[0] for name in holding(app.workspace, *traces)} >= {
-            *("warehouse.duckdb", "state", "inbox", "overlay", "artifacts", "cache", "views")
+            *("warehouse.duckdb", "state", "inbox", "overlay", "artifacts", "cache", "views", "reports")
         }
 
         result = cli("forget", "--user", USER, "--yes", "--json").json
@@ -211,3 +211,11 @@ def test_a_request_that_was_interrupted_is_finished_by_asking_again(app, cli, mo
     assert cli("forget", "--user", USER, "--yes").code == 0
     assert holding(app.workspace, SECRET, USER) == set()
     assert app.answer("I forgot my PIN") == "pin"
+
+
+def test_a_run_that_ends_after_the_request_does_not_store_what_it_had_read(app, cli):
+    app.log([{"query": f"is my {SECRET} insured", "response": "yes", "user_id": USER}])
+    with recorded_run(app.workspace, "nightly") as run:
+        run.summary = {"instruction": f"mention the {SECRET}"}
+        assert cli("forget", "--user", USER, "--yes").code == 0
+    assert holding(app.workspace, SECRET) == set()
