@@ -22,6 +22,21 @@ class Cache:
         with self._open() as db:
             db.executemany("insert or replace into entries values (?, ?)", entries.items())
 
+    def shrink(self, most_bytes: int) -> int:
+        """If the file is larger, drop its oldest entries down to three quarters of that size. Return how many."""
+        size = self._path.stat().st_size
+        if size <= most_bytes:
+            return 0
+        with self._open() as db:
+            [(count,)] = db.execute("select count(*) from entries")
+            dropped: int = count - int(count * 0.75 * most_bytes / size)
+            db.execute(
+                "delete from entries where rowid in (select rowid from entries order by rowid limit ?)", [dropped]
+            )
+            db.commit()
+            db.execute("vacuum")
+        return dropped
+
     @contextmanager
     def _open(self) -> Iterator[sqlite3.Connection]:
         self._path.parent.mkdir(parents=True, exist_ok=True)

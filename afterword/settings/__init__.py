@@ -15,6 +15,7 @@ from afterword.settings.learning import (
     UtilitySettings,
 )
 from afterword.settings.models import EncoderSettings, Models
+from afterword.settings.retention import RetentionSettings
 from afterword.settings.section import Section
 from afterword.settings.serving import ServingSettings
 
@@ -40,3 +41,5 @@ class Settings(Section):
     composer: Layout = Field(default_factory=Layout, description="How contexts are placed in a prompt.")
 
     serving: ServingSettings = Field(default_factory=ServingSettings, description="The serving module.")
+
+    retention: RetentionSettings = Field(default_factory=RetentionSettings, description="What each run prunes.")

@@ -24,6 +24,7 @@ from afterword.tasks.learning.start import serving_artifact, start_learner, tuni
 from afterword.tasks.learning.summary import OptimizeSummary
 from afterword.tasks.learning.training import Training
 from afterword.tasks.llm.client import open_models
+from afterword.tasks.pruning import prune
 from afterword.tasks.publish.arms import artifact_arm, retriever_arm
 from afterword.tasks.publish.gate import Gate, check_pinned, run_gate
 from afterword.tasks.publish.history import Candidate, needs_proof, publish_waiting, read_candidates
@@ -88,6 +89,7 @@ def optimize(
     )
     summary.calls, summary.seconds = sum(usage.calls for usage in summary.usage.values()), time.monotonic() - started
     summary.report = step("write report", lambda: report_run(run, summary))
+    summary.pruned = step("prune", lambda: prune(run))
     return summary
 
 

@@ -44,6 +44,7 @@ class OptimizeSummary:
     daily_cap_reached: bool = False
     seconds: float = 0.0
     report: Path | None = None
+    pruned: Summary | None = None
 
     def lines(self) -> Iterator[str]:
         for part in filter(None, (self.inbox, self.credit)):
@@ -53,6 +54,7 @@ class OptimizeSummary:
             yield from self._learned()
             yield from self._cost()
             yield from self.gate.lines()
+        yield from self.pruned.lines() if self.pruned else ()
         yield self.message
         if self.report:
             yield f"Report: {self.report}"
