@@ -1,7 +1,7 @@
 """Choose the contexts for a query. Batch measurement and serving both go through here."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol, Self
 
@@ -11,6 +11,7 @@ from afterword.documents.index import DocumentIndex
 from afterword.encoder import Embed, Vectors
 from afterword.index import ContextIndex
 from afterword.query import Query
+from afterword.rewording import WRITER_FILE, RewordingIndex
 from afterword.settings.layout import Layout
 
 # Asked for beyond the layout's counts, to stand in for contexts that do not fit the token budget.
@@ -42,6 +43,10 @@ class Retriever:
         count = getattr(self.layout, f"{kind}s")
         return self.indexes[kind].search(query, count + _SPARES + more) if count and kind in self.indexes else []
 
+    def without_calls(self) -> Self:
+        """The same retriever, except that it asks no model to rewrite queries."""
+        return replace(self, indexes={kind: _without_calls(index) for kind, index in self.indexes.items()})
+
     def save(self, folder: Path, queries: Vectors | None = None) -> None:
         for kind, index in self.indexes.items():
             index.save(folder / f"{kind}s", queries)
@@ -54,4 +59,12 @@ class Retriever:
 
 
 def _load_index(folder: Path, embed: Embed) -> Index:
+    if (folder / WRITER_FILE).exists():
+        return RewordingIndex.open(folder, embed)
     return DocumentIndex.load(folder, embed) if DocumentIndex.saved_in(folder) else ContextIndex.load(folder)
+
+
+def _without_calls(index: Index) -> Index:
+    if isinstance(index, RewordingIndex):
+        return replace(index, reword=None)
+    return replace(index, generate=None) if isinstance(index, DocumentIndex) else index

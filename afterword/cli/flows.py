@@ -12,7 +12,7 @@ def before_flow(workspace: Workspace, *, verbose: bool) -> None:
     read_settings(workspace)
     if not verbose:
         for name in ("HANDLERS_CONSOLE_LEVEL", "HANDLERS_DEBUG_LEVEL"):
-            os.environ.setdefault(f"PREFECT_LOGGING_{name}", "100")
+            os.environ.setdefault(f"PREFECT_LOGGING_{name}", "CRITICAL")
         os.environ.setdefault("PREFECT_SERVER_LOGGING_LEVEL", "CRITICAL")
     import afterword.flows  # noqa: F401, I001 (it must set Prefect's defaults first)
     from prefect.settings import get_current_settings

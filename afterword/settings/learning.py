@@ -53,6 +53,10 @@ class TuningSettings(Section):
     bias: bool = Field(default=True, description="Add each example's utility to its retrieval score.")
     network: bool = Field(default=True, description="Train a small network over the frozen embeddings.")
     rewriting: bool = Field(default=False, description="Have the writer add other wordings of examples' queries.")
+    query_rewriting: bool = Field(
+        default=False, description="While serving, have the writer reword each query before examples are searched."
+    )
+    query_timeout: float = Field(default=2, gt=0, description="Seconds to wait for an endpoint to reword a query.")
     layout: bool = Field(default=True, description="Try other values for the [composer] keys that are not set here.")
 
 

@@ -64,9 +64,7 @@ def main(arms: list[str]) -> None:
         result = cached(f"sql-{arm}", lambda arm=arm: tuned(arm))
         prompts[arm] = result["prompts"]
         for cluster in result["summary"]["clusters"]:
-            print(
-                f"{cluster['task']}, {len(cluster['interactions'])} failures: {cluster['instruction'] or cluster['outcome']}"
-            )
+            print(cluster["task"], len(cluster["interactions"]), cluster["instruction"], cluster["outcome"])
     marks = {
         arm: np.array(
             [q.is_answered_by(a) for q, a in zip(test, answers(MEDIUM, asked, _ANSWER_TOKENS), strict=True)], float

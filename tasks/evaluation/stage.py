@@ -87,7 +87,7 @@ def evaluate(
     """
     artifact, embedder = _artifact(run, version), Embedder(run.workspace, run.settings.encoder)
     llms = open_models(run, 2 * len(arms) * len(cases))
-    composers = {"none": artifact_arm(None, embedder), "artifact": artifact_arm(artifact, embedder)}
+    composers = {"none": artifact_arm(None, embedder), "artifact": artifact_arm(artifact, embedder, rewrites=True)}
     retrievals = {"artifact": retrieval(artifact.retriever, artifact.embed_queries, searched, k)}
     if "similarity" in arms:
         baseline = similarity_retriever(run, embedder, artifact.manifest.layout)

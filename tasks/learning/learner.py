@@ -12,6 +12,7 @@ from afterword.contexts import Kind
 from afterword.encoder import Vectors
 from afterword.index import ContextIndex, Entry
 from afterword.retriever import Index, Retriever
+from afterword.rewording import RewordingIndex
 from afterword.settings import Settings
 from afterword.settings.layout import Layout
 from afterword.tasks.cases.case import Key
@@ -66,7 +67,7 @@ class Learner:
         entries = list(self._entries(examples, evidence, bias))
         indexes: dict[Kind, Index] = {"document": documents} if documents else {}
         if entries:
-            indexes["example"] = ContextIndex.build(entries, self.adapter)
+            indexes["example"] = self._example_index(entries)
         similarity = self.settings.examples.duplicate_similarity
         model = Model(evidence, quality, bias, examples, (), Retriever(indexes, self.layout), similarity)
         return self.with_instructions(model, self.instructions)
@@ -106,6 +107,13 @@ class Learner:
             quality = self.tuning.quality_and_bias(evidence.corpus, assessment.quality_at)[0]
             self.adapter = train_adapter(evidence.corpus, quality * evidence.reliable, assessment.distilled.worth)
         self.tuning = replace(self.tuning, trained_on=len(evidence.corpus))
+
+    def _example_index(self, entries: Sequence[Entry]) -> ContextIndex:
+        index, tuning = ContextIndex.build(entries, self.adapter), self.settings.tuning
+        if not tuning.query_rewriting:
+            return index
+        impatient = {"timeout": tuning.query_timeout, "retries": 0, "max_tokens": 96}
+        return RewordingIndex.around(index, self.settings.models.of("writer").model_copy(update=impatient))
 
     def _assess(self, evidence: Evidence) -> _Assessment:
         corpus = evidence.corpus

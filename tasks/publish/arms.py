@@ -22,11 +22,11 @@ def retriever_arm(retriever: Retriever, embed: Callable[[Sequence[str]], Vectors
     return compose
 
 
-def artifact_arm(artifact: Artifact | None, embedder: Embedder) -> Arm:
-    """An artifact made with another encoder embeds the queries itself."""
+def artifact_arm(artifact: Artifact | None, embedder: Embedder, *, rewrites: bool = False) -> Arm:
+    """An artifact made with another encoder embeds the queries itself. `rewrites` lets it call its writer."""
     if artifact is None:
         return lambda cases: [Trial(case, (), Layout()) for case in cases]
-    manifest = artifact.manifest
+    manifest, retriever = artifact.manifest, artifact.retriever if rewrites else artifact.retriever.without_calls()
     if (manifest.encoder_fingerprint, manifest.encoder) == (embedder.fingerprint, embedder.settings):
-        return retriever_arm(artifact.retriever, embedder.queries)
-    return retriever_arm(artifact.retriever, artifact.embed_queries)
+        return retriever_arm(retriever, embedder.queries)
+    return retriever_arm(retriever, artifact.embed_queries)

@@ -22,6 +22,7 @@ _KNOTS = np.linspace(0, 1, 11)
 _PAIRS_FOR_HALF_TRUST = 200
 _LEAST_RISE = 0.1
 _RESIDUAL_VOTE = 0.3
+_CLEAR_HARM = -0.5
 
 
 @dataclass(frozen=True)
@@ -29,12 +30,17 @@ class Distilled:
     curve: Floats = field(default_factory=_KNOTS.copy)
     """The worth of an answer, from 0 to 1, at each of `_KNOTS` of agreement."""
     tally: Tally = field(default_factory=Tally)
+    refuted: Sequence[tuple[int, int]] = ()
+    """(an example's row, a case's row) where the example clearly did harm, however well their answers agree."""
 
     def worth(self, agreement: Vectors) -> Vectors:
         return self.curve.astype(np.float32)[(agreement * (len(_KNOTS) - 1) + 0.5).astype(np.int8)]
 
     def applied_to(self, votes: Votes) -> Votes:
-        return replace(votes, helps=self.worth(votes.helps))
+        helps = self.worth(votes.helps)
+        for example, case in self.refuted:
+            helps[example, votes.neighbours.rows[example] == case] = 0
+        return replace(votes, helps=helps)
 
 
 def distil(
@@ -62,7 +68,9 @@ def distil(
     support, doubt = np.zeros((2, len(corpus)), dtype=np.float32)
     for measurement, vote in zip(usable, say.tolist(), strict=True):
         (support if vote > 0 else doubt)[rows_of[measurement.context_id]] += abs(vote)
-    return Distilled(_curve(expected, int(fitted.sum())), Tally(support, doubt))
+    harmful = np.flatnonzero(~online & (utility < _CLEAR_HARM))
+    refuted = [(row, int(cases[number])) for number in harmful for row in rows_of[usable[number].context_id]]
+    return Distilled(_curve(expected, int(fitted.sum())), Tally(support, doubt), refuted)
 
 
 def _calibrated(measurements: Sequence[Measurement]) -> Floats:

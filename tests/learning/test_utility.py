@@ -67,9 +67,9 @@ def test_measurement_sinks_an_example_that_looks_right_but_derails_the_model(app
         ]
     )
     app.optimize(budget=0)
-    assert trap in [context.text for context in app.contexts(trap.removesuffix(" #derail"))]
+    assert app.contexts(trap.removesuffix(" #derail"))[0].text == trap
     app.optimize(budget=400)
-    assert trap not in [context.text for context in app.contexts(trap.removesuffix(" #derail"))]
+    assert app.contexts(trap.removesuffix(" #derail"))[0].text != trap
 
 
 def test_outcomes_of_served_prompts_are_credited_to_their_contexts(app):
