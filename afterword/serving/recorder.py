@@ -129,7 +129,9 @@ class LocalRecorder(Forkable):
             if interaction is None:
                 return False
             if note := lesson_from(event, interaction, needs_approval=settings.optimize.require_approval):
-                self._note(note, interaction.get("messages"), since)
+                # Found by what was asked, since the note's own text may be masked.
+                asked = interaction.get("messages") or [{"role": "user", "content": interaction["query"]}]
+                self._note(note, asked, since)
         return True
 
     def _interaction_of(self, outcome: Event, budget: int) -> Event | None:

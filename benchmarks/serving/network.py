@@ -47,7 +47,9 @@ aw = afterword.load(sys.argv[1], strict=True)
 print(flush=True)
 for line in sys.stdin:
     query, correction = line.rstrip("\\n").split("\\t")
+    deadline = time.time() + 20
     while aw.compose(query).contexts[0].response != correction:
+        assert time.time() < deadline, query
         time.sleep(0.02)
     print(time.time(), flush=True)
 """

@@ -177,3 +177,11 @@ def test_where_examples_need_approval_a_fresh_one_stays_with_its_user(workspace,
     aw = load(strict=True)
     correct(aw, "Where is my card?", "Track it.", user_id="ann")
     assert [answers(aw.compose("Where is my card?", user_id=user)) for user in ("ann", "bob")] == [["Track it."], []]
+
+
+def test_correction_with_a_masked_query_is_still_found_by_the_query_as_asked(aw):
+    query = "I just got $20 when I tried to get $100"
+    correct(aw, query, "Report the machine.")
+    first = aw.compose(query).contexts[0]
+    assert (first.response, "$20" in first.text) == ("Report the machine.", False)
+    assert first.why["similarity"] == pytest.approx(1, abs=0.01)
