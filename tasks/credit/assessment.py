@@ -48,7 +48,7 @@ def assess(kpi: Kpi, model_of: Callable[[Panel], Model]) -> Assessment:
         return Assessment("no_rows")
     if panel is None or panel.observations < FEWEST_FOR_A_RULE:
         return Assessment("too_few")
-    if np.ptp(panel.values) <= 1e-12 * np.abs(panel.values).max():
+    if np.allclose(panel.values / 2, panel.values[0] / 2, rtol=1e-12, atol=0):
         return Assessment("constant")
     if settings.method != "decomposition":
         return _by_rule("fixed_rule", settings.method, panel, settings)
@@ -58,11 +58,12 @@ def assess(kpi: Kpi, model_of: Callable[[Panel], Model]) -> Assessment:
             return Assessment("too_few")
         return _by_rule("fallback", settings.fallback, panel, settings)
     model, (values, level, scale) = model_of(panel), standardise(panel.values)
-    verdict, attribution = model.test(values), model.attribute(values).in_units(level, scale)
+    verdict, attribution = model.test(values), model.attribute(values)
+    in_units = attribution.in_units(level, scale)
     if not verdict.passed:
-        return Assessment("unexplained", "decomposition", attribution, verdict)
+        return Assessment("unexplained", "decomposition", in_units, verdict)
     ceiling = _COHORT if panel.grain == "system" else _DECOMPOSED
-    return Assessment("explained", "decomposition", attribution, verdict, *_rewards(attribution, settings, ceiling))
+    return Assessment("explained", "decomposition", in_units, verdict, *_rewards(attribution, settings, ceiling))
 
 
 def build_model(panel: Panel, embedder: Embedder, turns: Spool) -> Model:
@@ -81,8 +82,9 @@ def standardise(values: Floats) -> tuple[Floats, float, float]:
 
 
 def _by_rule(status: Status, rule: str, panel: Panel, settings: KpiSettings) -> Assessment:
-    attribution = split_by_rule(panel, rule)
-    return Assessment(status, rule, attribution, None, *_rewards(attribution, settings, _RULE))
+    largest = float(np.abs(panel.values).max())
+    attribution = split_by_rule(panel, panel.values / largest, rule)
+    return Assessment(status, rule, attribution.in_units(0, largest), None, *_rewards(attribution, settings, _RULE))
 
 
 def _rewards(attribution: Attribution, settings: KpiSettings, ceiling: float) -> tuple[Floats, Floats]:

@@ -11,7 +11,7 @@ _TELLING = 0.4
 
 
 def length_indicators(sizes: Ints) -> Floats:
-    return np.eye(LONGEST)[np.minimum(sizes, LONGEST) - 1]
+    return np.asarray(np.eye(LONGEST)[np.minimum(sizes, LONGEST) - 1])
 
 
 def ending_credits(panel: Panel, values: Floats, folds: Ints) -> tuple[Floats, Floats]:

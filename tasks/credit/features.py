@@ -137,4 +137,4 @@ def _centres(points: Vectors) -> Vectors:
 
 def _nearest(points: Vectors, centres: Vectors) -> Vectors:
     closest = (points @ centres.T - (centres**2).sum(axis=1) / 2).argmax(axis=1)
-    return np.eye(len(centres), dtype=np.float32)[closest]
+    return np.asarray(np.eye(len(centres), dtype=np.float32)[closest])

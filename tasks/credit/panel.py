@@ -1,7 +1,7 @@
 """A KPI's usable rows, tied to the interactions that could have moved each of them."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 Grain = Literal["session", "user", "system"]
-Floats = NDArray[np.float64]
+Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.int64]
 
 # What a decomposed credit can be owed to, by the name of its group of features.

@@ -79,7 +79,7 @@ class Scale:
         self._spread = np.maximum(known.std(axis=0).filled(0), _LEAST_SPREAD)
 
     def __call__(self, signals: Vectors) -> Vectors:
-        return np.nan_to_num((signals - self._centre) / self._spread).astype(np.float32)
+        return np.asarray(np.nan_to_num((signals - self._centre) / self._spread), np.float32)
 
 
 def impression(scaled: Vectors) -> Vectors:

@@ -1,6 +1,8 @@
 import pytest
 
-from tests.credit.logs import daily, episodes, turn
+import afterword
+from afterword.tasks.learning.stage import optimize
+from tests.credit.logs import TOPICS, daily, episodes, turn
 from tests.support import write_jsonl
 
 DECLARED = "[kpis.resolved]\n"
@@ -101,3 +103,22 @@ def test_a_wide_table_as_people_save_it_gives_credit_and_its_text_is_rejected(cl
     assert (credits["i1resolved"], credits["i0spend"]) == pytest.approx((0.5, -2.5))
     assert "i6resolved" not in credits
     assert "ask Sam" in cli("sql", "select raw from rejects").out
+
+
+def test_a_column_of_an_export_breaks_a_daily_kpi_down(cli, workspace, tmp_path):
+    days, queues = [f"2025-03-0{day}" for day in range(1, 7)], {"cards": "90%", "loans": "50%"}
+    log = [turn(f"{q} {day}", timestamp=f"{day}T09:00Z", metadata={"queue": q}) for day in days for q in queues]
+    table = tmp_path / "kpis.csv"
+    table.write_text("\n".join(["date,queue,resolved", *(f"{d},{q},{v}" for d in days for q, v in queues.items())]))
+    workspace.settings_file.write_text(DECLARED + 'by = "queue"\nmethod = "equal"')
+    cli("ingest", write_jsonl(tmp_path / "log.jsonl", log), table)
+    cli("credit")
+    cards, loans = (cli("credit", "--explain", f"{q} {days[0]}", "--json").json["kpis"][0] for q in queues)
+    assert cards["credit"] == pytest.approx(-loans["credit"]) == pytest.approx(cards["observed"] * 2 / 9)
+
+
+def test_a_kpi_alone_decides_which_response_is_served_as_the_example(desk, new_run, workspace):
+    desk.add(**episodes(80, mismatched=True))
+    optimize(new_run(DECLARED), budget=0)
+    with afterword.load(workspace.root, strict=True) as aw:
+        assert {query: aw.compose(query).contexts[0].response for query in TOPICS} == TOPICS
