@@ -16,5 +16,6 @@ when not matched then insert values (given.tenant, given.alias, given.tenant, gi
 
 -- An exported row whose id is now known as another name of a call was that call, told in less detail.
 delete from store.interactions
-where format not in ('inbox', 'native') and run_id <> getvariable('run_id')
-    and (tenant, id) in (select tenant, alias from store.aliases where not merged);
+where format not in ('inbox', 'native')
+    and (tenant, id) in (select tenant, alias from store.aliases where not merged)
+    and id not in (select id from staged_interactions where id is not null);

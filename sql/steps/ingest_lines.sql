@@ -55,8 +55,11 @@ judged_fields as (
             and is_plain_name(session_id) and is_plain_name(user_id) and is_plain_name(task) and is_plain_name(model)
             and is_plain_text(query) and is_plain_text(system) and is_plain_text(correction)
             and is_plain_text(comment) and is_plain_text(follow_up) and is_plain_text(tool_output)
-            -- A structured answer is text too, unless it is a message or a list of parts.
-            and (is_plain_text(response) or (prefix(response, '{') and not regexp_matches(response, '"(role|choices)"')))
+            -- A structured answer is plain too, if it was logged as a string.
+            and case
+                when ascii(response) in (91, 123) then try(json_type(raw, '/' || $response)) = 'VARCHAR'
+                else is_plain_text(response)
+            end
             and not regexp_matches(concat(query, system), '</(sources|guidance|examples)>')
             and not contains(raw, '\u0000') and not contains(raw, 'NaN') and not contains(raw, 'Infinity'),
             false

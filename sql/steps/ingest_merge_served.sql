@@ -1,8 +1,9 @@
 -- A call that both the serving module and an export recorded is one interaction: the served one, with its gaps filled.
--- They match by id, or by the same query and response within two minutes. The result is the number of pairs.
+-- They match by id, by the provider's id, or by the same query and response within two minutes.
+-- The result is the number of pairs.
 create or replace temp table pairs as
 with served as (
-    select rowid as served_row, tenant, id, query, response, timestamp, user_id
+    select rowid as served_row, tenant, id, query, response, timestamp, user_id, metadata ->> 'response_id' as response_id
     from store.interactions
     where format = 'inbox'
 ),
@@ -12,9 +13,9 @@ copies as not materialized (
     where format <> 'inbox'
 ),
 copy_names as (
-    select copy_row, tenant, id, id as name, exported from copies
+    select copy_row, tenant, id, id as name, exported, query from copies
     union all
-    select copies.copy_row, copies.tenant, copies.id, aliases.alias, copies.exported
+    select copies.copy_row, copies.tenant, copies.id, aliases.alias, copies.exported, copies.query
     from copies
     join store.aliases on aliases.interaction_tenant = copies.tenant and aliases.interaction_id = copies.id
 ),
@@ -24,6 +25,12 @@ candidates as (
     from served as s
     join copy_names as c on c.name = s.id
     where c.tenant = s.tenant or (c.exported and c.tenant = '')
+    union all
+    -- Some servers reuse their response ids, so the query must agree too.
+    select served_row, copy_row, s.tenant, s.id, c.tenant, c.id, -3
+    from served as s
+    join copy_names as c on c.name = s.response_id and c.query = s.query
+    where c.exported and c.tenant in (s.tenant, '')
     union all
     select served_row, copy_row, s.tenant, s.id, c.tenant, c.id, abs(epoch(c.timestamp) - epoch(s.timestamp))
     from served as s

@@ -13,6 +13,7 @@ from afterword.sql import step
 from afterword.summary import plural
 from afterword.tasks.ingest.bookmarks import Bookmark, Extent, find_bookmark, measure
 from afterword.tasks.ingest.checks import Check, run_checks, undeclared_scale
+from afterword.tasks.ingest.columns import fixed_fields
 from afterword.tasks.ingest.detection import LogFile
 from afterword.tasks.ingest.injected import Examples, learned_examples
 from afterword.tasks.ingest.lines import stage_lines
@@ -23,11 +24,11 @@ from afterword.tasks.ingest.reading.values import Values
 from afterword.tasks.ingest.rows import FIELDS, Item, Record, Reject, Row, guarded
 from afterword.tasks.ingest.staging import Staging
 from afterword.tasks.ingest.summary import FileReport
-from afterword.tasks.ingest.tables import fixed_fields
 from afterword.tasks.warehouse.connection import Connection, transaction
 from afterword.tasks.warehouse.runs import Run
 
 STDIN = "<stdin>"
+EMPTY = "is empty: it holds no rows or model calls.\nCheck that the export finished, and its filters."
 
 _REJECTS_SHOWN = 3
 _MEMORY_LIMIT = "1250MB"
@@ -141,9 +142,7 @@ class Loader:
         if staging.counts.total() or resumed:
             return None
         if not staging.rejected:
-            return (
-                f"{report.file} is empty: it holds no rows to load.\nCheck that the export finished, and its filters."
-            )
+            return f"{report.file} {EMPTY}"
         [(line, reason)] = self.db.execute("select line, reason from staged_rejects order by line limit 1").fetchall()
         return f"{report.file}: no row could be loaded. Line {line}: {reason}.\nThe rows are kept in `rejects`."
 

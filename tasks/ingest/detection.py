@@ -2,18 +2,19 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 
 from afterword.errors import InputError
 from afterword.settings.ingest import ReadOptions
 from afterword.tasks.ingest.formats import NATIVE, fits, known_formats, recognise
+from afterword.tasks.ingest.planning import known_columns, plan_table
 from afterword.tasks.ingest.reading.files import PlainFile, unpack
 from afterword.tasks.ingest.reading.json_records import document_records, line_records
 from afterword.tasks.ingest.reading.sheets import column_key, csv_records, find_delimiter, workbook_records
 from afterword.tasks.ingest.rows import Fields, Format, Record, Reject, each
-from afterword.tasks.ingest.tables import Plan, known_columns, plan_table
+from afterword.tasks.ingest.tables import Plan
 
 _SAMPLE_RECORDS = 200
 
@@ -58,12 +59,15 @@ def open_log(path: Path, name: str, options: ReadOptions, scratch: Path, kpis: l
         if not any(fits(log.format, value) for value in sample):
             raise InputError(f"{name} does not look like {options.format}.", "Leave --format out to have it detected.")
     elif (
-        not (options.format or options.map or options.kind not in (None, "interactions"))
+        not (options.format or options.map or options.kind not in (None, "interactions", "outcomes"))
         and (found := Counter(filter(None, map(recognise, sample)))).total() * 2
         >= sum("query" in value for value in sample) + 1
     ):
         log.format = found.most_common(1)[0][0]
     else:
-        log.plan = plan_table(name, sample, options, kpis)
-        log.format = Format(NATIVE, lambda _: True, each(log.plan.rows))
+        log.plan = plan = plan_table(name, sample, options, kpis)
+        log.format = Format(
+            NATIVE, lambda _: True, lambda records: each(replace(plan, occurrences=Counter()).rows)(records)
+        )
+        log.plain.notes += log.plan.notes
     return log

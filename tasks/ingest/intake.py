@@ -1,11 +1,13 @@
 """Sort files into batches, and load each."""
 
 import shutil
+import statistics
 import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 
@@ -19,8 +21,9 @@ from afterword.tasks.ingest.detection import LogFile, open_log
 from afterword.tasks.ingest.document_files import load_documents, prune_documents
 from afterword.tasks.ingest.formats import NATIVE, known_formats
 from afterword.tasks.ingest.paths import Found, Listing
+from afterword.tasks.ingest.planning import UnknownTableError, check_field_names
+from afterword.tasks.ingest.rows import Record
 from afterword.tasks.ingest.summary import FileReport
-from afterword.tasks.ingest.tables import check_field_names
 from afterword.tasks.warehouse.connection import empty_warehouse, private_file
 from afterword.tasks.warehouse.runs import Run
 
@@ -51,10 +54,11 @@ def load_listing(
 def _load(loader: Loader, files: list[Found], scratch: Path) -> Iterator[FileReport]:
     documents: list[Found] = []
     joined: defaultdict[str, list[LogFile]] = defaultdict(list)
+    among_documents = any(found.path.suffix.lower() in DOCUMENT_SUFFIXES for found in files)
     with counting("files", len(files)) as advance:
         for found in files:
             own = Path(mkdtemp(dir=scratch))
-            opened = _open(loader, found, own)
+            opened = _open(loader, found, own, among_documents=among_documents)
             if opened is None:
                 documents.append(found)
             elif isinstance(opened, FileReport):
@@ -70,34 +74,42 @@ def _load(loader: Loader, files: list[Found], scratch: Path) -> Iterator[FileRep
         yield load_documents(loader, documents)
 
 
-def _open(loader: Loader, found: Found, scratch: Path) -> LogFile | FileReport | None:
+def _open(loader: Loader, found: Found, scratch: Path, *, among_documents: bool) -> LogFile | FileReport | None:
     """None for a document; a report for a file that is not read."""
     options, suffix = loader.options, found.path.suffix.lower()
     as_log = options.kind not in (None, "documents") or options.map or options.format
-    if suffix in DOCUMENT_SUFFIXES and not (found.named and (as_log or _is_saved_table(loader, found, scratch))):
-        beside_logs = FileReport(found.name, "skipped", notes=["It is a document, and logs were asked for."])
-        return beside_logs if as_log else None
+    if suffix in DOCUMENT_SUFFIXES and not (found.named and as_log) and not _is_log_as_text(loader, found, scratch):
+        return (
+            FileReport(found.name, notes=["Passed over: it is a document, and logs were asked for."])
+            if as_log
+            else None
+        )
     try:
         if not found.named and not found.path.stat().st_size:
-            return FileReport(found.name, "empty")
+            return FileReport(found.name, notes=["Passed over: it is empty."])
         return open_log(found.path, found.name, options, scratch, list(loader.run.settings.kpis))
     except InputError as error:
         if options.kind == "documents" and suffix in TABLE_SUFFIXES and not options.map:
             return None
+        if isinstance(error, UnknownTableError) and among_documents and not found.named and not as_log:
+            return FileReport(found.name, notes=[f"Passed over: {error.cause} {error.remedy}"])
         return FileReport(found.name, error=str(error))
     except OSError as error:
         return FileReport(found.name, error=f"{found.name} cannot be read: {error.strerror}.\nCheck its permissions.")
 
 
-def _is_saved_table(loader: Loader, found: Found, scratch: Path) -> bool:
-    """Spreadsheets save tab-separated tables as .txt."""
-    if found.path.suffix.lower() != ".txt" or loader.options.kind:
+def _is_log_as_text(loader: Loader, found: Found, scratch: Path) -> bool:
+    """Logs and tables get saved as .txt too. Taken for a document, one would be served to every user."""
+    if found.path.suffix.lower() != ".txt" or loader.options.kind == "documents":
         return False
     try:
         log = open_log(found.path, found.name, loader.options, scratch, [])
     except (InputError, OSError):
         return False
-    return log.plan is not None and (log.delimiter in ("\t", None)) and log.plan.kind != "documents"
+    if log.plan is None:
+        return log.format.name != NATIVE
+    widths = [len(record.value) if isinstance(record, Record) else 0 for record in islice(log.records(), 20)]
+    return log.plan.kind != "documents" and statistics.median(widths) > 1
 
 
 def _spooled(found: Found, scratch: Path) -> Found:

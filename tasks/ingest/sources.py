@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from afterword.errors import AfterwordError, InputError
 from afterword.settings.ingest import ReadOptions, Source
+from afterword.tasks.ingest.batches import EMPTY
 from afterword.tasks.ingest.intake import load_listing
 from afterword.tasks.ingest.langfuse_api import download_traces
 from afterword.tasks.ingest.paths import Found, Listing, list_files
@@ -30,6 +31,11 @@ def pull_source(run: Run, name: str, source: Source) -> IngestSummary:
         reports = _pull(run, source, state["cursor"], now)
     except AfterwordError as failure:
         error = f"The source {name} failed. {failure}"
+    for report in reports:
+        if report.error and report.error.endswith(EMPTY):  # A quiet source is not a broken one; it goes stale.
+            report.error = None
+        elif report.error and " --" in report.error:
+            report.error += f"\nFor a source, write the option as a key of [ingest.sources.{name}]."
     stopped = next((report.error for report in reports if report.error), None)
     fresh_at = now if any(report.loaded for report in reports) else state["fresh_at"]
     quiet = now - (fresh_at or state["first_pulled_at"])
@@ -53,7 +59,7 @@ def _pull(run: Run, source: Source, since: datetime | None, now: datetime) -> li
         path = Path(source.location).expanduser()
         pattern = str(Path(glob.escape(str(run.workspace.root))) / path)
         if glob.has_magic(str(path)) and not glob.glob(pattern, recursive=True):  # noqa: PTH207
-            return []
+            return [FileReport(source.location, notes=["No file matches."])]
         return load_listing(run, list_files([pattern], run.workspace), options)
     with TemporaryDirectory(prefix="afterword-") as scratch:
         label = Path(url.path).name or "download"

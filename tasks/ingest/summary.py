@@ -36,9 +36,13 @@ class FileReport:
             self.notes.append(text)
 
     def lines(self) -> Iterator[str]:
-        if self.read or not self.error:
-            kinds = ", ".join(f"{count:,} {kind}" for kind, count in self.kinds.items())
+        if self.read:
+            kinds = ", ".join(
+                plural(count, kind.removesuffix("s").replace("kpi", "KPI value")) for kind, count in self.kinds.items()
+            )
             yield f"{self.file} ({self.format}{': ' + kinds if kinds else ''}): {_equation(self)}"
+        elif self.columns or self.notes:
+            yield f"{self.file}:"
         if self.columns:
             yield "  Columns: " + ", ".join(f"{name} from {column}" for name, column in self.columns.items()) + "."
         yield from (f"  {note}" for note in self.notes)

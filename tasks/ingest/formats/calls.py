@@ -38,7 +38,8 @@ def own_fields(value: Fields) -> Fields:
 def usage_in(usage: Any) -> Fields:
     counts = decoded(usage)
     found = {name: first(counts, *names) for name, names in _TOKEN_NAMES.items()} if isinstance(counts, dict) else {}
-    return {name: int(count) for name, count in found.items() if str(count).isdecimal()}
+    digits = {name: str(count).removesuffix(".0") for name, count in found.items()}
+    return {name: int(count) for name, count in digits.items() if count.isdecimal()}
 
 
 def request_options(request: Fields) -> Fields:

@@ -143,7 +143,7 @@ def _is_too_deep(value: Any, text: str) -> bool:
 
 
 def _invalid(error: ValueError) -> str:
-    detail = (
-        f"{error.msg.removesuffix(' at')} at column {error.colno}" if type(error) is json.JSONDecodeError else error
-    )
-    return f"it is not valid JSON ({detail})"
+    if not isinstance(error, json.JSONDecodeError):
+        return f"it is not valid JSON ({error})"
+    line = f"line {error.lineno}, " if error.lineno > 1 else ""
+    return f"it is not valid JSON ({error.msg.removesuffix(' at')} at {line}column {error.colno})"

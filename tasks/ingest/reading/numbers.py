@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Callable
 from typing import Any
 
@@ -54,6 +55,11 @@ def number_in(field: str, value: Any, choose_mark: Callable[[str], str]) -> floa
     return number
 
 
+def plain_characters(text: str) -> str:
+    """Full-width digits and no-break spaces become the ordinary ones."""
+    return text if text.isascii() else unicodedata.normalize("NFKC", text)
+
+
 def shown(value: Any) -> str:
     text = repr(value)
     return text if len(text) <= 60 else text[:59] + "…"
@@ -61,7 +67,7 @@ def shown(value: Any) -> str:
 
 def _digits(text: str) -> tuple[str, int]:
     """Strip sign, currency and percent sign. Return what is left, and what to divide it by."""
-    text = _ORNAMENTS.sub("", text).strip().replace("\u2212", "-")
+    text = _ORNAMENTS.sub("", plain_characters(text)).strip().replace("\u2212", "-")
     divisor = 1
     if text.startswith("(") and text.endswith(")"):
         text, divisor = text[1:-1], -1

@@ -9,6 +9,7 @@ from contextlib import suppress
 from itertools import chain, islice
 
 from afterword.errors import InputError
+from afterword.summary import plural
 from afterword.tasks.documents.formats import UnreadableError, check_archive
 from afterword.tasks.ingest.reading.files import LENIENT, MAX_RECORD_BYTES, PlainFile
 from afterword.tasks.ingest.reading.json_records import CUT_OFF
@@ -140,7 +141,7 @@ def _shape_fault(row: Record, columns: int, named: int) -> str | None:
     if count < named and row.text and not row.text.endswith(("\n", "\r")):
         return CUT_OFF
     if any(row.value[columns:]) or (count == 1 and named > 1):
-        return f"it has {count} cells, but the header has {named}; text that holds the separator needs quotes"
+        return f"it has {plural(count, 'cell')}, but the header has {named}; text that holds the separator needs quotes"
     return None
 
 

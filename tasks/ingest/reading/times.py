@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import Any
 
 from afterword.errors import InputError
-from afterword.tasks.ingest.reading.numbers import shown
+from afterword.tasks.ingest.reading.numbers import plain_characters, shown
 from afterword.tasks.ingest.rows import RowError
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -45,7 +45,7 @@ def date_orders(text: str) -> list[str]:
 def microseconds(value: Any, zone: tzinfo = UTC, choose_order: Callable[[str], str] = lambda _: "dmy") -> int:
     """Return epoch microseconds. `choose_order` is asked about a date that reads differently day or month first."""
     try:
-        moment = _moment(str(value).strip(), choose_order)
+        moment = _moment(plain_characters(str(value)).strip(), choose_order)
         moment = moment if moment.tzinfo else moment.replace(tzinfo=zone)
         if 1900 <= moment.year <= 2200:
             return (moment - _EPOCH) // timedelta(microseconds=1)
@@ -86,7 +86,7 @@ def _from_words(text: str) -> datetime:
     if len(text) > 100:
         raise ValueError(text)
     # dateutil reads GMT+2 as two hours behind, as POSIX does; logs mean ahead.
-    text = re.sub(r"\b(?:GMT|UTC)(?=[-+]\d)|\(.*\)$|\[.*\]$", "", re.sub(r"[\u202f\xa0]", " ", text))
+    text = re.sub(r"\b(?:GMT|UTC)(?=[-+]\d)|\(.*\)$|\[.*\]$", "", text)
     text = re.sub(r"(?<=/\d{4}):", " ", text)
     one, other = (
         parse(text, default=datetime.fromisoformat(filler), tzinfos=_offset) for filler in ("2000-01-01", "2004-03-01")

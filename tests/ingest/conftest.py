@@ -1,0 +1,39 @@
+import json
+
+import pytest
+
+from afterword.settings.ingest import ReadOptions
+from afterword.tasks.ingest.stage import ingest_paths
+from tests.support import select
+
+
+@pytest.fixture
+def save(tmp_path):
+    """Write bytes, text, or a list of rows as JSON lines; a row that is a string is written as it is."""
+
+    def write(content, name="log.jsonl"):
+        if isinstance(content, list):
+            content = "".join((row if isinstance(row, str) else json.dumps(row)) + "\n" for row in content)
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return write
+
+
+@pytest.fixture
+def ingest(new_run, save):
+    """Save and load one file. Every report must account for all its rows."""
+
+    def load(content, name="log.jsonl", **options):
+        [report] = ingest_paths(new_run(), [save(content, name)], ReadOptions(**options)).files
+        assert report.read == report.loaded + report.duplicates + report.rejected + report.held
+        return report
+
+    return load
+
+
+@pytest.fixture
+def rows(workspace):
+    return lambda query: select(workspace, query)

@@ -1,0 +1,100 @@
+import gzip
+import io
+import json
+
+import polars as pl
+import pytest
+
+CLEAN = [("007", "Où est ma carte ?", 'Line 1\nsays "hi"; bye, €', 0.5), ("008", "NA", "12", 0.0)]
+TABLE = pl.DataFrame(CLEAN, schema=["id", "query", "response", "score"], orient="row")
+LINES = TABLE.write_ndjson()
+
+
+def written(write, **options):
+    buffer = io.BytesIO()
+    write(buffer, **options)
+    return buffer.getvalue()
+
+
+SAVED = {
+    "bom-crlf.jsonl": ("\ufeff" + LINES.replace("\n", "\r\n\r\n")).encode(),
+    "utf16.jsonl": LINES.encode("utf-16"),
+    "ansi.jsonl": LINES.encode("cp1252"),
+    "log.jsonl.gz": gzip.compress(LINES.encode()),
+    "array.json": json.dumps(TABLE.to_dicts(), indent=2),
+    "envelope.json": json.dumps({"page": 1, "data": TABLE.to_dicts()}),
+    "ansi.csv": TABLE.write_csv(line_terminator="\r\n").encode("cp1252"),
+    "european.csv": "Export, March;;;\n;;;\n ID ;Query;RESPONSE;Score\n;;;\n"
+    + TABLE.write_csv(separator=";", decimal_comma=True, include_header=False),
+    "unicode.txt": TABLE.write_csv(separator="\t").encode("utf-16"),
+    "log.parquet": written(TABLE.write_parquet),
+}
+
+
+@pytest.mark.parametrize("name", [*SAVED, "book.xlsx"])
+def test_a_file_as_people_save_it_reads_like_a_clean_one(ingest, rows, name):
+    report = ingest(SAVED.get(name) or written(TABLE.write_excel, position="B3"), name)
+    assert (report.loaded, report.rejected) == (2, 0)
+    found = rows("select i.id, query, response, score from interactions i join outcomes o on interaction_id = i.id")
+    assert sorted(found) == CLEAN
+
+
+def test_one_plain_date_anywhere_in_the_file_settles_the_order(ingest, rows):
+    ingest("date,resolved\n01/02/2025,45%\n13/02/2025,50%\n", "kpis.csv")
+    assert rows("select timestamp::date::varchar, value from kpis") == [("2025-02-01", 0.45), ("2025-02-13", 0.5)]
+
+
+def test_dates_that_stay_ambiguous_stop_the_file_and_name_the_flag(ingest, rows):
+    table = "date,resolved\n01/02/2025,1\n"
+    error = ingest(table, "kpis.csv").error
+    assert "kpis.csv, line 2" in error
+    assert "--dates dmy" in error
+    ingest(table, "kpis.csv", dates="mdy")
+    assert rows("select timestamp::date::varchar from kpis") == [("2025-01-02",)]
+
+
+def test_stars_with_no_declared_scale_stop_the_file_since_one_star_is_not_a_perfect_score(ingest, rows):
+    stars = [{"interaction_id": stars, "score": stars} for stars in (1, 4, 5)]
+    assert "--score-scale 1..5" in ingest(stars).error
+    assert rows("from outcomes") == []
+    ingest(stars, score_scale=(1, 5))
+    assert rows("select score from outcomes order by 1") == [(0,), (0.75,), (1,)]
+
+
+def test_a_wide_table_gives_one_kpi_per_numeric_column(ingest, rows, new_run):
+    new_run("[kpis.CSAT]")
+    ingest("Session ID;Queue;CSAT;Order value\n001;cards;4,5;1.234\n002;loans;;12,5\n", "kpis.csv")
+    assert rows("select session_id, name, value, metadata ->> 'queue' from kpis") == [
+        ("001", "CSAT", 4.5, "cards"),
+        ("001", "order_value", 1234, "cards"),
+        ("002", "order_value", 12.5, "loans"),
+    ]
+
+
+def test_a_broken_csv_row_costs_only_itself(ingest, rows):
+    ingest('id,query,response\n1,"open,x\n2,b,y\n3,one, two,z\n4,5" disk,w\n5,c', "log.csv")
+    assert rows("select id from interactions") == [("2",), ("4",)]
+    assert rows("select line, raw from rejects order by 1") == [(2, '1,"open,x'), (4, "3,one, two,z"), (6, "5,c")]
+
+
+def test_a_json_array_that_is_cut_off_keeps_its_whole_records(ingest, rows):
+    assert ingest('[\n{"query": "a"},\n{"query": "b"},\n{"que', "log.json").loaded == 2
+    assert rows("select line, raw from rejects") == [(4, '{"que')]
+
+
+def test_map_reaches_nested_fields_and_keeps_the_rest_as_metadata(ingest, rows):
+    record = {"req": {"turns": [{"text": "old"}, {"text": "new"}], "ip": "x"}, "out": '{"text": "hi"}', "n": 3}
+    ingest([record], map={"query": "req.turns[-1].text", "response": "out.text"}, set={"id": "call-{n}"})
+    [(*fields, metadata)] = rows("select id, query, response, metadata from interactions")
+    assert (fields, json.loads(metadata)) == (["call-3", "new", "hi"], {"req": {"ip": "x"}, "n": 3})
+
+
+def test_unknown_columns_get_a_suggestion_instead_of_a_guess(ingest):
+    table = "timestamp,question,answer,ms\n2025-01-01,Hi,Hello,12\n"
+    assert "--map query=question --map response=answer" in ingest(table, "log.csv").error
+    assert "Did you mean question?" in ingest(table, "log.csv", map={"query": "questoin"}).error
+
+
+def test_a_date_column_and_a_time_column_are_joined(ingest, rows):
+    ingest("Date,Time,query\n2025-03-01,09:30,Hi\n", "log.csv")
+    assert rows("select strftime(timestamp, '%d %H:%M') from interactions") == [("01 09:30",)]
