@@ -68,8 +68,9 @@ def run(args: Namespace, workspace: Workspace) -> int:
 
 def _options(args: Namespace) -> ReadOptions:
     given: dict[str, Any] = {name: value for name in ReadOptions.model_fields if (value := getattr(args, name))}
+    given |= {name: dict(given[name]) for name in ("map", "set", "scores") if name in given}
     try:
-        return ReadOptions(**{name: dict(v) if name in ("map", "set", "scores") else v for name, v in given.items()})
+        return ReadOptions(**given)
     except ValidationError as error:
         fault = error.errors()[0]
         flag = str(fault["loc"][0]).replace("_", "-").removesuffix("s")

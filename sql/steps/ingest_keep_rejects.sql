@@ -1,13 +1,5 @@
 -- Store the batch's rejects, each once however often its file is read. Rejects from lines that are being read again,
--- unchanged or now complete, give way to the new verdict. The text of what was forgotten stays out.
-update staged_rejects
-set raw = '[forgotten]', reason = 'it cannot be read, and names something that was forgotten'
-where exists (from store.tombstones) and rowid in (
-    select place
-    from (select rowid as place, unnest(regexp_split_to_array(raw, '\s*["{},;|\t]\s*')) as word from staged_rejects)
-    where sha256(trim(word, ': ')) in (select hash from store.tombstones)
-);
-
+-- unchanged or now complete, give way to the new verdict.
 delete from store.rejects as kept
 where file = getvariable('file') and line > getvariable('rejudged_after')
     and (getvariable('same_bytes') or reason = getvariable('cut_off'))

@@ -15,10 +15,10 @@ from afterword.settings.ingest import ReadOptions
 from afterword.tasks.cases.case import Case
 from afterword.tasks.evaluation.documents import RELEVANT
 from afterword.tasks.ingest.detection import LogFile
+from afterword.tasks.ingest.planning import known_columns
 from afterword.tasks.ingest.reading.files import unpack
 from afterword.tasks.ingest.reading.sheets import column_key, find_delimiter
 from afterword.tasks.ingest.rows import Reject
-from afterword.tasks.ingest.tables import known_columns
 
 ANSWER_FIELDS = ("expected", "correction", "answer", "label", "response")
 RELEVANT_FIELDS = (RELEVANT, "relevant_documents", "relevant_ids", "documents", "document_id", "sources")

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 from afterword.errors import InputError
@@ -121,10 +121,10 @@ class Loader:
             if not report.error:
                 if not start.bytes:
                     db.execute("delete from store.sightings where file = ?", [name])
-                rows = sum(self._up_to(f"staged_{kind}", lines) for kind in FIELDS)
                 rejected = self._up_to("staged_rejects", lines)
-                totals = {"rows": start.rows + rows + rejected, "rejected": start.rejected + rejected}
-                replace(start, bytes=extent.whole, checksum=extent.checksum, lines=lines or 0, **totals).save(db)
+                rows = start.rows + rejected + sum(self._up_to(f"staged_{kind}", lines) for kind in FIELDS)
+                reached = extent.whole, extent.checksum, lines or 0
+                Bookmark(name, start.options, *reached, rows, start.rejected + rejected).save(db)
 
     def _verdict(self, staging: Staging, report: FileReport, checks: Iterable[Check], *, resumed: bool) -> str | None:
         stopping = []

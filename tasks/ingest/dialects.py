@@ -20,6 +20,11 @@ _CALL_PARTS = ("function_call", "custom_tool_call", "tool_call", "tool-call", "t
 _RESULT_PARTS = ("function_call_output", "custom_tool_call_output", "tool_call_response", "tool-result", "tool_result")
 _UNSPOKEN_PARTS = ("reasoning", "thinking", "redacted_thinking", "item_reference")
 _TEXT_PARTS = (None, "text", "input_text", "output_text", "refusal")
+_REPLY_PATHS: list[tuple[str | int, ...]] = [
+    (*place, key)
+    for key in ("message", "text")
+    for place in (("choices", 0), ("generations", 0, 0), ("generations", 0))
+]
 _PLAIN_KEYS = ("query", "question", "input", "prompt", "text", "answer", "output", "response", "completion", "result")
 
 
@@ -44,12 +49,8 @@ def chat_messages(value: Any, role: str = "user") -> list[Message]:
 def reply_in(value: Any) -> Message | None:
     """The assistant's message in a response of any shape; of several choices, the first."""
     parsed = decoded(value)
-    for path in (("choices", 0, "message"), ("generations", 0, 0, "message"), ("generations", 0, "message")):
-        if found := dig(parsed, *path):
-            value = found
-    for path in (("choices", 0, "text"), ("generations", 0, 0, "text"), ("generations", 0, "text"), ("output",)):
-        if (found := dig(parsed, *path)) and decoded(value) == parsed and (path != ("output",) or type(found) is list):
-            value = found
+    items = dig(parsed, "output") if isinstance(dig(parsed, "output"), list) else None
+    value = next(filter(None, (dig(parsed, *path) for path in _REPLY_PATHS)), items or value)
     messages = chat_messages(value, "assistant")
     asked = max((place + 1 for place, message in enumerate(messages) if message["role"] != "assistant"), default=0)
     if not (said := messages[asked:]):

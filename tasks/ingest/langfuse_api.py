@@ -23,7 +23,8 @@ def download_traces(url: str, path: Path, since: datetime | None, until: datetim
         raise InputError(f"{missing[0]} is not set.", "Put the Langfuse project's keys in the environment.")
     start, end = since and (since - _OVERLAP).isoformat(), until.isoformat()
     window = present(fromTimestamp=start, toTimestamp=end)
-    traces = {trace["id"]: trace | {"observations": [], "scores": []} for trace in _pages(url, "traces", window)}
+    listed = _pages(url, "traces", window)
+    traces: dict[str, Fields] = {trace["id"]: trace | {"observations": [], "scores": []} for trace in listed}
     if traces:
         for observation in _pages(url, "observations", present(fromStartTime=start, toStartTime=end)):
             if observation.get("traceId") in traces:

@@ -32,10 +32,10 @@ class Listing:
     passed_over: list[Path] = field(default_factory=list)
 
 
-def list_files(paths: Iterable[str | os.PathLike[str]], workspace: Workspace) -> Listing:
+def list_files(paths: Iterable[str], workspace: Workspace) -> Listing:
     """Raises InputError for a path that matches nothing, before anything is loaded."""
     listing = Listing()
-    for given in map(os.fspath, paths):
+    for given in paths:
         path = Path(given).expanduser()
         matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
         if not matches:

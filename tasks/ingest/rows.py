@@ -84,7 +84,7 @@ def dig(value: Any, *path: str | int) -> Any:
     """Follow keys and list indexes; None where the path ends early."""
     for key in path:
         try:
-            value = value[key] if isinstance(value, dict | list) else None
+            value = None if isinstance(value, str) else value[key]
         except (LookupError, TypeError):
             return None
     return value

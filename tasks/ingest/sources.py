@@ -5,6 +5,7 @@ import os
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 from urllib.parse import urlsplit
 
 from afterword.errors import AfterwordError, InputError
@@ -24,7 +25,7 @@ def pull_source(run: Run, name: str, source: Source) -> IngestSummary:
     now = datetime.now(UTC)
     with run.warehouse() as db:
         known = records(db, "from store.sources where name = ?", [name])
-    state = known[0] if known else {"first_pulled_at": now, "fresh_at": None, "cursor": None}
+    state: dict[str, Any] = known[0] if known else {"first_pulled_at": now, "fresh_at": None, "cursor": None}
     reports: list[FileReport] = []
     error = None
     try:

@@ -24,7 +24,8 @@ def public_name(url: str) -> str:
 @contextmanager
 def fetching(url: str, **options: Any) -> Iterator["requests.Response"]:
     import requests
-    from requests.adapters import HTTPAdapter, Retry
+    from requests.adapters import HTTPAdapter
+    from urllib3 import Retry
 
     retry = Retry(_RETRIES, backoff_factor=0.2, status_forcelist=(429, 500, 502, 503, 504), raise_on_status=False)
     try:

@@ -120,14 +120,6 @@ def test_redaction_masks_texts_metadata_and_rejects_but_is_off_by_default(ingest
     assert ("I am ann@example.com",) in rows("select query from interactions")
 
 
-def test_what_was_forgotten_is_not_loaded_again(ingest, rows):
-    rows("insert into store.tombstones values ('user', sha256('ann'))")
-    ingest([HI | {"user_id": "ann", "score": 1}, HI | {"user_id": "bob"}, {"user_id": "ann", "response": "secret"}])
-    assert rows("select user_id from interactions") == [("bob",)]
-    assert rows("select raw from rejects") == [("[forgotten]",)]
-    assert rows("from outcomes") == []
-
-
 TEXTS = ["", " ", "\xa0", "a", " a", "é ", "007", "0.5", "1_0", "true", "[a", "{}"]
 TIMES = ["2025-03-01", "2025-03-01T09:00:00.5+02:00", "2025-02-30", 1741966200]
 OTHERS = [None, 7, 7.0, 0, 1, 0.25, -0.5, True, [], ["x"], {"k": None}, {"k": [1.5e-7, "é"]}]

@@ -11,7 +11,7 @@ _LAST_EVENTS = ("response.completed", "response.failed", "response.incomplete")
 
 
 def _is_response(value: object) -> bool:
-    return dig(value, "object") == "response"
+    return str(dig(value, "object")) == "response"
 
 
 def _is_fragment(value: Fields) -> bool:

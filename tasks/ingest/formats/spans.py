@@ -87,5 +87,5 @@ def _value(typed: Any) -> Any:
         return typed
     kind, inner = next(iter(typed.items()), ("", None))
     if kind == "arrayValue":
-        return [_value(member) for member in inner.get("values", ())]
-    return _pairs(inner.get("values", [])) if kind == "kvlistValue" else inner
+        return [_value(member) for member in dig(inner, "values") or ()]
+    return _pairs(dig(inner, "values") or []) if kind == "kvlistValue" else inner

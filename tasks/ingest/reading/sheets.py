@@ -119,7 +119,7 @@ def _csv_rows(name: str, stream: Iterator[str], delimiter: str) -> Iterator[Reco
 def _under_header(rows: Iterable[Record | Reject], known: Set[str]) -> Iterator[Record | Reject]:
     filled = (row for row in rows if isinstance(row, Reject) or "".join(row.value).strip(" \t\xa0\x1a"))
     head = list(islice(filled, _HEADER_WITHIN))
-    cells = [row.value if isinstance(row, Record) else [] for row in head]
+    cells: list[list[str]] = [row.value if isinstance(row, Record) else [] for row in head]
     if not any(cells):
         yield from head
         return

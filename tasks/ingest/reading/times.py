@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta, tzinfo
 from decimal import Decimal
-from typing import Any
+from typing import Any, cast
 
 from afterword.errors import InputError
 from afterword.tasks.ingest.reading.numbers import plain_characters, shown
@@ -93,7 +93,7 @@ def _from_words(text: str) -> datetime:
     )
     if one != other:
         raise ValueError("the year or the month is missing")
-    return one
+    return cast(datetime, one)
 
 
 def _offset(name: str | None, seconds: int | None) -> int | None:
