@@ -48,11 +48,11 @@ def write_log(path: Path, start: int, stop: int, *, ids: bool) -> None:
 
 
 def bare(log: Path, folder: Path) -> dict[str, float]:
-    began = time.perf_counter()
+    began, cpu = time.perf_counter(), time.process_time()
     with duckdb.connect(folder / "bare.duckdb") as db:
         db.execute("set enable_progress_bar = false")
         db.execute("create table log as from read_json(?)", [str(log)])
-    return {"load": time.perf_counter() - began}
+    return {"load": time.perf_counter() - began, "cpu": time.process_time() - cpu}
 
 
 def ingest(log: Path, folder: Path) -> dict[str, float]:
@@ -65,12 +65,17 @@ def ingest(log: Path, folder: Path) -> dict[str, float]:
     from afterword.workspace import Workspace
 
     with recorded_run(Workspace(folder), "ingest") as run:
-        started = time.perf_counter()
+        started, cpu = time.perf_counter(), time.process_time()
         summary = ingest_paths(run, [log])
-        loaded = time.perf_counter()
+        loaded, cpu = time.perf_counter(), time.process_time() - cpu
     assert not summary.errors, summary.errors
     times = {"start_up": started - began, "load": loaded - started, "snapshot": time.perf_counter() - loaded}
-    return times | {"loaded": summary.loaded, "duplicates": summary.duplicates, "rejected": summary.rejected}
+    return times | {
+        "cpu": cpu,
+        "loaded": summary.loaded,
+        "duplicates": summary.duplicates,
+        "rejected": summary.rejected,
+    }
 
 
 def measure(what: str, log: Path, folder: Path) -> dict[str, float]:
@@ -128,8 +133,9 @@ def main() -> None:
             medians |= {f"{name}, {args.times} times the rows": figures for name, figures in longer.items()}
     for name, figures in medians.items():
         base = "bare" if name == "full" or name.startswith("bare") else "full"
-        ratio = figures["load"] / medians[base]["load"]
-        print(f"{name}: {ratio:.3f} x {base}; " + ", ".join(f"{key} {value:,.2f}" for key, value in figures.items()))
+        wall, cpu = (figures[key] / medians[base][key] for key in ("load", "cpu"))
+        listed = ", ".join(f"{key} {value:,.2f}" for key, value in figures.items())
+        print(f"{name}: {wall:.3f} x {base} ({cpu:.3f} x its CPU time); {listed}")
 
 
 if __name__ == "__main__":

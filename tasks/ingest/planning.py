@@ -29,6 +29,7 @@ _HINTS = {
     "score": ("rating", "reward", "thumbs", "feedback", "stars"),
     "interaction_id": ("id", "trace_id", "request_id", "message_id"),
     "text": ("content", "body"),
+    "messages": ("traj", "trajectory", "conversation", "dialogue", "chat", "history"),
 }
 _ALL_FIELDS = {name for names in FIELDS.values() for name in names}
 _YEAR_1980 = 315_532_800 * 10**6
@@ -94,7 +95,7 @@ def plan_table(name: str, sample: Sequence[Fields], options: ReadOptions, kpis: 
 
 def _unknown_table(name: str, columns: Sequence[str], missing: str | None, hints: Mapping[str, str]) -> InputError:
     cause = f"{name} has no column for {missing}." if missing else f"Cannot tell what {name} holds."
-    wanted = [missing] if missing else ["query", "response"]
+    wanted = ["messages"] if "messages" in hints else [missing] if missing else ["query", "response"]
     flags = " ".join(f"--map {field}={hints.get(field, 'COLUMN')}" for field in wanted)
     return UnknownTableError(
         f"{cause} Its columns are: {', '.join(column[:40] for column in columns[:30])}.",

@@ -42,7 +42,10 @@ class Plan:
         if self.kind == "kpis":  # Whatever is nested beside a measurement is a log, not a label.
             extras = {name: value for name, value in extras.items() if not isinstance(value, dict | list)}
         fields["extras"] = extras
-        if not fields.get("messages") or fields.get("query") is not None:
+        if self.kind == "interactions" and "interaction_id" in extras and fields.get("query") is None:
+            fields["interaction_id"] = extras.pop("interaction_id")  # A log that holds its feedback on lines between.
+            yield Row("outcomes", fields, record)
+        elif not fields.get("messages") or fields.get("query") is not None:
             yield from (Row(self.kind, one, record) for one in self._per_turn(record, fields))
         elif fields.get("response") is None:
             yield Row("conversation", fields, record)

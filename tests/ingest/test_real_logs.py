@@ -58,6 +58,12 @@ def test_feedback_that_arrives_first_counts_once_its_interaction_is_there(ingest
     ]
 
 
+def test_a_log_may_hold_feedback_on_lines_of_its_own(ingest, rows):
+    report = ingest([HI | {"id": "a"}, {"interaction_id": "a", "score": 0}])
+    assert report.kinds == {"interactions": 1, "outcomes": 1}
+    assert rows("select interaction_id, score, metadata from outcomes") == [("a", 0, None)]
+
+
 def test_a_cut_off_last_line_is_rejected_until_the_file_has_grown(ingest, rows):
     text = (json.dumps(HI) + "\n") * 4
     assert ingest(text[:-50]).rejected == 1
