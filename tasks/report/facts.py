@@ -15,6 +15,7 @@ _LISTS = {
     "lift": "from main.lift where subject <> 'context' order by id desc limit 10",
     "kpis": "from main.kpi_status order by kpi",
     "gaps": "from main.knowledge_gaps order by queries desc, id limit 10",
+    "suspects": "from main.document_outcomes where suspect order by misled desc, z, document_id limit 10",
     "rewards": "select source, count(*) as count, avg(reward) as mean from store.rewards "
     "group by source order by count desc",
     "rejects": "select file, count(*) as count, min(line) as line, arg_min(reason, line) as reason "

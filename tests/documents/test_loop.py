@@ -1,5 +1,7 @@
 """Through the command line, from files to served prompts."""
 
+import re
+
 import pytest
 
 import afterword
@@ -51,6 +53,15 @@ def test_a_file_that_names_its_user_is_served_to_that_user_alone(cli, handbook, 
     cli("ingest", handbook)
     learn()
     assert [sources(cli, HORSES[0], "--user", name) for name in ("ann", "bob")] == [["ann.md"], []]
+
+
+def test_the_report_lists_gaps_and_documents_that_mislead(cli, handbook, learn, tmp_path):
+    misled = {"query": "How long do refunds take?", "response": "5 working days.", "score": 0}
+    unknown = {"query": "Can I insure my <b>horse</b>?", "response": "Hm.", "score": 0}
+    cli("ingest", handbook, write_jsonl(tmp_path / "log.jsonl", [misled, misled, unknown]))
+    sections = dict(re.findall(r'<section id="(\w+)">(.*?)</section>', learn().report.read_text(), re.DOTALL))
+    assert re.findall(r"<td[^>]*>(.*?)</td>", sections["suspects"]) == ["refunds.md", "2", "0", "0", "", ""]
+    assert "Can I insure my &lt;b&gt;horse&lt;/b&gt;?" in sections["gaps"]
 
 
 def test_eval_scores_retrieval_without_a_model(cli, handbook, learn, tmp_path):
