@@ -1,6 +1,7 @@
 """Stage a file of JSON lines from a given line on. DuckDB reads the plain lines, and Python the rest."""
 
 import json
+import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -18,7 +19,9 @@ from afterword.tasks.ingest.rows import FIELDS, Item, Reader, Record, each
 from afterword.tasks.ingest.staging import Staging
 from afterword.tasks.ingest.tables import Plan
 
-_ROWS_PER_TASK = 8192
+# DuckDB copies rows again unless each thread is given a whole row group, so blocks and tasks are large.
+_FAST_BLOCK_BYTES = 100 << 20
+_ROW_GROUP = 122_880
 _SLICE_BYTES = 1 << 18
 _NO_KEY = "\x1f"
 
@@ -41,17 +44,17 @@ def read_lines(name: str, numbered: Iterable[tuple[int, bytes]], read: Reader) -
 
 def stage_lines(staging: Staging, file: PlainFile, plan: Plan, start: Bookmark, extent: Extent) -> int:
     """Stage what lies between the bookmark and the extent's end. Return the number of whole lines in the file."""
-    done, unread = start.lines, blocks(file.path, start.bytes, extent.size)
+    done = start.lines
     if has_fast_path(plan):
         with ThreadPoolExecutor(1) as thread:  # The next block is read and split while DuckDB works on this one.
-            split = map(_Block.split, unread)
+            split = _in_row_groups(blocks(file.path, start.bytes, extent.size, _FAST_BLOCK_BYTES))
             coming = thread.submit(next, split, None)
             while block := coming.result():
                 coming = thread.submit(next, split, None)
                 _stage_block(staging, file.name, block, done, plan)
                 done += len(block.raw)
     else:
-        for data in unread:
+        for data in blocks(file.path, start.bytes, extent.size):
             staging.add(read_lines(file.name, enumerate(lines(data), start=done + 1), each(plan.rows)))
             done += data.count(b"\n") + (not data.endswith(b"\n"))
     return done - (extent.whole < extent.size)
@@ -79,6 +82,18 @@ class _Block:
         return cls(data, bounds, raw, unsafe)
 
 
+def _in_row_groups(unread: Iterable[bytes]) -> Iterator[_Block]:
+    """Lines beyond a block's last whole row group wait for the next block."""
+    rest = b""
+    for data in unread:
+        block = _Block.split(rest + data)
+        count = len(block.raw) // _ROW_GROUP * _ROW_GROUP or len(block.raw)
+        rest = block.data[block.bounds[count] :]
+        yield _Block(block.data, block.bounds[: count + 1], block.raw[:count], block.unsafe[:count])
+    if rest:
+        yield _Block.split(rest)
+
+
 def _places(codes: NDArray[np.uint8], test: Callable[[NDArray[np.uint8]], Any]) -> NDArray[np.int64]:
     """Works in slices that fit the processor's cache."""
     starts = range(0, max(len(codes), 1), _SLICE_BYTES)
@@ -88,7 +103,8 @@ def _places(codes: NDArray[np.uint8], test: Callable[[NDArray[np.uint8]], Any]) 
 def _stage_block(staging: Staging, name: str, block: _Block, done: int, plan: Plan) -> None:
     table = pa.table({"line": np.arange(done + 1, done + len(block.bounds)), "raw": block.raw})
     safe = table.filter(~block.unsafe) if block.unsafe.any() else table
-    staging.db.register("block", pa.Table.from_batches(safe.to_batches(_ROWS_PER_TASK), safe.schema))
+    tasks = safe.to_batches(min(_ROW_GROUP, len(safe) // (os.cpu_count() or 1) + 1))
+    staging.db.register("block", pa.Table.from_batches(tasks, safe.schema))
     staged = staging.add_query(plan.kind, f"({step('ingest_lines')})", _keys(plan))
     remove = f"delete from staged_{plan.kind} where line > ? and doubtful returning line"
     doubtful = np.asarray(staging.db.execute(remove, [done]).fetchnumpy()["line"])

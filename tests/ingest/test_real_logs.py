@@ -143,3 +143,12 @@ def test_the_fast_path_stores_exactly_what_the_python_path_stores(ingest, rows, 
         stored.append([row for table in tables for row in rows(f"select * exclude (loaded_at) from store.{table}")])
         rows("; ".join(f"delete from store.{table}" for table in (*tables, "bookmarks")))
     assert set(stored[0]) ^ set(stored[1]) == set()
+
+
+def test_lines_keep_their_numbers_and_order_across_blocks(ingest, rows, monkeypatch):
+    monkeypatch.setattr(lines, "_FAST_BLOCK_BYTES", 200)
+    monkeypatch.setattr(lines, "_ROW_GROUP", 3)
+    log = [{"id": f" {line}" if line % 5 == 0 else line, **HI} if line != 8 else "broken" for line in range(1, 19)]
+    assert ingest(log).loaded == 17
+    assert rows("select id::int, line from interactions") == [(line, line) for line in range(1, 19) if line != 8]
+    assert rows("select line from rejects") == [(8,)]
