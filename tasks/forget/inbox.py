@@ -2,45 +2,72 @@
 
 import json
 import os
-from collections.abc import Set
+from collections.abc import Callable, Iterator, Set
+from dataclasses import dataclass
 from pathlib import Path
 
 from afterword.tasks.forget.erasure import Erasure
 
 
+@dataclass(frozen=True)
+class _Event:
+    kind: str
+    tenant: str
+    about: str
+    """The id of the interaction or document."""
+    user_id: object
+    is_follow_up: bool
+
+
 def erase_events(inbox: Path, erasure: Erasure, quoting: Set[tuple[str, str]]) -> int:
     """`quoting` are the other turns that repeat an erased one. The warehouse has them, so their events go too."""
-    interactions = {name for kind, _, name in erasure.names if kind == "interaction"}
+    segments = sorted(inbox.glob("*.jsonl"))
+    # Feedback names no user, and the warehouse lacks what a user has asked since being forgotten.
+    unloaded = {(e.tenant, e.about) for e in _events(segments) if erasure.covers("user", e.tenant, e.user_id)}
+    in_any_tenant = {name for kind, _, name in erasure.names if kind == "interaction"} | {name for _, name in unloaded}
 
     def is_erased(line: bytes) -> bool:
-        try:
-            event = json.loads(line)
-            kind, tenant = event["event"], event.get("tenant") or ""
-            name = str(event["interaction_id" if kind == "outcome" else "id"])
-        except (ValueError, KeyError, TypeError):
+        if not (event := _parsed(line)):
             return erasure.mentions(line.decode(errors="replace"))
-        if erasure.covers("user", tenant, event.get("user_id")):
+        key = event.tenant, event.about
+        if event.kind == "document":
+            return erasure.covers("document", *key) or erasure.covers("user", event.tenant, event.user_id)
+        if key in quoting and (event.kind == "interaction" or event.is_follow_up):
             return True
-        if kind == "document":
-            return erasure.covers("document", tenant, name)
-        if (tenant, name) in quoting and (kind == "interaction" or "follow_up" in event):
-            return True
-        return erasure.covers("interaction", tenant, name) or (
-            kind == "outcome" and not tenant and name in interactions
-        )
+        stray = event.kind == "outcome" and not event.tenant and event.about in in_any_tenant
+        return stray or key in unloaded or erasure.covers("interaction", *key)
 
-    count = 0
-    for path in sorted(inbox.glob("*.jsonl")):
-        with path.open("r+b") as file:
-            spans, offset = [], 0
-            for line in file:
-                if line.strip() and is_erased(line):
-                    spans.append((offset, len(line.removesuffix(b"\n"))))
-                offset += len(line)
-            for offset, length in spans:
-                file.seek(offset)
-                file.write(b" " * length)
-            file.flush()
-            os.fsync(file.fileno())
-        count += len(spans)
-    return count
+    return sum(_blank(path, is_erased) for path in segments)
+
+
+def _events(segments: list[Path]) -> Iterator[_Event]:
+    for path in segments:
+        with path.open("rb") as file:
+            events = (_parsed(line) for line in file if b'"user_id"' in line)
+            yield from (event for event in events if event and event.kind == "interaction")
+
+
+def _parsed(line: bytes) -> _Event | None:
+    try:
+        fields = json.loads(line)
+        about = str(fields["interaction_id" if fields["event"] == "outcome" else "id"])
+        return _Event(
+            fields["event"], str(fields.get("tenant") or ""), about, fields.get("user_id"), "follow_up" in fields
+        )
+    except (ValueError, KeyError, TypeError):
+        return None
+
+
+def _blank(path: Path, is_erased: Callable[[bytes], bool]) -> int:
+    with path.open("r+b") as file:
+        spans, offset = [], 0
+        for line in file:
+            if line.strip() and is_erased(line):
+                spans.append((offset, len(line.removesuffix(b"\n"))))
+            offset += len(line)
+        for offset, length in spans:
+            file.seek(offset)
+            file.write(b" " * length)
+        file.flush()
+        os.fsync(file.fileno())
+    return len(spans)

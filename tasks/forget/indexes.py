@@ -80,7 +80,7 @@ def _cut_graph(graph: Graph, rows: Mask) -> Graph:
     return Graph(
         mention_starts=np.cumsum([0, *mention_counts[rows]]),
         mentions=graph.mentions[np.repeat(rows, mention_counts)],
-        target_starts=np.cumsum(np.pad(reachable, (1, 0)))[graph.target_starts],
+        target_starts=np.cumsum(np.pad(reachable, (1, 0)), dtype=np.int64)[graph.target_starts],
         targets=(np.cumsum(rows) - 1)[graph.targets[reachable]],
         strengths=graph.strengths[reachable],
     )

@@ -79,7 +79,7 @@ def _trim_contexts(db: Connection, erasure: Erasure, dropped: Sequence[str]) -> 
         context, tenant = erasure.remainder(listing.context), listing.context.scope.tenant
         if context is None or context.kind == "document":
             continue
-        details = {name: [] if name in dropped else value for name, value in listing.details.items()}
+        details: dict[str, Any] = {name: [] if name in dropped else value for name, value in listing.details.items()}
         for side in details.keys() & {"helps", "withheld"}:
             details[side] = [name for name in details[side] if not erasure.covers("interaction", tenant, name)]
         if (context, details) != (listing.context, listing.details):

@@ -125,7 +125,7 @@ def test_an_instruction_is_withdrawn_with_one_of_its_failures_and_written_again_
 
 
 def test_a_forgotten_document_leaves_every_version_and_the_others_are_still_found(app, cli, tmp_path):
-    app.configure("[documents]\nhops = 1\n")
+    app.configure("[documents]\nhops = 1\n", real_encoder=True)
     documents = write_jsonl(tmp_path / "documents.jsonl", [HANDBOOK, MEMO, FEES])
     assert cli("ingest", documents).code == 0
     app.log([{"query": "any savings?", "response": "yes", "contexts": [MEMO["text"], {"id": "fees"}]}])
@@ -219,3 +219,11 @@ def test_a_run_that_ends_after_the_request_does_not_store_what_it_had_read(app, 
         run.summary = {"instruction": f"mention the {SECRET}"}
         assert cli("forget", "--user", USER, "--yes").code == 0
     assert holding(app.workspace, SECRET) == set()
+
+
+def test_what_an_app_records_afterwards_stays_out_of_the_warehouse_and_goes_with_a_second_request(app, cli):
+    with afterword.load(app.workspace.root, strict=True) as aw:
+        for _ in range(2):
+            aw.feedback(aw.record(aw.compose("hello", user_id=USER), "hi"), correction=SECRET)
+            assert cli("forget", "--user", USER, "--yes").code == 0
+    assert holding(app.workspace, SECRET, USER) == set()
