@@ -7,8 +7,9 @@ from typing import Any, TypeVar
 from prefect import State, task
 from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
+from prefect.runtime import deployment
 
-from afterword.errors import AfterwordError
+from afterword.errors import AfterwordError, InputError
 from afterword.tasks.warehouse.runs import Run, recorded_run
 from afterword.workspace import Workspace
 
@@ -32,12 +33,23 @@ def retried_step(name: str, work: Callable[[], Result], /) -> Result:
 
 @contextmanager
 def flow_run(workspace: str | None, command: str) -> Iterator[Run]:
-    with recorded_run(Workspace.locate(workspace), command) as run:
+    with recorded_run(_locate(workspace), command) as run:
         yield run
     if run.summary:
         # Indented, so that logged text in it is shown as code and never read as Markdown.
         text = "\n".join(f"    {line}" for line in "\n".join(run.summary.lines()).splitlines())
         create_markdown_artifact(text, key=f"afterword-{command}", description=f"Run {run.id}")
+
+
+def _locate(path: str | None) -> Workspace:
+    """A worker starts in a scratch folder, where a relative path would give an empty workspace and a green run."""
+    workspace = Workspace.locate(path)
+    if deployment.id and not workspace.root.exists():
+        raise InputError(
+            f"The workspace {workspace.root} does not exist on this worker.",
+            "Create it with `afterword init`, set AFTERWORD_WORKSPACE to its absolute path, and deploy again.",
+        )
+    return workspace
 
 
 def _may_pass(task: object, task_run: object, state: State[Any]) -> bool:
