@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import os
+import re
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -34,6 +35,8 @@ COMMANDS = {
 
 # The extra that brings each optional top-level module.
 _EXTRAS = {"fastapi": "serve", "uvicorn": "serve", "starlette": "serve", "prometheus_client": "serve"}
+# DuckDB, SQLite and FAISS each have an error of their own for a write that fails.
+_NO_ROOM = re.compile(r"No space left|quota exceeded|File too large|disk is full|disk I/O error")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -51,12 +54,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Exception as error:
         if args.verbose:
             raise
-        explained = _explain(error, args.command)
+        explained = explain(error, args.command)
         print(explained, file=sys.stderr)
         return explained.exit_code
 
 
-def _explain(error: Exception, command: str) -> AfterwordError:
+def explain(error: Exception, command: str) -> AfterwordError:
     if isinstance(error, AfterwordError):
         return error
     if isinstance(error, ModuleNotFoundError):
@@ -69,6 +72,11 @@ def _explain(error: Exception, command: str) -> AfterwordError:
         return AfterwordError(
             f"{error.filename or command}: {error.strerror or error}.",
             "Check the path, its permissions and the free disk space, then try again.",
+        )
+    if _NO_ROOM.search(str(error)):
+        return AfterwordError(
+            f"`afterword {command}` could not write: {error}",
+            "Check the free disk space, then try again. Finished work is kept.",
         )
     return AfterwordError(
         f"`afterword {command}` failed unexpectedly: {type(error).__name__}: {error}",

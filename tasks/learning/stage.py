@@ -28,7 +28,14 @@ from afterword.tasks.pruning import prune
 from afterword.tasks.publish.arms import artifact_arm, retriever_arm
 from afterword.tasks.publish.gate import Gate, check_pinned, run_gate
 from afterword.tasks.publish.history import Candidate, needs_proof, publish_waiting, read_candidates
-from afterword.tasks.publish.versions import add_version, artifacts_lock, is_whole, pointed_to, prune_versions
+from afterword.tasks.publish.versions import (
+    add_version,
+    artifacts_lock,
+    is_whole,
+    pointed_to,
+    prune_versions,
+    recording_version,
+)
 from afterword.tasks.report.stage import report_run
 from afterword.tasks.retriever.embedder import Embedder
 from afterword.tasks.utility.measurements import ONLINE, store_measurements
@@ -187,13 +194,14 @@ class _Work:
         )
         refusal = self._refusal(gate)
         empty = not summary.contexts and self.serving is None
-        with artifacts_lock(workspace, f"{run.command} run {run.id}"):
+        taken = [candidate.version for candidate in self.candidates if candidate.version]
+        with artifacts_lock(workspace, f"{run.command} run {run.id}"), recording_version(workspace, taken):
             if not empty and (force or not refusal):
                 summary.version = add_version(
                     workspace,
                     model.retriever,
                     self.embedder,
-                    taken=[candidate.version for candidate in self.candidates if candidate.version],
+                    taken=taken,
                     gate=gate.verdict,
                     queries=[case.query for case in self.inputs.cases],
                     learned_until=learned_until,

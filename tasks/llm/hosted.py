@@ -4,7 +4,8 @@ import re
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
+from itertools import islice
 from typing import Any, TypeVar
 
 import openai
@@ -54,24 +55,25 @@ class HostedBackend:
         return self._each(self._score, continuations)
 
     def _each(self, call: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[tuple[int, Result]]:
-        """After a failure start nothing new, but hand over what was already paid for before raising it."""
-        failures: list[Exception] = []
+        """After a failure start nothing new, but hand over what was already paid for before raising it.
 
-        def attempt(item: Item) -> Result | None:
-            try:
-                return None if failures else call(item)
-            except Exception as error:
-                failures.append(error)
-                return None
-
-        pool = ThreadPoolExecutor(self._settings.concurrency)
-        try:
-            numbers = {pool.submit(attempt, item): number for number, item in enumerate(items)}
-            for future in as_completed(numbers):
-                if (result := future.result()) is not None:
-                    yield numbers[future], result
-        finally:
-            pool.shutdown(cancel_futures=True)
+        A call starts only once an earlier one has been handed over, so a crash loses at most `concurrency` replies.
+        """
+        failures: list[BaseException] = []
+        waiting, width = enumerate(items), self._settings.concurrency
+        running: dict[Future[Result], int] = {}
+        with ThreadPoolExecutor(width) as pool:
+            while True:
+                for number, item in islice(waiting, 0 if failures else width - len(running)):
+                    running[pool.submit(call, item)] = number
+                if not running:
+                    break
+                future = next(as_completed(running))
+                number = running.pop(future)
+                if error := future.exception():
+                    failures.append(error)
+                else:
+                    yield number, future.result()
         if failures:
             with explained_failures(self._settings):
                 raise failures[0]

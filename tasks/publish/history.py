@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from afterword.artifact import CANARY
+from afterword.artifact import CANARY, PREVIOUS
 from afterword.errors import AfterwordError, InputError
 from afterword.tasks.publish.versions import (
     artifacts_lock,
@@ -81,6 +81,9 @@ def publish_waiting(run: Run) -> Switch:
         with run.warehouse() as db:
             newest = next((candidate for candidate in reversed(read_candidates(db)) if candidate.version), None)
         serving = pointed_to(workspace)
+        if newest and newest.version and newest.version == serving and not newest.served:
+            # A run was killed between moving the pointer and recording it.
+            record_serving(run, newest.version, pointed_to(workspace, PREVIOUS), "publish")
         if not newest or not newest.version or newest.version == serving or newest.served or newest.rolled_back:
             return Switch(serving, serving)
         if newest.version in versions_named_by(workspace, CANARY):

@@ -2,8 +2,8 @@
 
 import re
 import shutil
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 from afterword.artifact import CANARY, CURRENT, PREVIOUS, current_version, verify
@@ -45,6 +45,22 @@ def add_version(
         shutil.rmtree(staging, ignore_errors=True)
     sync(workspace.artifacts)
     return version
+
+
+@contextmanager
+def recording_version(workspace: Workspace, recorded: Collection[str | None]) -> Iterator[None]:
+    """Hold this around `add_version` and its record in the warehouse, which cannot commit together.
+
+    What an interrupted block stored is removed by the next, unless it is among the `recorded` or has been put to use.
+    """
+    before = workspace.state / "versions-before"
+    if before.exists():
+        orphans = set(stored_versions(workspace)) - versions_named_by(workspace, CURRENT, PREVIOUS, CANARY)
+        for version in orphans.difference(recorded, before.read_text().split()):
+            shutil.rmtree(workspace.artifacts / version)
+    write_text(before, " ".join(stored_versions(workspace)))
+    yield
+    before.unlink()
 
 
 def serve_version(workspace: Workspace, version: str) -> None:

@@ -1,0 +1,43 @@
+import json
+import subprocess
+import sys
+import time
+
+import pytest
+
+from afterword.tasks.learning import stage
+from afterword.tasks.llm.backend import Request
+from afterword.tasks.llm.client import open_models
+from afterword.tasks.publish import history
+from afterword.tasks.publish.versions import stored_versions
+from tests.learning.app import rated
+from tests.support import ROOT
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it forks after importing native libraries")
+def test_the_run_after_a_kill_or_a_full_disk_ends_as_an_undisturbed_one_does():
+    command = [sys.executable, "-m", "benchmarks.operations.crashes", "--kills=3", "--full-disks=1", "--seed=64"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    results = [json.loads(line) for line in done.stdout.splitlines()]
+    assert [result["problems"] for result in results] == [[]] * 4, done.stderr
+    assert [result["ended"] == "killed" for result in results] == [True, True, True, False]
+
+
+@pytest.mark.parametrize(("module", "record"), [(stage, "keep_candidate"), (history, "record_serving")])
+def test_a_run_that_dies_between_an_artifact_and_its_record_leaves_no_stray_version(app, monkeypatch, module, record):
+    app.log(rated(1))
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(module, record, lambda *_, **__: 1 / 0)
+        app.optimize()
+    assert app.optimize().serving == "v0001"
+    assert stored_versions(app.workspace) == ["v0001"]
+    assert app.sql("select version, last_served_at is not null from versions") == [("v0001", True)]
+
+
+def test_calls_do_not_run_ahead_of_the_cache(app, new_run):
+    target = open_models(new_run(), 100).target
+    replies = target.backend.generate([Request([{"role": "user", "content": str(n)}], 5) for n in range(40)])
+    next(replies)
+    time.sleep(0.3)
+    assert len(app.endpoint.requests) <= target.settings.concurrency
+    assert len(list(replies)) == 39
