@@ -30,7 +30,8 @@ class Encoder(Protocol):
 
 def normalise(vectors: NDArray[np.floating]) -> Vectors:
     lengths = np.linalg.norm(vectors, axis=-1, keepdims=True)
-    return (vectors / np.maximum(lengths, 1e-12)).astype(np.float32)
+    units: Vectors = (vectors / np.maximum(lengths, 1e-12)).astype(np.float32)
+    return units
 
 
 def encodable(text: str) -> str:
@@ -48,7 +49,11 @@ def open_model(folder: Path, *, threads: int) -> tuple[Any, Any]:
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    session = onnxruntime.InferenceSession(folder / MODEL_FILE, options, ["CPUExecutionProvider"])
+    # On a processor, this fused step is slower than the two that it replaces.
+    unfused = ["SkipLayerNormFusion"]
+    session = onnxruntime.InferenceSession(
+        folder / MODEL_FILE, options, ["CPUExecutionProvider"], disabled_optimizers=unfused
+    )
     return session, Tokenizer.from_file(str(folder / TOKENIZER_FILE))
 
 

@@ -100,6 +100,11 @@ def throughput(url: str, queries: list[str]) -> float:
     return len(queries) / (time.perf_counter() - started)
 
 
+def processor_seconds(process: subprocess.Popen) -> float:
+    user, system = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
 def delay(name: str, source: str, queries: list[str]) -> None:
     """From the `feedback` call until the last of three other processes serves the correction."""
     seconds, random = [], np.random.default_rng(0)
@@ -124,9 +129,14 @@ def main() -> None:
         shutil.copytree(corpus.workspace_of(corpus.REAL) / "artifacts", workspace / "artifacts")
         model = json.loads(stack.enter_context(python("-c", MODEL))[1])["url"]
         options = ["--port", 0, "--upstream", f"{model}/v1", "--workspace", workspace, "--json"]
-        proxy = json.loads(stack.enter_context(python("-m", "afterword", "serve", *options))[1])["url"]
+        server, greeting = stack.enter_context(python("-m", "afterword", "serve", *options))
+        proxy = json.loads(greeting)["url"]
         latency(model, proxy, queries)
-        direct, proxied = (throughput(url, queries[CALLS + 10 :]) for url in (model, proxy))
+        rest, before = queries[CALLS + 10 :], processor_seconds(server)
+        direct, proxied = (throughput(url, rest) for url in (model, proxy))
+        print(
+            f"The server's processor time: {(processor_seconds(server) - before) / len(rest) * 1000:.1f} ms a request"
+        )
         print(f"Requests a second over {CONNECTIONS} connections: direct {direct:.0f}, through the proxy {proxied:.0f}")
         delay("local processes", str(workspace), queries[:CORRECTIONS])
         delay("replicas", proxy, queries[CORRECTIONS : 2 * CORRECTIONS])

@@ -1,5 +1,6 @@
 """Make the encoder int8, which is about three times as fast, and check that it still finds the same contexts."""
 
+import json
 import logging
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -25,12 +26,12 @@ _PROBE_WORDS = 24
 
 def quantised_encoder(exported: Path) -> Path:
     """Return the folder of the int8 copy of an exported encoder, which is made once."""
-    folder = exported / "int8-single"
+    folder = exported / "quantised"
     if not (folder / MODEL_FILE).exists():
         with replacing(folder / TOKENIZER_FILE) as scratch:
             scratch.write_bytes((exported / TOKENIZER_FILE).read_bytes())
         with replacing(folder / MODEL_FILE) as scratch:
-            _quantise(exported / MODEL_FILE, scratch)
+            _quantise(exported, scratch)
     return folder
 
 
@@ -68,14 +69,15 @@ def _sample(items: Sequence[Context] | Sequence[str]) -> list[Any]:
     return [items[row] for row in np.random.default_rng(0).permutation(len(items))[:_PROBES].tolist()]
 
 
-def _quantise(source: Path, target: Path) -> None:
+def _quantise(exported: Path, target: Path) -> None:
     import onnx
     from onnxruntime.quantization import quantize_dynamic
 
     from afterword.tasks.publish.streamline import for_single_texts
 
     # Activations are scaled by the batch, so a text would get another vector in other company. Each runs alone.
-    single = for_single_texts(onnx.load(source))
+    longest = json.loads((exported / TOKENIZER_FILE).read_bytes())["truncation"]["max_length"]
+    single = for_single_texts(onnx.load(exported / MODEL_FILE), longest)
     # The quantiser advises through the root logger, and would configure it if it had no handler.
     quiet = logging.NullHandler()
     logging.root.addHandler(quiet)

@@ -1,43 +1,42 @@
 """Strip from an exported encoder the steps that only batches of padded texts need."""
 
+import copy
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
-import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
 # Two lengths at which the model is run to see which sizes depend on the text.
 _LENGTHS = (7, 11)
+_LONGEST_CHECKED = 1024
 
 
-def for_single_texts(model: Any) -> Any:
-    """Return a model that gives the same vector for one unpadded text, and takes nothing else."""
-    _fix_shapes(model)
-    _drop_nan_guards(model)
-    needed = {output.name for output in model.graph.output}
-    kept = []
-    for node in reversed(model.graph.node):
-        if needed.intersection(node.output):
-            kept.append(node)
-            needed.update(node.input)
-    nodes = [onnx.NodeProto.FromString(node.SerializeToString()) for node in reversed(kept)]
-    del model.graph.node[:]
-    model.graph.node.extend(nodes)
+def for_single_texts(model: Any, longest: int) -> Any:
+    """Return a model that gives the same vector for one unpadded text of up to `longest` tokens.
+
+    That is `model` itself where the result cannot be shown to be the same.
+    """
+    if longest > _LONGEST_CHECKED:
+        return model
+    single, outputs = copy.deepcopy(model), [output.name for output in model.graph.output]
+    with suppress(Exception):  # ONNX Runtime's errors share no base class.
+        _fix_shapes(single)
+        _drop_nan_guards(single)
+        _drop_masks(single, longest)
+        _prune(single)
+        before, after = (_values(version, outputs, (3, longest)) for version in (model, single))
+        if np.allclose(before, after, atol=1e-5):
+            return single
     return model
 
 
 def _fix_shapes(model: Any) -> None:
     """An export works out each reshape's sizes at run time. Where only one of them varies, a constant does."""
     reshapes = [node for node in model.graph.node if node.op_type == "Reshape"]
-    probed = onnx.ModelProto.FromString(model.SerializeToString())
-    probed.graph.output.extend(helper.make_empty_tensor_value_info(node.output[0]) for node in reshapes)
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = onnxruntime.InferenceSession(probed.SerializeToString(), options, ["CPUExecutionProvider"])
-    names = [node.output[0] for node in reshapes]
-    feeds = (dict.fromkeys(("input_ids", "attention_mask"), np.ones((1, size), np.int64)) for size in _LENGTHS)
-    for node, short, long in zip(reshapes, *(session.run(names, feed) for feed in feeds), strict=False):
+    for node, short, long in zip(reshapes, *_values(model, [n.output[0] for n in reshapes], _LENGTHS), strict=True):
         sizes = [a if a == b else -1 for a, b in zip(short.shape, long.shape, strict=True)]
         if sizes.count(-1) == 1:
             node.input[1] = f"{node.output[0]}/sizes"
@@ -51,3 +50,36 @@ def _drop_nan_guards(model: Any) -> None:
         if node.op_type == "Where" and tested.get(node.input[0]) == node.input[2]:
             node.op_type = "Identity"
             del node.input[:2]
+
+
+def _drop_masks(model: Any, longest: int) -> None:
+    """What attention adds to its scores to hide padding is zero where there is none."""
+    scores = {node.input[0] for node in model.graph.node if node.op_type == "Softmax"}
+    sums = [node for node in model.graph.node if node.op_type == "Add" and node.output[0] in scores]
+    if names := sorted({node.input[1] for node in sums}):
+        masks = dict(zip(names, _values(model, names, [longest])[0], strict=True))
+        for node in sums:
+            if not masks[node.input[1]].any():
+                node.op_type = "Identity"
+                del node.input[1]
+
+
+def _prune(model: Any) -> None:
+    needed = {output.name for output in model.graph.output}
+    for place, node in reversed(list(enumerate(model.graph.node))):
+        if needed.intersection(node.output):
+            needed.update(node.input)
+        else:
+            del model.graph.node[place]
+
+
+def _values(model: Any, names: Sequence[str], lengths: Sequence[int]) -> list[list[Any]]:
+    """For a text of each length, the tensors that have these names."""
+    probed = copy.deepcopy(model)
+    del probed.graph.output[:]
+    probed.graph.output.extend(map(helper.make_empty_tensor_value_info, names))
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level, options.log_severity_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL, 4
+    session = onnxruntime.InferenceSession(probed.SerializeToString(), options, ["CPUExecutionProvider"])
+    texts = (10 + np.arange(length, dtype=np.int64)[None] % 50 for length in lengths)
+    return [session.run(names, {"input_ids": ids, "attention_mask": np.ones_like(ids)}) for ids in texts]

@@ -99,7 +99,11 @@ def test_index_stays_exact_where_approximate_search_misses_its_recall(tmp_path, 
 def test_encoder_is_int8_where_the_check_holds(workspace, desk):
     artifact = Artifact.load(workspace.artifacts / "v0001")
     assert (artifact.manifest.checks["int8"]["used"], artifact.manifest.needs_network) == (True, [])
-    assert (artifact.folder / "encoder" / "model.onnx").stat().st_size < 30e6
+    model = (artifact.folder / "encoder" / "model.onnx").read_bytes()
+    assert (len(model) < 30e6, b"IsNaN" in model) == (True, False)
+    texts = ["", "Card", "Where is the card that I ordered last week? " * 100]
+    exact = Embedder(workspace, EncoderSettings()).queries(texts)
+    assert (artifact.embed_queries(texts) * exact).sum(axis=1).min() > 0.97
 
 
 @pytest.mark.parametrize("noise", [0.008, 0.05], ids=["close vectors, other results", "other vectors"])
