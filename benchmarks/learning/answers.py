@@ -65,7 +65,6 @@ def compare(name: str) -> None:
     found = nearest(rows, queries, EXAMPLES)
     prompts = {
         "similarity": [with_examples(query, examples) for query, examples in zip(queries, found, strict=True)],
-        "Afterword, budget 0": tuned(name, "budget 0", 0)["prompts"],
         "Afterword": tuned(name, "likelihood", 0)["prompts"],
     }
     given = {

@@ -24,8 +24,8 @@ from benchmarks.learning.harness import (
 )
 
 SEEDS = (0, 1, 2)
-BUDGET = 1000
-ANSWERED = 500
+BUDGET = 500
+ANSWERED = 300
 SCENARIOS: dict[str, Callable[[int], logs.Scenario]] = {
     "noisy": partial(logs.noisy, wrong=0.2),
     "clean": partial(logs.noisy, wrong=0),

@@ -20,7 +20,7 @@ from benchmarks.learning.harness import (
 )
 from benchmarks.learning.sql_logs import split
 
-QUESTIONS = 120
+QUESTIONS = 100
 _ANSWER_TOKENS = 80
 _SETTINGS = f"""
 [models.target]
@@ -39,7 +39,7 @@ repair_rounds = 0
 """
 ARMS = {
     "budget 0": (0, "clusters = 0"),
-    "likelihood": (600, "clusters = 0"),
+    "likelihood": (400, "clusters = 0"),
     "instructions": (400, 'clusters = 2\ncandidates = 4\n[utility]\njudge = "sql"'),
 }
 

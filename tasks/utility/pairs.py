@@ -7,8 +7,6 @@ from itertools import islice
 import numpy as np
 
 from afterword.contexts import Context
-from afterword.encoder import Vectors
-from afterword.tasks.cases.answers import NONE
 from afterword.tasks.cases.case import Case
 from afterword.tasks.learning.model import Model
 from afterword.tasks.utility.agreement import VOTE
@@ -18,8 +16,8 @@ from afterword.tasks.utility.scorers import Pull, Scorer
 
 _CASES_AT_ONCE = 24
 _RETRIEVED = 6
-# A trusted correction is the surest evidence there is, so more of the examples around it are tried on it.
-_DEEPER_FOR_CORRECTIONS = 10
+# A trusted correction is the surest evidence there is, so examples further off that repeat its fault are tried too.
+_DEEPER_FOR_CORRECTIONS = 24
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,12 +49,15 @@ def measure_pairs(
 
 
 def _by_priority(model: Model) -> list[int]:
-    """Believable cases first whose retrieved examples are in doubt and are retrieved often."""
+    """Believable cases first whose examples are in doubt or give another answer, and are retrieved often."""
     corpus, votes, quality = model.evidence.corpus, model.evidence.votes, model.quality
-    near = votes.neighbours.rows[:, :_RETRIEVED]
-    retrieved = np.bincount(near.ravel(), minlength=len(corpus))
-    doubt: Vectors = quality * (1 - quality) * np.sqrt(retrieved) * (corpus.good != NONE)
-    priority = model.evidence.belief(quality) * VOTE[corpus.authority] ** 2 * (0.5 + doubt[near].sum(axis=1))
+    live = np.zeros(len(corpus), dtype=bool)
+    live[[example.draft.row for example in model.examples if example.status == "active"]] = True
+    near = votes.neighbours.rows
+    served = live[near] & (live[near].cumsum(axis=1) <= _RETRIEVED)
+    often = np.sqrt(np.bincount(near[served], minlength=len(corpus)))
+    doubt = ((quality * (1 - quality))[near] + (1 - votes.helps) * quality[near]) * often[near]
+    priority = model.evidence.belief(quality) * VOTE[corpus.authority] ** 2 * (0.1 + (doubt * served).sum(axis=1))
     return [row for row in np.argsort(-priority, kind="stable").tolist() if priority[row] > 0]
 
 
@@ -68,6 +69,8 @@ def _pairs(model: Model, row: int) -> list[Pair]:
     company = [context for context in served if context.kind == "example"][1:][-1:]
     beside = (*others, *company)
     examples = model.retriever.candidates(query, "example", more=_DEEPER_FOR_CORRECTIONS * (case.authority == 2))
+    deeper = [context for context in examples[_RETRIEVED:] if case.bad and context.response == case.bad]
+    examples = [*examples[:_RETRIEVED], *deeper]
     return [
         *(Pair(case, context, tuple(other for other in beside if other is not context)) for context in others),
         *(Pair(case, context, beside) for context in examples if context not in company),
