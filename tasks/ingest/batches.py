@@ -11,7 +11,7 @@ from afterword.hashing import digest
 from afterword.settings.ingest import ReadOptions
 from afterword.sql import step
 from afterword.summary import plural
-from afterword.tasks.ingest.bookmarks import Bookmark, Extent, find_bookmark, measure
+from afterword.tasks.ingest.bookmarks import Bookmark, Extent, find_bookmark, in_parts, measure
 from afterword.tasks.ingest.checks import Check, run_checks, undeclared_scale
 from afterword.tasks.ingest.columns import fixed_fields
 from afterword.tasks.ingest.detection import LogFile
@@ -61,19 +61,33 @@ class Loader:
         extent = measure([file.plain.path for file in files], old, by_line=by_line)
         usable = extent.continues and old.options == settings and (by_line or old.bytes == extent.size)
         start = old if usable and name != STDIN and not self.dry_run else Bookmark(name, settings)
-        if not start.bytes or start.bytes < extent.size:
-            values = Values(self.options, report.note, lambda: self._items(files), head.delimiter)
-            try:
-                staging = self.staging(report, values)
-                lines = stage_lines(staging, head.plain, head.plan, start, extent) if by_line and head.plan else None
-                if lines is None:
-                    staging.add(self._items(files))
-                self._finish(staging, report, values, start, extent, lines)
-            except InputError as error:
-                report.error = str(error)
-        report.read += start.rows
-        report.duplicates += start.rows - start.rejected
-        report.rejected += start.rejected
+        report.read, report.duplicates, report.rejected = start.rows, start.rows - start.rejected, start.rejected
+        if start.bytes and start.bytes == extent.size:
+            return report
+        divisible = by_line and head.plan and head.plan.kind != "kpis" and not self.dry_run
+        for part in in_parts(head.plain.path, start, extent) if divisible else [extent]:
+            report.include(self._load_part(files, FileReport(name, report.format), start, part, by_line=by_line))
+            if report.error:
+                report.error += f"\nThis concerns the lines after {start.lines:,}; those before are loaded." * bool(
+                    start.lines
+                )
+                break
+            start = find_bookmark(self.db, name)
+        return report
+
+    def _load_part(
+        self, files: Sequence[LogFile], report: FileReport, start: Bookmark, part: Extent, *, by_line: bool
+    ) -> FileReport:
+        head = files[0]
+        values = Values(self.options, report.note, lambda: self._items(files), head.delimiter)
+        try:
+            staging = self.staging(report, values)
+            lines = stage_lines(staging, head.plain, head.plan, start, part) if by_line and head.plan else None
+            if lines is None:
+                staging.add(self._items(files))
+            self._finish(staging, report, values, start, part, lines)
+        except InputError as error:
+            report.error = str(error)
         return report
 
     def staging(self, report: FileReport, values: Values | None = None) -> Staging:

@@ -1,6 +1,6 @@
 """Remember how far a file has been read, so that reading it again costs only a checksum and its new lines."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
@@ -9,6 +9,7 @@ from xxhash import xxh3_128
 from afterword.tasks.warehouse.connection import Connection
 
 _CHUNK_BYTES = 1 << 20
+_PART_BYTES = 500_000_000
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,20 @@ def measure(paths: Sequence[Path], bookmark: Bookmark, *, by_line: bool) -> Exte
                 done, left = done + len(chunk), left - len(chunk)
                 continues |= done == bookmark.bytes and checksum.hexdigest() == bookmark.checksum
     return Extent(sum(sizes), done, checksum.hexdigest(), continues)
+
+
+def in_parts(path: Path, start: Bookmark, extent: Extent) -> Iterator[Extent]:
+    """Yield ever longer starts of a file, the whole last. Each step is small enough to be staged in memory."""
+    checksum, reached = xxh3_128(), start.bytes
+    with path.open("rb") as file:
+        while (
+            reached + _PART_BYTES < extent.whole and (end := _end_of_last_line(path, reached + _PART_BYTES)) > reached
+        ):
+            while chunk := file.read(min(_CHUNK_BYTES, end - file.tell())):
+                checksum.update(chunk)
+            yield Extent(end, end, checksum.hexdigest(), extent.continues)
+            reached = end
+    yield extent
 
 
 def _end_of_last_line(path: Path, size: int) -> int:

@@ -1,11 +1,13 @@
 """What an ingest reports."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from afterword.summary import plural
 
+_COUNTS = ("read", "loaded", "duplicates", "rejected", "held")
 _FILES_SHOWN = 20
 _NOTES_KEPT = 20
 
@@ -34,6 +36,14 @@ class FileReport:
     def note(self, text: str) -> None:
         if text not in self.notes and len(self.notes) < _NOTES_KEPT:
             self.notes.append(text)
+
+    def include(self, part: "FileReport") -> None:
+        for name in (*_COUNTS, "replaced"):
+            setattr(self, name, getattr(self, name) + getattr(part, name))
+        self.kinds = dict(Counter(self.kinds) + Counter(part.kinds))
+        self.error, self.preview = part.error, part.preview
+        for note in part.notes:
+            self.note(note)
 
     def lines(self) -> Iterator[str]:
         if self.read:
@@ -73,7 +83,7 @@ class IngestSummary:
     """Why batches were stopped or sources failed, each with its remedy. The other batches have loaded."""
 
     def __post_init__(self) -> None:
-        for name in ("read", "loaded", "duplicates", "rejected", "held"):
+        for name in _COUNTS:
             setattr(self, name, sum(getattr(report, name) for report in self.files))
         self.errors = [report.error for report in self.files if report.error]
         self.errors += [s.message for s in self.sources if s.status == "failed" and s.message]

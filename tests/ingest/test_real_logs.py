@@ -3,7 +3,7 @@
 import json
 from itertools import product
 
-from afterword.tasks.ingest import lines
+from afterword.tasks.ingest import bookmarks, lines
 from afterword.tasks.ingest.reading import files
 
 HI = {"query": "Hi", "response": "Hello"}
@@ -152,3 +152,15 @@ def test_lines_keep_their_numbers_and_order_across_blocks(ingest, rows, monkeypa
     assert ingest(log).loaded == 17
     assert rows("select id::int, line from interactions") == [(line, line) for line in range(1, 19) if line != 8]
     assert rows("select line from rejects") == [(8,)]
+
+
+def test_a_long_log_loads_in_parts_and_goes_on_after_the_last_good_one(ingest, rows, monkeypatch):
+    monkeypatch.setattr(bookmarks, "_PART_BYTES", 120)
+    log = [HI] * 6 + [HI | {"timestamp": "01/02/2025"}, "broken", HI]
+    stopped = ingest(log)
+    assert (stopped.loaded, "the lines after 6" in stopped.error) == (6, True)
+    log[6] = HI
+    resumed = ingest(log)
+    assert (resumed.loaded, resumed.duplicates, resumed.rejected) == (2, 6, 1)
+    assert rows("select count(distinct id), max(line) from interactions") == [(8, 9)]
+    assert ingest(log, "copy.jsonl").duplicates == 8
