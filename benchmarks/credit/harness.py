@@ -27,7 +27,7 @@ def loaded(settings: str, **tables: pl.DataFrame) -> Iterator[Run]:
     with tempfile.TemporaryDirectory() as folder:
         workspace = Workspace(Path(folder))
         workspace.settings_file.write_text(settings)
-        run = Run("benchmark", "credit", workspace, read_settings(workspace))
+        run = Run("20250101T000000-benchmark", "credit", workspace, read_settings(workspace))
         share_embeddings(workspace)
         with run.warehouse() as db:
             for name, frame in tables.items():

@@ -13,9 +13,10 @@ from benchmarks.credit.harness import METHODS, loaded, report
 from benchmarks.credit.mistakes import mistaken_log
 
 ARMS = ("keep every response", "true labels", *METHODS, "no KPI")
+_QUICK = "[tuning]\nnetwork = false\n[serving]\nint8 = false"
 
 
-def accuracy(arm: str, seed: int, size: int, queries: int) -> float:
+def accuracy(arm: str, seed: int, size: int, queries: int, defaults: bool) -> float:
     log, resolved = mistaken_log(seed, size)
     tables = {"interactions": log.drop("right")}
     if arm in METHODS:
@@ -25,7 +26,8 @@ def accuracy(arm: str, seed: int, size: int, queries: int) -> float:
         tables["outcomes"] = log.select(interaction_id="id", timestamp="timestamp", score=score)
     test = banking77("test")
     asked = [test[row] for row in np.random.default_rng(seed).permutation(len(test))[:queries]]
-    with loaded(f'[kpis.resolved]\nmethod = "{arm}"' if arm in METHODS else "", **tables) as run:
+    settings = f'[kpis.resolved]\nmethod = "{arm}"\n' if arm in METHODS else ""
+    with loaded(settings + ("" if defaults else _QUICK), **tables) as run:
         optimize(run, budget=0)
         with afterword.load(run.workspace.root, strict=True) as aw:
             prompts = aw.compose_many([query for query, _ in asked])
@@ -47,8 +49,10 @@ def main() -> None:
     parser.add_argument("--size", type=int, default=5000)
     parser.add_argument("--queries", type=int, default=1000)
     parser.add_argument("--seeds", type=int, nargs="+", default=range(3), help="100 and up were used for tuning")
+    parser.add_argument("--defaults", action="store_true", help="also train the network and quantise: 3 times slower")
     args = parser.parse_args()
-    found = {arm: np.array([remembered(arm, seed, args.size, args.queries) for seed in args.seeds]) for arm in ARMS}
+    shape = args.size, args.queries, args.defaults
+    found = {arm: np.array([remembered(arm, seed, *shape) for seed in args.seeds]) for arm in ARMS}
     report("The first example has the right intent", found)
     floor, ceiling = found["keep every response"], found["true labels"]
     report("Share of the true labels' gain", {m: (found[m] - floor) / (ceiling - floor) for m in METHODS})
