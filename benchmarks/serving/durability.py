@@ -30,11 +30,10 @@ for number in range(count):
     own = dataclasses.replace(prompt, id=f"aw_{name}-{number}")
     started = time.perf_counter()
     if number % 5 == 4:
-        aw.feedback(event, score=0 if number % 500 == 4 else 0.7)
-        event = f"about-{event}"
+        aw.feedback(f"aw_{name}-{number - 1}", score=0 if number % 500 == 4 else 0.7, comment=own.id)
     else:
-        event = aw.record(own, "An answer.")
-    os.write(1, f"{event} {prompt.version} {time.perf_counter() - started}\\n".encode())
+        aw.record(own, "An answer.")
+    os.write(1, f"{own.id} {prompt.version} {time.perf_counter() - started}\\n".encode())
 """
 
 
@@ -46,10 +45,6 @@ def start(workspace: Workspace, name: str, count: int) -> tuple[subprocess.Popen
 
 def acknowledged(path: Path) -> list[list[str]]:
     return [line.split() for line in path.read_text().split("\n")[:-1]]
-
-
-def name_of(event: dict) -> str:
-    return f"about-{event['interaction_id']}" if event["event"] == "outcome" else event["id"]
 
 
 def report(where: str, ids: Counter, wanted: set[str]) -> None:
@@ -71,7 +66,7 @@ def run(workspace: Workspace) -> None:
     while any(process.poll() is None for process, _ in workers):
         corpus.publish(workspace, 1000)
         rounds += 1
-        if rounds == 3:
+        if rounds % 2 == 0:
             afterword(workspace.root, "watch", "--once", "--failures", EVENTS)
     rows = [row for _, path in workers for row in acknowledged(path)]
     median, p99 = np.percentile([float(row[2]) for row in rows], [50, 99]) * 1000
@@ -81,10 +76,9 @@ def run(workspace: Workspace) -> None:
     )
     wanted = {row[0] for row in rows}
     lines = (line for path in workspace.inbox.glob("*.jsonl") for line in path.read_bytes().split(b"\n")[:-1])
-    report("inbox", Counter(name_of(json.loads(line)) for line in lines), wanted)
+    report("inbox", Counter(event.get("comment", event["id"]) for event in map(json.loads, lines)), wanted)
     afterword(workspace.root, "watch", "--once", "--failures", EVENTS)
-    everything = "select id from interactions union all select 'about-' || interaction_id from outcomes"
-    stored = afterword(workspace.root, "sql", everything)
+    stored = afterword(workspace.root, "sql", "select id from interactions union all select comment from outcomes")
     report("warehouse", Counter(row["id"] for row in stored), wanted)
 
 

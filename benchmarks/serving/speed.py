@@ -15,7 +15,6 @@ from afterword.query import Query
 from benchmarks.serving import corpus
 
 TURN = 25
-STARTS = 3
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"), "1")
 # Bytecode is cached, as it is for an installed package.
 ENVIRONMENT = os.environ | ONE_THREAD | {"PYTHONDONTWRITEBYTECODE": ""}
@@ -73,6 +72,7 @@ def main() -> None:
     parser.add_argument("--dspy", metavar="PYTHON", help="an interpreter that has dspy and sentence-transformers")
     parser.add_argument("--large", type=int, default=1_000_000)
     parser.add_argument("--queries", type=int, default=1000)
+    parser.add_argument("--starts", type=int, default=3, help="how often each is loaded")
     parser.add_argument("--times-only", action="store_true", help="skip recall and accuracy")
     args = parser.parse_args()
     small, large, baseline = corpus.workspace_of(corpus.REAL), corpus.workspace_of(args.large), baseline_files()
@@ -82,7 +82,7 @@ def main() -> None:
         "sentence-transformers + FAISS": (sys.executable, "faiss", baseline),
     } | ({"DSPy KNN": (args.dspy, "dspy", baseline)} if args.dspy else {})
     queries, running, loads = corpus.queries()[1], {}, {name: [] for name in entries}
-    for _ in range(STARTS):
+    for _ in range(args.starts):
         for name, entry in entries.items():
             if name in running:
                 running[name].stop()
