@@ -17,6 +17,11 @@ NONE = 0
 
 _LABEL_WORDS = 3
 _CANNED_REPEATS = 5
+# Thai, Japanese and Chinese put no spaces between words, so each of their characters counts as one.
+_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
+_WORDS = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+")
+_UNSPACED_SENTENCE = re.compile(rf"[{_UNSPACED}]{{13}}|[\u3002\uff01\uff0c\uff1f]")
+_FIGURES = re.compile(rf"(?<![^\W{_UNSPACED}])\d(?:[\d.,]*\d)?(?![^\W{_UNSPACED}])")
 # Free-text answers agree not at all at the first cosine, and fully at the second.
 _UNRELATED, _SAME = 0.5, 0.95
 
@@ -27,7 +32,15 @@ def canonical(text: str) -> str:
 
 
 def is_label(text: str) -> bool:
-    return len(text.split()) <= _LABEL_WORDS and len(text) <= 64
+    return len(text.split()) <= _LABEL_WORDS and len(text) <= 64 and not _UNSPACED_SENTENCE.search(text)
+
+
+def words(text: str) -> list[str]:
+    return _WORDS.findall(text.casefold())
+
+
+def figures(text: str) -> frozenset[str]:
+    return frozenset(_FIGURES.findall(text))
 
 
 class Answers:
@@ -38,9 +51,8 @@ class Answers:
         self._numbers = {text: number for number, text in enumerate(counts, start=1)}
         fixed = (is_label(text) or (canned and count >= _CANNED_REPEATS) for text, count in counts.items())
         self._fixed = np.array([True, *fixed])
-        figures: dict[frozenset[str], int] = {frozenset(): 0}
-        found = (frozenset(re.findall(r"\b\d[\d.,]*\b", text)) for text in counts)
-        self._figures = np.array([0, *(figures.setdefault(in_text, len(figures)) for in_text in found)])
+        seen: dict[frozenset[str], int] = {frozenset(): 0}
+        self._figures = np.array([0, *(seen.setdefault(figures(text), len(seen)) for text in counts)])
         self._vectors = np.zeros((len(counts) + 1, 1), dtype=np.float32)
         if not self._fixed.all():
             self._vectors = np.pad(embedder.queries(list(counts)), ((1, 0), (0, 0)))
@@ -66,7 +78,7 @@ class Answers:
         graded = np.clip((cosines - _UNRELATED) / (_SAME - _UNRELATED), 0, 1)
         graded[self._fixed[left] & self._fixed[right]] = 0
         # "5 days" and "10 days" embed almost alike.
-        figures, others = self._figures[left], self._figures[right]
-        graded[(figures != others) & (figures > 0) & (others > 0)] *= 0.25
+        own, others = self._figures[left], self._figures[right]
+        graded[(own != others) & (own > 0) & (others > 0)] *= 0.25
         graded[(left == right) & (left != NONE)] = 1
         return graded.astype(np.float32)

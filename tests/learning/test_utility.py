@@ -102,6 +102,8 @@ def test_the_layout_that_answers_better_is_chosen_unless_the_settings_fix_it(app
         ("Yes, you can cancel online. Ref: CX", "Yes, you can cancel online.", "Yes, you can cancel online!", False),
         (None, "We do not know that.", "We do not know that.", False),
         ("Refunds take 5 working days.", None, "", False),
+        ("退款需要5天。", "退款需要3天。", "您的退款需要5天。", True),
+        ("退款需要5天。", None, "退款需要30天。", False),
     ],
 )
 def test_match_grades(workspace, good, bad, answer, right):
