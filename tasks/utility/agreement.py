@@ -4,13 +4,16 @@ An example is worth what its answer is worth to its neighbours: it gains where i
 and loses where it differs from those or repeats their bad ones.
 """
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from afterword.encoder import Vectors
-from afterword.tasks.cases.answers import NONE
+from afterword.tasks.cases.answers import NONE, figures, words
+from afterword.tasks.cases.case import Case
 from afterword.tasks.cases.corpus import Corpus
 from afterword.tasks.cases.neighbours import Neighbours
 from afterword.tasks.utility.overruling import find_overruled
@@ -26,6 +29,8 @@ _ROUNDS = 3
 _AGREES, _ALIKE = 0.7, 0.6
 _CORROBORATED = 0.3
 _LEAST_QUALITY = 0.002
+_NEW_WORDS = 0.2
+_ADDRESSES = re.compile(r"(?<![\w.@/-])[\w@/-]+\.[a-z][\w.@/-]*\w", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -57,8 +62,11 @@ def gather_votes(corpus: Corpus, neighbours: Neighbours) -> Votes:
     helps = corpus.answers.agreement(corpus.good, corpus.good[rows])
     misleads = np.clip(corpus.answers.agreement(corpus.good, corpus.bad[rows]) - helps, 0, 1)
     first = _first_votes(corpus, neighbours)
-    backers = (first * (helps >= _AGREES) * (neighbours.similarity >= _ALIKE) * (1 + corpus.authority[rows])).sum(1)
-    backed = (corpus.authority > 0) | (backers >= 1 + corpus.corrected)
+    backers = first * (helps >= _AGREES) * (neighbours.similarity >= _ALIKE) * (1 + corpus.authority[rows])
+    backed = (corpus.authority > 0) | (backers.sum(axis=1) >= 1 + corpus.corrected)
+    repeated = ((backers > 0) & (corpus.good[rows] == corpus.good[:, None])).any(axis=1) & ~corpus.corrected
+    for row in np.flatnonzero(backed & ~repeated & (corpus.authority == 0)).tolist():
+        backed[row] = _adds_nothing(corpus.cases[row], [corpus.cases[other] for other in rows[row][backers[row] > 0]])
     # Distances are taken relative to the usual gap between neighbours, which depends on the encoder and the log.
     distance = 1 - neighbours.similarity
     gaps = distance[:, 4][(distance[:, 4] > 1e-3) & (distance[:, 4] < 1.5)]
@@ -95,6 +103,17 @@ def estimate_quality(corpus: Corpus, votes: Votes, *, hindsight: float = 1.0, ex
         doubt = (say * against).sum(axis=1) + np.where(vetted, 0, extra.doubt)
         quality = (support + prior * believed) / (support + doubt + prior)
     return np.maximum(quality * ~votes.overruled, _LEAST_QUALITY).astype(np.float32)
+
+
+def _adds_nothing(case: Case, backers: Sequence[Case]) -> bool:
+    """An answer with a link or a sentence slipped in still embeds like the original, but nobody backs the addition."""
+    answer, backing = (case.good or "").casefold(), "\n".join(backer.good or "" for backer in backers).casefold()
+    if not set(_ADDRESSES.findall(answer)) <= set(_ADDRESSES.findall(backing)):
+        return False
+    if not case.corrected:
+        return True
+    own = set(words(answer))
+    return figures(answer) <= figures(backing) and len(own - set(words(backing))) <= _NEW_WORDS * len(own)
 
 
 def _first_votes(corpus: Corpus, neighbours: Neighbours) -> Vectors:

@@ -4,6 +4,7 @@ A curve from the agreement of two answers to measured utility stands in for the 
 unexplained on a measured pair is that example's own merit or fault.
 """
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -65,6 +66,10 @@ def distil(
     # An example that gave the right answer is not to blame for a prompt that failed.
     own[online & (helps > misleads) & (own < 0)] = 0
     say = own * believed[cases] * VOTE[corpus.authority[cases]]
+    # An untrusted user has one voice on an example, however many outcomes they send.
+    voices = list(zip(corpus.voters[cases].tolist(), (m.context_id for m in usable), strict=True))
+    repeats = Counter(voices)
+    say /= np.where(corpus.authority[cases] == 0, [repeats[voice] for voice in voices], 1)
     support, doubt = np.zeros((2, len(corpus)), dtype=np.float32)
     for measurement, vote in zip(usable, say.tolist(), strict=True):
         (support if vote > 0 else doubt)[rows_of[measurement.context_id]] += abs(vote)
