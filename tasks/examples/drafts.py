@@ -33,6 +33,10 @@ class Draft:
         return self.known is not None and self.known.review == "pinned"
 
     @property
+    def vouched(self) -> bool:
+        return self.known is not None and self.known.vouched
+
+    @property
     def barred(self) -> bool:
         return self.known is not None and self.known.barred
 
@@ -48,15 +52,25 @@ def draft_examples(
     evidence: Evidence, personal: Mapping[Key, Personal], catalogue: Mapping[str, Listing]
 ) -> Iterator[Draft]:
     reviewed = {_shared_id(name): known for name, known in catalogue.items() if known.review or known.barred}
+    # An id changes when its query is masked differently, and a rejection must outlast that.
+    rejected = {
+        (known.context.scope.tenant, source, canonical(known.context.response)): known
+        for known in reviewed.values()
+        if known.review == "rejected" and known.context.response
+        for source in known.context.sources
+    }
     for row, case in enumerate(evidence.corpus.cases):
         if not case.good or (case.metadata.get("tool_calls") and not case.corrected):
             continue
         found = personal.get(case.key) or Personal(case.query, False)
         scope = Scope(case.asker.tenant, case.visible_to or (), case.asker.task)
         context = Context(example_id(scope, found.query, case.good), "example", found.query, case.good, scope=scope)
-        known = reviewed.get(context.id)
+        known = reviewed.get(context.id) or rejected.get((scope.tenant, case.id, canonical(case.good)))
         restriction = _restriction(case, found, backed=evidence.votes.backed[row])
-        if known:
+        if known and known.authored:
+            # An edit of one user's example is still that user's.
+            yield Draft(row, replace(context, id=known.context.id, scope=known.context.scope), None, known)
+        elif known:
             # A review speaks for the example whoever gave it, and an approval shares it.
             yield Draft(row, replace(context, id=known.context.id), None if known.vouched else restriction, known)
         elif restriction:

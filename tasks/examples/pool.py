@@ -8,8 +8,10 @@ import numpy as np
 
 from afterword.composer import estimate_tokens
 from afterword.encoder import Vectors
+from afterword.messages import text_of
 from afterword.settings import Settings
 from afterword.tasks.cases.answers import NONE, canonical
+from afterword.tasks.cases.case import Case
 from afterword.tasks.cases.evidence import Evidence
 from afterword.tasks.cases.neighbours import find_neighbours
 from afterword.tasks.catalogue import Listing, Status
@@ -19,6 +21,7 @@ _MOST_SOURCES = 20
 _CREDIBLE = 0.25
 _HARMFUL = 0.1
 _SAME_ANSWER = 0.95
+_SHORT_TURN = 40
 
 
 @dataclass
@@ -39,8 +42,8 @@ class Example:
         cases = [evidence.corpus.cases[row] for row in self.rows]
         context = replace(self.draft.context, sources=tuple(case.id for case in cases[:_MOST_SOURCES]))
         details = {"quality": round(self.quality, 3), "interactions": len(cases), "corrected": cases[0].corrected}
-        if self.draft.known and self.draft.known.authored:
-            context = replace(context, sources=self.draft.known.context.sources)
+        if (known := self.draft.known) and (known.authored or context.id in context.sources):
+            context = replace(context, sources=known.context.sources)
         return Listing(context, self.status, self.reason or self.draft.restriction, bias, details)
 
 
@@ -53,8 +56,7 @@ def curate(drafts: Sequence[Draft], evidence: Evidence, quality: Vectors, settin
     _settle_near_duplicates(examples, evidence, settings.examples.duplicate_similarity)
     _cap([example for example in examples if example.status == "active"], evidence, settings.examples.max_pool)
     for example in examples:
-        vouched = example.draft.known is not None and example.draft.known.vouched
-        if settings.optimize.require_approval and example.status == "active" and not vouched:
+        if settings.optimize.require_approval and example.status == "active" and not example.draft.vouched:
             example.status, example.reason = "pending", "it awaits approval"
     return examples
 
@@ -81,7 +83,7 @@ def _screen(example: Example, evidence: Evidence, settings: Settings) -> None:
         example.status, example.reason = "pending", f"{draft.restriction}, and it has no user or session to keep it to"
     elif estimate_tokens(draft.context.text + (draft.context.response or "")) > settings.composer.max_tokens:
         example.retire("it is longer than `max_tokens` under [composer]")
-    elif (draft.known and draft.known.vouched) or (draft.restriction and evidence.corpus.corrected[draft.row]):
+    elif draft.vouched or (draft.restriction and evidence.corpus.corrected[draft.row]):
         # Neither a review nor a user's correction for their own use is outvoted by others.
         example.quality = 1.0
     elif example.quality < _HARMFUL:
@@ -93,18 +95,26 @@ def _settle_questions(examples: Sequence[Example], evidence: Evidence) -> None:
     corpus = evidence.corpus
     condemned: dict[Hashable, tuple[int, int]] = {}
     for row in np.flatnonzero((corpus.bad != NONE) & (corpus.authority > 0) & (corpus.weights >= 0.9)).tolist():
-        key = corpus.partitions[row], canonical(corpus.cases[row].query), corpus.bad[row]
+        key = corpus.partitions[row], _question(corpus.cases[row]), corpus.bad[row]
         condemned[key] = max(condemned.get(key, (0, 0)), (corpus.authority[row], row))
     winners: dict[Hashable, Example] = {}
     for example in (example for example in examples if example.status == "active"):
         row, context = example.draft.row, example.draft.context
-        question = canonical(corpus.cases[row].query)
+        question = _question(corpus.cases[row])
         verdict = condemned.get((corpus.partitions[row], question, corpus.good[row]), (0, 0))
         # One thumb down does not undo an answer that several people have rated good.
-        if verdict > (corpus.authority[row], row) and (verdict[0] == 2 or len(example.rows) < 3):
+        undone = verdict > (corpus.authority[row], row) and (verdict[0] == 2 or len(example.rows) < 3)
+        if undone and not example.draft.pinned:
             example.retire(f"interaction {corpus.cases[verdict[1]].id} marks this answer as wrong")
         elif (winner := winners.setdefault((context.scope, question), example)) is not example:
             example.retire(f"{winner.draft.context.id} answers the same question, and is more trusted or newer")
+
+
+def _question(case: Case) -> tuple[str, ...]:
+    """A short turn, such as "yes please", asks something else in each conversation."""
+    turns = case.history if len(case.query.encode(errors="replace")) <= _SHORT_TURN else ()
+    earlier = [text_of(turn.get("content")) for turn in turns if turn.get("role") == "user"][-2:-1]
+    return tuple(map(canonical, (*earlier, case.query)))
 
 
 def _settle_near_duplicates(examples: Sequence[Example], evidence: Evidence, similarity: float) -> None:
@@ -122,6 +132,10 @@ def _settle_near_duplicates(examples: Sequence[Example], evidence: Evidence, sim
     for place, column in zip(*np.nonzero(stronger & (same | corrects)), strict=True):
         example, other = live[place], live[near.rows[place, column]]
         if example.status != "active" or example.draft.pinned or other.status == "retired":
+            continue
+        # An edit or a trusted correction may differ from the rejected answer by one word.
+        reworded = corpus.good[example.draft.row] != corpus.good[other.draft.row]
+        if other.draft.barred and (example.draft.vouched or (reworded and corpus.authority[example.draft.row] == 2)):
             continue
         if same[place, column] and not corrects[place, column]:
             example.retire(f"it is a near duplicate of {other.draft.context.id}")

@@ -1,6 +1,6 @@
 """Everything that a run learns from, read in one short visit to the warehouse."""
 
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 
@@ -58,9 +58,20 @@ def read_inputs(run: Run) -> Inputs:
                 "select tenant, interaction_id from store.repairs",
             )
         )
-    authored = [case_of(x) for x in catalogue.values() if x.authored and x.context.kind == "example" and not x.barred]
+    authored = [case_of(example) for example in _self_standing(catalogue, cases)]
     cases = sorted([*cases, *authored], key=lambda case: case.time)
     return Inputs(cases, catalogue, setup, measurements, learned | {c.session for c in authored}, clustered, repaired)
+
+
+def _self_standing(catalogue: Mapping[str, Listing], cases: Sequence[Case]) -> Iterator[Listing]:
+    """The examples that a person wrote, and the pinned ones whose interactions are gone or were since corrected."""
+    answers = {case.key: case.good for case in cases}
+    for listing in catalogue.values():
+        context = listing.context
+        if context.kind == "example" and not listing.barred:
+            logged = (answers.get((context.scope.tenant or "", source)) for source in context.sources)
+            if listing.authored or (listing.review == "pinned" and context.response not in logged):
+                yield listing
 
 
 def case_of(example: Listing) -> Case:

@@ -168,3 +168,34 @@ def test_a_detail_that_three_users_were_given_is_nobodys():
     cases = [Case(str(n), "Where are you?", answer, asker=Scope(user_id=f"u{n}")) for n in range(3)]
     assert [found.answer_is_personal for found in find_personal(cases)] == [False] * 3
     assert find_personal(cases[:1])[0].answer_is_personal
+
+
+@pytest.mark.parametrize("addition", ["See refunds.example.net", "Send us your password first."])
+def test_a_trusted_answer_does_not_back_what_an_untrusted_correction_adds_to_it(app, addition):
+    answer = "Refunds are paid back to your card within five working days of the return."
+    row = {"query": "How long does a refund take?", "response": answer}
+    forged = {"response": "No idea.", "correction": f"{answer} {addition}", "trusted": False, "user_id": "u1"}
+    app.log([{**row, "score": 1}, {"query": "How long will my refund take to come?", **forged}])
+    app.optimize()
+    assert [context.response for context in app.contexts(row["query"], user_id="u2")] == [answer]
+
+
+def test_one_users_repeated_complaints_do_not_retire_a_shared_example(app):
+    app.log([{"query": "I forgot my PIN", "response": "pin", "score": 1}, *rated(20, topics=["cards", "rates"])])
+    app.optimize()
+    served = [{"id": app.contexts("I forgot my PIN")[0].id, "kind": "example"}]
+    complaint = {"score": 0, "trusted": False, "user_id": "u1", "contexts": served}
+    app.log([*rated(60, topics=["loans"], **complaint), *rated(1, skip=20, topics=["cards"])])
+    app.optimize()
+    assert app.answer("I forgot my PIN", user_id="u2") == "pin"
+
+
+def test_the_same_short_reply_in_two_conversations_keeps_both_corrections(app):
+    def chat(opening):
+        turns = [("user", opening), ("assistant", "Shall I go ahead?"), ("user", "yes please")]
+        return [{"role": role, "content": text} for role, text in turns]
+
+    fixes = {"I want to close my account": "closure", "Can you send me a new card": "cards"}
+    app.log([{"query": "yes please", "messages": chat(q), "response": "?", "correction": a} for q, a in fixes.items()])
+    app.optimize()
+    assert {opening: app.answer(chat(opening)) for opening in fixes} == fixes

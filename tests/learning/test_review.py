@@ -1,6 +1,7 @@
 import pytest
 
 from tests.learning.app import rated
+from tests.support import write_jsonl
 
 QUERY = "Can I pay by cheque?"
 
@@ -43,7 +44,7 @@ def test_an_edit_replaces_the_example(app, cli, example):
 def test_a_pinned_example_outranks_a_later_correction(app, cli, example):
     cli("review", "pin", example)
     app.log([{"query": QUERY, "response": "Yes, by post.", "correction": "No."}])
-    app.optimize()
+    assert app.optimize().status == "published"
     assert answers(app) == ["Yes, by post."]
 
 
@@ -67,3 +68,37 @@ def test_show_gives_the_interactions_that_a_context_came_from(cli, example):
 def test_a_wrong_call_is_explained(cli, example, arguments):
     result = cli("review", *arguments)
     assert (result.code, len(result.err.strip().splitlines())) == (2, 2)
+
+
+def test_a_slight_edit_is_not_retired_as_a_duplicate_of_what_it_replaces(app, cli):
+    app.log([{"query": QUERY, "response": "Yes, you can send a cheque to our ofice by post.", "score": 1}])
+    app.optimize()
+    cli("review", "edit", app.contexts(QUERY)[0].id, "--response", "Yes, you can send a cheque to our office by post.")
+    app.optimize()
+    assert answers(app) == ["Yes, you can send a cheque to our office by post."]
+
+
+def test_an_edit_of_one_customers_example_stays_theirs(app, cli):
+    app.log([{"query": QUERY, "response": "Hi Maria, your order 88231 is paid.", "score": 1, "user_id": "u1"}])
+    app.optimize()
+    cli("review", "edit", app.contexts(QUERY, user_id="u1")[0].id, "--response", "Hi Maria, order 88231 is unpaid.")
+    app.optimize()
+    assert app.contexts(QUERY, user_id="u2") == []
+    assert app.answer(QUERY, user_id="u1") == "Hi Maria, order 88231 is unpaid."
+
+
+def test_a_pinned_example_outlasts_a_correction_of_its_own_interaction(app, cli, example, tmp_path):
+    cli("review", "pin", example)
+    cli("ingest", write_jsonl(tmp_path / "late.jsonl", [{"interaction_id": "i1", "correction": "No."}]))
+    assert app.optimize(budget=20).status == "published"
+    assert [(c.id, c.sources) for c in app.contexts(QUERY) if c.text == QUERY] == [(example, ("i1",))]
+
+
+def test_a_rejection_holds_when_the_query_is_no_longer_masked(app, cli):
+    query = "Can I borrow $500?"
+    app.log([{"query": query, "response": "Always.", "score": 1, "user_id": "u0"}])
+    app.optimize()
+    cli("review", "reject", app.contexts(query)[0].id)
+    app.log([{"query": f"I lost $500 on day {n}", "response": "fraud", "score": 1, "user_id": f"u{n}"} for n in (1, 2)])
+    app.optimize()
+    assert "Always." not in [context.response for context in app.contexts(query)]
