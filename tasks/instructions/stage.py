@@ -52,8 +52,6 @@ def improve_instructions(learner: Learner, model: Model, replayer: Replayer, inp
             learner.instructions = [*learner.instructions, *(x for x in outcome.listings if x is not outcome.accepted)]
             if accepted := outcome.accepted:
                 accepted = replace(accepted, details={**accepted.details, "setup": inputs.setup})
-                if settings.optimize.require_approval:
-                    accepted = replace(accepted, status="pending", reason=f"{accepted.reason}; it awaits approval")
                 learner.instructions = admit(accepted, learner.instructions, corpus, learner.embedder)
             tried.append(_tried(cluster, model, outcome.message, accepted))
     latest = {listing.context.id: listing for listing in learner.instructions}

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 from afterword.composer import inert
 from afterword.messages import Message
+from afterword.personal import mentions, query_finds
 from afterword.privacy import has_private_data, redact
-from afterword.tasks.cases.answers import canonical
+from afterword.tasks.cases.answers import canonical, is_label
 from afterword.tasks.cases.case import Case
 from afterword.tasks.llm.backend import Reply, Request
 from afterword.tasks.llm.client import Llm
@@ -128,7 +129,16 @@ def _candidates(replies: Sequence[Reply | None], shown: Sequence[Case]) -> list[
 
 def _is_usable(text: str, shown: Sequence[Case]) -> bool:
     """A link that only one person's feedback holds is that person's wish, not a rule."""
-    if len(text.split()) < 2 or _REFUSAL.match(text) or _ECHO.search(text) or has_private_data(text):
+    if (len(text.split()) < 2 and is_label(text)) or _names_a_customer(text, shown):
+        return False
+    if _REFUSAL.match(text) or _ECHO.search(text) or has_private_data(text):
         return False
     backers = ({c.voter for c in shown if link in f"{c.good} {c.complaint}"} for link in _LINK.findall(text))
     return all(len(voters) > 1 for voters in backers)
+
+
+def _names_a_customer(text: str, shown: Sequence[Case]) -> bool:
+    """Wrong answers and complaints are shown unmasked, so a rule could quote a detail from one of them."""
+    holders = Counter(find for case in shown for find in query_finds(f"{case.bad or ''}\n{case.complaint or ''}"))
+    right = "\n".join(case.good or "" for case in shown)
+    return any(count == 1 and mentions(text, find) and not mentions(right, find) for find, count in holders.items())

@@ -18,7 +18,7 @@ from afterword.settings.layout import Layout
 from afterword.tasks.cases.case import Key
 from afterword.tasks.cases.evidence import Evidence
 from afterword.tasks.cases.split import split_newest
-from afterword.tasks.catalogue import Listing
+from afterword.tasks.catalogue import Listing, Status
 from afterword.tasks.documents.precedence import NO_PRECEDENCE, Precedence
 from afterword.tasks.examples.drafts import Draft, draft_examples
 from afterword.tasks.examples.personal import Personal
@@ -37,6 +37,7 @@ _VALIDATION_SHARE = 0.15
 _LEAST_VALIDATION, _MOST_VALIDATION = 30, 1500
 # The network is trained again once the log has grown by this share.
 _GROWTH = 0.1
+_AWAITS = "; it awaits approval"
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ class Learner:
         return self.with_instructions(model, self.instructions)
 
     def with_instructions(self, model: Model, instructions: Sequence[Listing]) -> Model:
-        instructions = [(x.status in ("active", "pending") and self._superseded(x)) or x for x in instructions]
+        instructions = [self._standing(x) if x.status in ("active", "pending") else x for x in instructions]
         indexes = dict(model.retriever.indexes)
         indexes.pop("instruction", None)
         if entries := instruction_entries(instructions, model.evidence.corpus, self.embedder):
@@ -132,6 +133,13 @@ class Learner:
             return estimate_quality(corpus, votes, hindsight=hindsight, extra=distilled.tally)
 
         return _Assessment(drafts, distilled, quality_at)
+
+    def _standing(self, instruction: Listing) -> Listing:
+        """Decided afresh in each run, since documents, reviews and `require_approval` all change."""
+        waits = self.settings.optimize.require_approval and not instruction.vouched
+        reason = (instruction.reason or "").removesuffix(_AWAITS) + _AWAITS * waits
+        status: Status = "pending" if waits else "active"
+        return self._superseded(instruction) or replace(instruction, status=status, reason=reason)
 
     def _superseded(self, listing: Listing) -> Listing | None:
         reason = None if listing.review == "pinned" else self.precedence.overruled(listing.context)
