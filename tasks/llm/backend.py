@@ -1,5 +1,6 @@
 """What a model back end must do."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
@@ -17,10 +18,17 @@ class Request:
     """The logged request's `tools` and `response_format`."""
 
 
+def is_plain(messages: Sequence[Message], options: Mapping[str, Any]) -> bool:
+    """Whether any chat model should take this request. If one rejects it, the fault is not in the log."""
+    roles = " ".join(str(message.get("role")) for message in messages)
+    texts = all(isinstance(m.get("content"), str) and m["content"].strip() and len(m) == 2 for m in messages)
+    return not options and texts and bool(re.fullmatch("(system )?(user assistant )*user", roles))
+
+
 @dataclass(frozen=True)
 class Reply:
     text: str
-    finish: Literal["stop", "length", "tool_call", "refused", "overflow"] = "stop"
+    finish: Literal["stop", "length", "tool_call", "refused", "overflow", "invalid"] = "stop"
     prompt_tokens: int = 0
     completion_tokens: int = 0
 

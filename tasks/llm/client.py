@@ -83,7 +83,9 @@ class Llm:
             with counting(f"{self.role} calls", len(missing)) as advance:
                 for number, result in make([call for _, call in missing]) if missing else ():
                     key = missing[number][0]
-                    self._cache.put({key: json.dumps(asdict(result)).encode()})
+                    # A rejection may have been the endpoint's fault, so it is not remembered.
+                    if not (isinstance(result, Reply) and result.finish == "invalid"):
+                        self._cache.put({key: json.dumps(asdict(result)).encode()})
                     known[key] = result
                     self._count(result)
                     unmade -= 1

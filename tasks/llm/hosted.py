@@ -14,8 +14,9 @@ from openai.types.chat import ChatCompletion
 from afterword.endpoint import connect, explained_failures
 from afterword.errors import ModelError
 from afterword.messages import text_of
+from afterword.progress import log
 from afterword.settings.models import ModelSettings
-from afterword.tasks.llm.backend import Continuation, Likelihood, Reply, Request
+from afterword.tasks.llm.backend import Continuation, Likelihood, Reply, Request, is_plain
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -38,6 +39,7 @@ class HostedBackend:
         self._refused: set[str] = set()
         self._pace = threading.Lock()
         self._next_start = 0.0
+        self._warned = False
 
     def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, Reply]]:
         return self._each(self._generate, requests)
@@ -84,12 +86,15 @@ class HostedBackend:
             completion = self._complete(
                 messages=request.messages, max_tokens=request.max_tokens, **sampling, **request.options
             )
-        except openai.BadRequestError as error:
+        except (openai.BadRequestError, openai.UnprocessableEntityError) as error:
             if _OVERFLOW.search(error.message):
                 return Reply("", "overflow")
             if _FILTERED.search(error.message):
                 return Reply("", "refused")
-            raise
+            if is_plain(request.messages, request.options):
+                raise
+            self._warn_once(error.message)
+            return Reply("", "invalid")
         choice, usage = completion.choices[0], completion.usage
         text = _REASONING.sub("", text_of(choice.message.content)).strip()
         tokens = (usage.prompt_tokens or 0, usage.completion_tokens or 0) if usage else (0, 0)
@@ -105,7 +110,7 @@ class HostedBackend:
         try:
             completion = self._complete(messages=messages, max_tokens=1, extra_body=_SCORING)
         except openai.BadRequestError as error:
-            if _OVERFLOW.search(error.message):
+            if _OVERFLOW.search(error.message) or not is_plain(continuation.messages, {}):
                 return Likelihood(None)
             raise
         positions = getattr(completion, "prompt_logprobs", None) or []
@@ -138,6 +143,13 @@ class HostedBackend:
                 "Check `base_url` in afterword.toml; it usually ends in /v1.",
             )
         return completion
+
+    def _warn_once(self, message: str) -> None:
+        if not self._warned:
+            self._warned = True
+            log.warning(
+                "%s rejects some logged requests, which go unanswered: %.300s", self._settings.base_url, message
+            )
 
     def _wait_for_turn(self) -> None:
         if per_minute := self._settings.requests_per_minute:

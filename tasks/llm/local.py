@@ -7,12 +7,13 @@ from itertools import groupby
 from typing import Any
 
 import torch
+from jinja2 import TemplateError
 from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
 
 from afterword.errors import ModelError
 from afterword.messages import Message, text_of
 from afterword.progress import log
-from afterword.tasks.llm.backend import Continuation, Likelihood, Reply, Request
+from afterword.tasks.llm.backend import Continuation, Likelihood, Reply, Request, is_plain
 from afterword.tasks.llm.prefix_tree import PrefixTree, pack
 
 _BATCH_ROWS = 32
@@ -55,7 +56,9 @@ class LocalBackend:
         prompts = [self._prompt(request.messages, request.options) for request in requests]
         fitting = []
         for number, request in enumerate(requests):
-            if len(prompts[number]) + request.max_tokens > self._window:
+            if not prompts[number]:
+                yield number, Reply("", "invalid")
+            elif len(prompts[number]) + request.max_tokens > self._window:
                 yield number, Reply("", "overflow")
             else:
                 fitting.append(number)
@@ -77,7 +80,7 @@ class LocalBackend:
         for number, continuation in enumerate(continuations):
             prompt = self._prompt(continuation.messages, {})
             response = [*self._encode(continuation.response), self._tokenizer.eos_token_id]
-            if len(prompt) + len(response) > self._window:
+            if not prompt or len(prompt) + len(response) > self._window:
                 yield number, Likelihood(None)
             else:
                 sequences[number], responses[number] = prompt + response[:-1], response
@@ -88,11 +91,19 @@ class LocalBackend:
         return list(self._tokenizer.encode(text.encode(errors="replace").decode(), add_special_tokens=False))
 
     def _prompt(self, messages: Sequence[Message], options: Mapping[str, Any]) -> list[int]:
+        """Empty where the chat template rejects the logged turns or tools."""
         plain = [_as_text(message) for message in messages]
         tools = options.get("tools")
-        return self._encode(
-            self._tokenizer.apply_chat_template(plain, tools=tools, add_generation_prompt=True, tokenize=False)
-        )
+        try:
+            text = self._tokenizer.apply_chat_template(plain, tools=tools, add_generation_prompt=True, tokenize=False)
+        except (TemplateError, ValueError) as error:
+            if is_plain(messages, options):
+                raise ModelError(
+                    f"The chat template of {self._tokenizer.name_or_path} rejects an ordinary prompt: {error}",
+                    "Choose another `model` in afterword.toml.",
+                ) from error
+            return []
+        return self._encode(text)
 
     def _tensor(self, rows: Any) -> torch.Tensor:
         return torch.as_tensor(rows, device=self._model.device)

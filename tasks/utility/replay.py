@@ -36,6 +36,8 @@ class Trial:
 class Attempt:
     answer: str
     grade: Grade
+    invalid: bool = False
+    """The model would not take the request as it was logged."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ class Replayer:
         grades = self.judge.grade([(trials[number].case, reply.text) for number, reply in replies.items()])
         attempts: list[Attempt | None] = [None] * len(trials)
         for (number, reply), grade in zip(replies.items(), grades, strict=True):
-            attempts[number] = Attempt(reply.text, grade) if grade else None
+            attempts[number] = Attempt(reply.text, grade, reply.finish == "invalid") if grade else None
         return attempts
 
     def _max_tokens(self, case: Case) -> int:
