@@ -1,10 +1,11 @@
 """Set the newest sessions aside, whole."""
 
 from collections import defaultdict
-from collections.abc import Set
+from collections.abc import Iterable, Set
+from itertools import zip_longest
 
 from afterword.hashing import digest
-from afterword.tasks.cases.case import Key
+from afterword.tasks.cases.case import Case, Key
 from afterword.tasks.cases.corpus import Corpus
 
 
@@ -23,3 +24,12 @@ def split_newest(corpus: Corpus, size: int, *, spent: Set[Key] = frozenset()) ->
         if len(aside) + len(sessions[session]) <= size:
             aside.update(sessions[session])
     return corpus.take(set(range(len(corpus))) - aside), corpus.take(aside)
+
+
+def across_sessions(cases: Iterable[Case]) -> list[Case]:
+    """A turn from each session before a second from any, so that few calls still reach many sessions."""
+    turns: dict[Key, list[Case]] = defaultdict(list)
+    for case in cases:
+        turns[case.session].append(case)
+    shuffled = [sorted(turns[session], key=lambda case: digest(case.id)) for session in sorted(turns, key=digest)]
+    return [case for turn in zip_longest(*shuffled) for case in turn if case]

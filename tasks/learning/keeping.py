@@ -34,10 +34,23 @@ def keep_contexts(db: Connection, run_id: str, model: Model, inputs: Inputs, *, 
 
 
 def keep_progress(
-    db: Connection, run_id: str, inputs: Inputs, clusters: Sequence[Tried], repairs: Mapping[Key, str | None]
+    db: Connection,
+    run_id: str,
+    inputs: Inputs,
+    clusters: Sequence[Tried],
+    repairs: Mapping[Key, str | None],
+    *,
+    unjudged: bool,
 ) -> None:
-    """Note what the next run need not, or must not, do again."""
-    _insert(db, "learned_sessions", ("tenant", "session"), {case.session for case in inputs.new_cases})
+    """Note what the next run need not, or must not, do again.
+
+    A candidate that was refused `unjudged` uses up neither its sessions nor its instructions. Otherwise runs that each
+    see few new sessions would never have enough for a verdict.
+    """
+    if unjudged:
+        clusters = [cluster for cluster in clusters if not cluster.instruction_id]
+    else:
+        _insert(db, "learned_sessions", ("tenant", "session"), {case.session for case in inputs.new_cases})
     _insert(
         db, "repairs", ("tenant", "interaction_id", "answer", "run_id"), [(*k, a, run_id) for k, a in repairs.items()]
     )

@@ -8,11 +8,10 @@ from functools import cached_property
 from typing import Protocol, TypeVar
 
 from afterword.artifact import Artifact
-from afterword.hashing import digest
 from afterword.progress import log
 from afterword.tasks.cases.corpus import Corpus
 from afterword.tasks.cases.evidence import Evidence
-from afterword.tasks.cases.split import split_newest
+from afterword.tasks.cases.split import across_sessions, split_newest
 from afterword.tasks.credit.stage import assign_credit
 from afterword.tasks.documents.stage import DocumentUpdate, index_documents
 from afterword.tasks.ingest.stage import drain_inbox
@@ -20,7 +19,7 @@ from afterword.tasks.learning.allowance import Allowance
 from afterword.tasks.learning.inputs import Inputs, case_of, read_inputs
 from afterword.tasks.learning.keeping import keep_candidate, keep_contexts, keep_progress
 from afterword.tasks.learning.model import Model
-from afterword.tasks.learning.start import serving_artifact, start_learner, tuning_record
+from afterword.tasks.learning.start import personal_details, serving_artifact, start_learner, tuning_record
 from afterword.tasks.learning.summary import OptimizeSummary
 from afterword.tasks.learning.training import Training
 from afterword.tasks.llm.client import open_models
@@ -166,15 +165,14 @@ class _Work:
         learner, rows, reliable = training.learner, self.everything.corpus.row_of, self.everything.reliable
         serving = artifact_arm(self.serving, self.embedder)
         pinned = [x for x in self.inputs.catalogue.values() if x.review == "pinned" and x.context.kind == "example"]
-        cases = sorted(
-            (case for case in self.holdout.cases if reliable[rows[case.key]]), key=lambda c: digest(c.session)
-        )
+        cases = across_sessions(case for case in self.holdout.cases if reliable[rows[case.key]])
         budget = self.replayer.llms.budget
         with budget.limited_to(budget.left - 2 * self.replayer.calls_per_trial * len(pinned)):
             candidate = retriever_arm(training.model.retriever, self.embedder.queries)
             gate = run_gate(cases, serving, candidate, self.replayer, self.run.settings.gate)
         if training.summary.repaired:
             self.inputs = self.inputs.with_repairs(training.repairs)
+            learner.personal = personal_details(self.inputs, self.run.settings)
             del self.everything
         online = measure_online(self.everything)
         learner.measurements = [*(m for m in learner.measurements if m.scorer != ONLINE), *online]
@@ -209,7 +207,8 @@ class _Work:
                 )
             with run.warehouse() as db, transaction(db):
                 summary.changes = keep_contexts(db, run.id, model, self.inputs, stored=empty or bool(summary.version))
-                keep_progress(db, run.id, self.inputs, summary.clusters, training.repairs)
+                unjudged = not (empty or summary.version or gate.is_decisive(run.settings.gate))
+                keep_progress(db, run.id, self.inputs, summary.clusters, training.repairs, unjudged=unjudged)
                 keep_candidate(
                     db,
                     run.id,

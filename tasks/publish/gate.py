@@ -47,6 +47,10 @@ class Gate:
     no_worse: bool = False
     """Whether enough sessions showed, by either method, that the candidate is within the margin."""
 
+    def is_decisive(self, settings: GateSettings) -> bool:
+        """Whether it failed the candidate, or had the sessions and the calls that a pass would have needed."""
+        return self.verdict == "fail" or (self.method == "replay" and self.sessions >= settings.min_sessions)
+
     def lines(self) -> Iterator[str]:
         yield f"Gate: {self.verdict}, because {self.reason}."
         for name, parts in (("task", self.by_task), ("tenant", self.by_tenant)):
@@ -114,6 +118,8 @@ def _replayed(pairs: Sequence[tuple[Trial, Trial]], replayer: Replayer) -> list[
         before, after = results.get(number, (None, None))
         if not before or not after:
             break
+        if before.invalid and after.invalid:
+            continue
         compared.append(_Compared(pair[0].case, before.grade.value, after.grade.value, (before.answer, after.answer)))
     return compared
 

@@ -1,4 +1,4 @@
-from tests.fake_endpoint import copycat
+from tests.fake_endpoint import Raw, copycat
 from tests.learning.app import rated
 
 
@@ -87,3 +87,33 @@ def test_replay_keeps_the_logged_system_prompt_and_response_format(app):
     assert len(app.endpoint.requests) == 16
     for request in app.endpoint.requests:
         assert (request["messages"][0]["content"], request["response_format"]) == ("Route it.", {"type": "json_object"})
+
+
+def test_after_a_failure_the_sessions_of_small_runs_add_up_to_a_verdict(app):
+    publish_then_spoil(app)
+    assert app.optimize(budget=200).gate.verdict == "fail"
+    app.endpoint.reply = copycat
+    statuses = []
+    for skip in (40, 46):
+        app.log(rated(6, skip=skip))
+        statuses.append(app.optimize(budget=200).status)
+    assert statuses == ["refused", "published"]
+
+
+def test_a_version_that_lacked_the_calls_to_pass_can_pass_with_more(app):
+    app.configure("[gate]\nrequire_pass = true\n")
+    app.log(rated(30))
+    assert [app.optimize(budget=budget).status for budget in (0, 100)] == ["refused", "published"]
+
+
+def test_long_sessions_share_the_gates_calls(app):
+    app.log([{**row, "session_id": f"s{n // 3}"} for n, row in enumerate(rated(78))])
+    gate = app.optimize(budget=40).gate
+    assert (gate.verdict, gate.method, gate.sessions) == ("pass", "replay", 20)
+
+
+def test_a_logged_request_that_the_endpoint_calls_invalid_does_not_stop_the_run(app):
+    invalid = Raw(400, {"error": {"message": "Invalid schema for function 'lookup'"}})
+    app.endpoint.reply = lambda request: invalid if "tools" in request else copycat(request)
+    app.log([*rated(30), *rated(1, skip=30, metadata={"request": {"tools": [{"name": "lookup"}]}})])
+    assert app.optimize(budget=100).status == "published"

@@ -188,3 +188,32 @@ def test_with_approval_required_nothing_is_served_until_it_is_approved(app, cli)
     [pending] = cli("review", "list", "--kind", "instruction", "--json").json
     cli("review", "approve", pending["id"])
     assert app.optimize().contexts == {"instruction": 1}
+
+
+def test_instructions_follow_a_later_change_of_require_approval(app):
+    script(app)
+    house_rule(app)
+    served = []
+    for required in ("true", "false", "true"):
+        app.configure(f"[optimize]\nrequire_approval = {required}\n")
+        served.append(app.optimize(budget=400).contexts.get("instruction", 0))
+    assert served == [0, 1, 0]
+
+
+def test_a_repaired_answer_with_a_customers_details_stays_theirs(app):
+    (app.workspace.root / "checks.py").write_text("def grade(answer, interaction):\n    return 'Maria' in answer\n")
+    app.configure('[utility]\njudge = "checks.py:grade"\n')
+    app.endpoint.reply = lambda _: "Hi Maria, it is on its way."
+    app.log([{"query": "My name is Maria, where is my card?", "response": "No idea.", "score": 0, "user_id": "u1"}])
+    assert app.optimize(budget=50).repaired == 1
+    assert [len(app.contexts("Where is my card?", user_id=user)) for user in ("u1", "u2")] == [1, 0]
+
+
+def test_a_candidate_that_names_one_customer_is_dropped(app):
+    script(app, ['Never say Dear Maria; for anything about a PIN, answer "security".'])
+    rows = corrected("pin", 16, "security", response="Dear Maria, ask the bank.")
+    for number, row in enumerate(rows):
+        row["response"] = row["response"].replace("Maria", f"Maria Sm{'i' * (number + 1)}th")
+    app.log(rows + rated(12, topics=["cards", "rates", "loans"]))
+    app.optimize(budget=400)
+    assert app.sql("select text from contexts where kind = 'instruction' and text like '%Maria%'") == []
