@@ -22,9 +22,11 @@ def nightly_flow(workspace: str | None = None, budget: int | None = None) -> Opt
     with flow_run(workspace, "nightly") as run:
         started = datetime.now(UTC)
         ingested = ingest_flow(workspace, strict=False)
-        credit_flow(workspace, budget)
+        budget = run.settings.optimize.budget if budget is None else budget
+        for_credit = budget // 4 if run.settings.rewards.judge else 0
+        credit_flow(workspace, for_credit)
         canary = retried_step("check canary", lambda: check_canary(run))
-        run.summary = summary = optimize_flow(workspace, budget, publish=False, credited_at=started)
+        run.summary = summary = optimize_flow(workspace, budget - for_credit, publish=False, credited_at=started)
         # Publishing would end a canary that is still on trial.
         if canary.verdict in (None, "rolled back") and summary.status in ("stored", "unchanged"):
             summary.note_switch(publish_flow(workspace))
