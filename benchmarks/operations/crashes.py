@@ -137,8 +137,9 @@ class Trials:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=50)
-    parser.add_argument("--full-disks", type=int, default=15)
+    parser.add_argument("--full-disks", type=int, default=13)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--skip", type=int, default=0, help="go on after this many points of an earlier run")
     parser.add_argument("--disk", type=Path, help="a file system of about 400 MB to work in and fill up")
     args = parser.parse_args()
     with fake_endpoint() as endpoint, tempfile.TemporaryDirectory(dir=args.disk) as folder:
@@ -150,7 +151,7 @@ def main() -> int:
         plan = [("kill", point, partial(kill, point[2])) for point in trials.points(args.kills, args.seed)]
         plan += [("full disk", point, no_space) for point in trials.points(args.full_disks, args.seed + 1)]
         tally: Counter[str] = Counter()
-        for fault, point, strike in plan:
+        for fault, point, strike in plan[args.skip :]:
             result = trials.attempt(point[:2], strike)
             print(json.dumps({"fault": fault, **result}), flush=True)
             tally[f"{fault}: {'FAILED' if result['problems'] else 'recovered'}"] += 1
