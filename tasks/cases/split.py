@@ -27,9 +27,14 @@ def split_newest(corpus: Corpus, size: int, *, spent: Set[Key] = frozenset()) ->
 
 
 def across_sessions(cases: Iterable[Case]) -> list[Case]:
-    """A turn from each session before a second from any, so that few calls still reach many sessions."""
+    """A turn from each session before a second from any, so that few calls still reach many sessions.
+
+    An untrusted user is heard in one session only.
+    """
     turns: dict[Key, list[Case]] = defaultdict(list)
+    heard_in: dict[tuple[str | None, str], Key] = {}
     for case in cases:
-        turns[case.session].append(case)
+        if heard_in.setdefault((case.asker.tenant, case.voter), case.session) == case.session:
+            turns[case.session].append(case)
     shuffled = [sorted(turns[session], key=lambda case: digest(case.id)) for session in sorted(turns, key=digest)]
     return [case for turn in zip_longest(*shuffled) for case in turn if case]

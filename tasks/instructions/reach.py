@@ -7,6 +7,7 @@ import numpy as np
 
 from afterword.encoder import Vectors
 from afterword.index import NO_FLOOR, Entry
+from afterword.tasks.cases.answers import canonical
 from afterword.tasks.cases.corpus import Corpus
 from afterword.tasks.catalogue import Listing
 from afterword.tasks.retriever.embedder import Embedder
@@ -55,9 +56,29 @@ def instruction_entries(listings: Sequence[Listing], corpus: Corpus, embedder: E
         elif helped := rows_of(listing, details["helps"], corpus):
             rivals = [name for other in active if conflict(listing, other) for name in other.details["helps"]]
             withheld = [row for row in rows_of(listing, [*details["withheld"], *rivals], corpus) if row not in helped]
+            corrected = _corrected_since(listing, helped, corpus)
+            withheld += corrected
+            helped = _not_among(helped, corrected, corpus)
             barred = corpus.vectors[withheld] if withheld else None
-            entries.append(Entry(context, corpus.vectors[helped], floor=details["floor"], withheld=barred))
+            if helped:
+                entries.append(Entry(context, corpus.vectors[helped], floor=details["floor"], withheld=barred))
     return entries
+
+
+def _corrected_since(listing: Listing, helped: Sequence[int], corpus: Corpus) -> list[int]:
+    """Trusted corrections within its reach, newer than its evidence, to another answer than the one it dictates."""
+    if not (answer := listing.details.get("answer")):
+        return []
+    rows = np.flatnonzero((corpus.authority == 2) & (corpus.partitions == corpus.partitions[helped[0]]))
+    rows = rows[rows > max(helped)]
+    near = rows[(corpus.vectors[rows] @ corpus.vectors[list(helped)].T).max(axis=1) >= listing.details["floor"]]
+    return [row for row in near.tolist() if canonical(corpus.cases[row].good or "") != answer]
+
+
+def _not_among(rows: Sequence[int], others: Sequence[int], corpus: Corpus) -> list[int]:
+    """A key and a withheld vector of the same query would tie."""
+    asked = {canonical(corpus.cases[row].query) for row in others}
+    return [row for row in rows if canonical(corpus.cases[row].query) not in asked]
 
 
 def rows_of(listing: Listing, interaction_ids: Iterable[str], corpus: Corpus) -> list[int]:

@@ -176,7 +176,8 @@ def _decide(compared: Sequence[_Compared], method: Method, settings: GateSetting
 
 def _gain(compared: Sequence[_Compared], level: float = 0.95) -> Interval:
     gains = np.array([item.after - item.before for item in compared])
-    return mean_interval(gains, [item.case.session for item in compared], level=level)
+    gain = mean_interval(gains, [item.case.session for item in compared], level=level)
+    return Interval(gain.mean, max(gain.low, -1.0), min(gain.high, 1.0))
 
 
 def _parts(compared: Sequence[_Compared], name: str) -> dict[str, list[_Compared]]:

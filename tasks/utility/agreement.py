@@ -28,6 +28,7 @@ _WIDTH = 0.35
 _ROUNDS = 3
 _AGREES, _ALIKE = 0.7, 0.6
 _CORROBORATED = 0.3
+_PARAPHRASE = 0.85
 _LEAST_QUALITY = 0.002
 _NEW_WORDS = 0.2
 _ADDRESSES = re.compile(r"(?<![\w.@/-])[\w@/-]+\.[a-z][\w.@/-]*\w", re.ASCII)
@@ -89,10 +90,10 @@ def estimate_quality(corpus: Corpus, votes: Votes, *, hindsight: float = 1.0, ex
     corroborated = np.minimum((votes.weight * votes.helps).sum(axis=1) / _CORROBORATED, 1)
     differs = (corpus.good[rows] != NONE) * (1 - votes.helps) * corroborated[rows]
     against = differs + 2 * votes.misleads
-    # Only a later correction that names its answer as wrong counts against a trusted correction.
+    # Against a trusted correction counts only a later one, of nearly the same query, that names its answer as wrong.
     vetted = corpus.authority == 2
-    later = (vetted[rows] & (rows > np.arange(len(corpus))[:, None]))[vetted]
-    against[vetted] = later * votes.misleads[vetted]
+    later = vetted[rows] & (rows > np.arange(len(corpus))[:, None]) & (votes.neighbours.similarity >= _PARAPHRASE)
+    against[vetted] = (later * votes.misleads)[vetted]
     prior = _PRIOR[corpus.authority] * freshness
     believed = np.where(vetted, 1, _PRIOR_QUALITY * (0.5 + corpus.weights / 2))
     quality = np.ones(len(corpus), dtype=np.float32)

@@ -199,3 +199,15 @@ def test_the_same_short_reply_in_two_conversations_keeps_both_corrections(app):
     app.log([{"query": "yes please", "messages": chat(q), "response": "?", "correction": a} for q, a in fixes.items()])
     app.optimize()
     assert {opening: app.answer(chat(opening)) for opening in fixes} == fixes
+
+
+def test_a_correction_of_another_question_does_not_retire_an_earlier_correction(app):
+    app.log([{"query": "My card was stolen", "response": "delivery", "correction": "fraud"}])
+    app.log(
+        [
+            {"query": f"My card {what}", "response": "fraud", "correction": "delivery"}
+            for what in ("is late", "never came")
+        ]
+    )
+    app.optimize()
+    assert [app.answer(query) for query in ("My card was stolen", "My card is late")] == ["fraud", "delivery"]

@@ -117,3 +117,8 @@ def test_a_logged_request_that_the_endpoint_calls_invalid_does_not_stop_the_run(
     app.endpoint.reply = lambda request: invalid if "tools" in request else copycat(request)
     app.log([*rated(30), *rated(1, skip=30, metadata={"request": {"tools": [{"name": "lookup"}]}})])
     assert app.optimize(budget=100).status == "published"
+
+
+def test_an_untrusted_user_has_one_session_in_the_gate(app):
+    app.log(rated(20) + rated(2, skip=20, trusted=False, user_id="u1"))
+    assert app.optimize().gate.interactions == 17 - 8 + 1

@@ -217,3 +217,13 @@ def test_a_candidate_that_names_one_customer_is_dropped(app):
     app.log(rows + rated(12, topics=["cards", "rates", "loans"]))
     app.optimize(budget=400)
     assert app.sql("select text from contexts where kind = 'instruction' and text like '%Maria%'") == []
+
+
+def test_a_newer_correction_is_not_overridden_by_an_instruction_that_dictates_the_old_answer(app):
+    script(app)
+    house_rule(app)
+    app.optimize(budget=400)
+    changed, *_, other = queries("pin", 6)
+    app.log([{"query": changed, "response": "security", "correction": "helpdesk"}])
+    app.optimize(budget=0)
+    assert [bool(app.contexts(query, "instruction")) for query in (changed, other)] == [False, True]
