@@ -124,6 +124,8 @@ class Call:
             self.dialect.read(self.reply, plain(piece()))
         except Exception as error:
             self.calls.problems.report(_RECORDING, error)
+        if self.reply.whole:  # An app may stop reading here, and give feedback at once.
+            self.finish()
 
     def finish(self, error: BaseException | str | None = None) -> None:
         """Only the kind of an error is kept, since its message may quote a key."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from afterword.composer import render
-from afterword.messages import Message, text_of
+from afterword.messages import Message, last_user_turn, text_of
 from afterword.serving.prompt import Prompt
 
 Body = dict[str, Any]
@@ -16,11 +16,13 @@ class Reply:
     """What a model has answered so far."""
 
     pieces: list[str] = field(default_factory=list)
-    tool_calls: dict[object, Body] = field(default_factory=dict)
+    tool_calls: dict[tuple[int, str | None], Body] = field(default_factory=dict)
     finish_reason: str | None = None
     error: str | None = None
     id: str | None = None
     usage: Body | None = None
+    whole: bool = False
+    """Whether the answer itself has said that nothing follows."""
 
     @property
     def text(self) -> str | None:
@@ -65,7 +67,7 @@ class ChatCompletions:
             reply.pieces += filter(None, (text_of(said.get("content")), said.get("refusal")))
             reply.finish_reason = choice.get("finish_reason") or reply.finish_reason
             for place, part in enumerate(said.get("tool_calls") or ()):
-                call = reply.tool_calls.setdefault(part.get("index", place), _tool_call(None, "", ""))
+                call = _call_for(reply, part, place)
                 call["id"] = part.get("id") or call["id"]
                 function = part.get("function") or part.get("custom") or {}
                 call["function"]["name"] = function.get("name") or call["function"]["name"]
@@ -104,7 +106,12 @@ class Responses:
         if body.get("previous_response_id") or body.get("conversation"):
             layout = layout.model_copy(update={"examples_as": "block"})
             items, instructed = items if instructed else [{"role": "system", "content": ""}, *items], True
-        items = [_with_input_parts(item) for item in render(items, prompt.contexts, layout)]
+        if last_user_turn(items) is None:
+            # A tool's result: the provider holds the user's turn with its sources, but not the earlier instructions.
+            rendered = render([*items, {"role": "user", "content": ""}], prompt.contexts, layout)[:-1]
+        else:
+            rendered = render(items, prompt.contexts, layout)
+        items = [_with_input_parts(item) for item in rendered]
         instructions = items.pop(0)["content"] if instructed else None
         return {**body, "input": items, **({"instructions": instructions} if instructions else {})}
 
@@ -119,15 +126,17 @@ class Responses:
             output = answer.get("output") or ()
             parts = [part for item in output if item.get("type") == "message" for part in item.get("content") or ()]
             reply.pieces = [text for part in parts if (text := part.get("text") or part.get("refusal"))] or reply.pieces
-            reply.tool_calls = {i["call_id"]: _call_of(i) for i in output if i.get("type") == "function_call"}
-            reply.usage = answer.get("usage")
+            calls = (item for item in output if item.get("type") == "function_call")
+            reply.tool_calls = {(index, call["call_id"]): _call_of(call) for index, call in enumerate(calls)}
+            reply.usage, reply.whole = answer.get("usage"), status in ("completed", "incomplete", "failed")
             reply.finish_reason = "length" if status == "incomplete" else "tool_calls" if reply.tool_calls else "stop"
 
 
 def plain(value: Any) -> Any:
-    """Turn the client library's objects into the JSON values that they stand for."""
+    """Turn the client library's objects into the JSON values that they stand for, without what `parse` added."""
     if hasattr(value, "model_dump"):
-        return value.model_dump(mode="json", by_alias=True, exclude_unset=True, warnings=False)
+        added = getattr(value, "__api_exclude__", None)
+        return value.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude=added, warnings=False)
     if isinstance(value, Mapping):
         return {key: plain(inner) for key, inner in value.items()}
     return [plain(inner) for inner in value] if isinstance(value, list | tuple) else value
@@ -153,6 +162,19 @@ def _with_input_parts(item: Body) -> Body:
 
 def _tool_call(call_id: str | None, name: str, arguments: str) -> Body:
     return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+def _call_for(reply: Reply, part: Body, place: int) -> Body:
+    """The call that a part belongs to. Some providers number all calls alike, or not at all, so a new id starts one."""
+    index = part.get("index") if part.get("index") is not None else place
+    known = [call for (number, _), call in reply.tool_calls.items() if number == index]
+    if known and (not part.get("id") or known[-1]["id"] in (None, part["id"]) or not _names_tool(part)):
+        return known[-1]
+    return reply.tool_calls.setdefault((index, part.get("id")), _tool_call(None, "", ""))
+
+
+def _names_tool(part: Body) -> bool:
+    return bool((part.get("function") or part.get("custom") or {}).get("name"))
 
 
 def _call_of(item: Body) -> Body:

@@ -1,5 +1,6 @@
 """What an app asks for, checked once at the edge."""
 
+import numbers
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -73,7 +74,7 @@ def check_options(names: Iterable[str]) -> None:
 def name_from(field: str, value: object) -> str | None:
     if value is None:
         return None
-    if isinstance(value, bool) or not isinstance(value, Name):
+    if isinstance(value, bool) or not isinstance(value, Name | numbers.Integral):
         raise InputError(f"`{field}` is of type {type(value).__name__}.", "Give a string, an integer or a UUID.")
     return str(value).encode(errors="replace").decode() or None
 

@@ -17,7 +17,11 @@ def watched(call: Call, result: Any) -> Any:
     if call.body.get("stream") and hasattr(result, "__iter__"):
         return _Stream(call, result)
     if call.calls.moderator:
-        _moderate(result, call.calls.moderator)
+        try:
+            _moderate(result, call.calls.moderator)
+        except Exception as error:
+            call.finish(error)
+            raise
     call.observe(lambda: result)
     call.finish()
     return _named(call, result)

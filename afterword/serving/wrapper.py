@@ -24,6 +24,9 @@ def wrap(calls: Calls, client: Any, options: Mapping[str, Any]) -> Any:
     setattr(wrapped, _ORIGIN, (client, options))
     wrapped.chat = _copied(client.chat)
     wrapped.chat.completions = _resource(calls, client.chat.completions, ChatCompletions(), options)
+    if hasattr(getattr(client, "beta", None), "chat"):
+        wrapped.beta = _copied(client.beta)
+        wrapped.beta.chat = wrapped.chat
     if hasattr(client, "responses"):
         wrapped.responses = _resource(calls, client.responses, Responses(), options)
     wrapped.copy = wrapped.with_options = lambda **changes: wrap(calls, client.with_options(**changes), options)

@@ -8,6 +8,7 @@ from openai import APIError, OpenAI, RateLimitError
 from pydantic import BaseModel
 
 from afterword.encoder import OnnxEncoder
+from afterword.serving.dialects import ChatCompletions, Reply
 from tests.servers import eventually
 from tests.serving.support import CARD, DESK, RULE, events
 from tests.serving.upstream import FLAT_TOOL, TOOL, TOOL_CALL
@@ -184,3 +185,25 @@ def test_call_goes_through_unchanged_when_afterword_fails(workspace, client, mod
         reply = client.chat.completions.create(model="m", messages=ASK, extra_body={"afterword": options})
         assert reply.choices[0].message.content == model.text
     assert model.requests == [{"model": "m", "messages": ASK}] * 3
+
+
+def test_response_is_recorded_by_the_time_its_last_event_is_read(workspace, client):
+    stream = client.responses.create(model="m", input="Where is my card?", stream=True)
+    assert [next(stream).type, next(stream).type][-1] == "response.completed"
+    assert events(workspace)[0]["metadata"]["finish_reason"] == "stop"
+
+
+def test_tools_result_alone_keeps_the_examples_that_it_is_logged_with(client, model):
+    first = client.responses.create(model="m", input="Track my card", tools=[FLAT_TOOL])
+    output = [{"type": "function_call_output", "call_id": "call_1", "output": "lost"}]
+    client.responses.create(model="m", input=output, instructions="Be brief.", previous_response_id=first.id)
+    assert model.requests[1]["instructions"].startswith("Be brief.")
+    assert CARD.response in model.requests[1]["instructions"]
+
+
+@pytest.mark.parametrize("numbering", [{}, {"index": None}, {"index": 0}])
+def test_tool_calls_that_a_provider_numbers_alike_stay_apart(numbering):
+    reply, calls = Reply(), [TOOL_CALL, TOOL_CALL | {"id": "call_2"}]
+    for call in calls:
+        ChatCompletions().read(reply, {"choices": [{"delta": {"tool_calls": [call | numbering]}}]})
+    assert list(reply.tool_calls.values()) == calls

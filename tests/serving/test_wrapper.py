@@ -1,10 +1,12 @@
 import asyncio
 
+import numpy as np
 import pytest
 from openai import AsyncOpenAI, OpenAI, Stream
 
 from afterword import InputError
 from tests.serving.support import answers, events
+from tests.serving.upstream import FLAT_TOOL
 
 ASK = {"model": "m", "messages": [{"role": "user", "content": "Where is my card?"}]}
 
@@ -96,3 +98,23 @@ def test_moderation_hook_changes_or_blocks_a_whole_reply(workspace, load, plain,
     assert (choice.message.content, choice.finish_reason) == (shown, "stop" if verdict else "content_filter")
     assert client.responses.create(model="m", input="Hello").output_text == shown
     assert [event.get("response") for event in events(workspace)] == [verdict] * 2
+
+
+def test_parsed_output_sent_back_reaches_the_model_as_it_does_unwrapped(aw, plain, model):
+    asked = {"model": "m", "tools": [FLAT_TOOL | {"strict": True}]}
+    output = plain.responses.parse(**asked, input="Track my card").output
+    for client in (plain, aw.wrap(plain)):
+        client.responses.create(**asked, input=[*ASK["messages"], *output])
+    assert "<guidance>" in str(model.requests[2])
+    assert model.requests[2]["input"][-1] == model.requests[1]["input"][-1]
+
+
+def test_beta_chat_is_wrapped_and_an_id_may_come_from_a_data_frame(workspace, aw, plain):
+    aw.wrap(plain, user_id=np.int64(7)).beta.chat.completions.create(**ASK)
+    assert [event["user_id"] for event in events(workspace)] == ["7"]
+
+
+def test_call_is_recorded_as_failed_when_the_moderation_hook_raises(workspace, load, plain):
+    with pytest.raises(ZeroDivisionError):
+        load(moderate=lambda *_: 1 / 0).wrap(plain).responses.create(model="m", input="Hello")
+    assert [event["metadata"]["error"] for event in events(workspace)] == ["ZeroDivisionError"]
