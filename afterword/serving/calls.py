@@ -6,9 +6,11 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
 from afterword.documents.moderation import Moderator
 from afterword.messages import SYSTEM_ROLES, Message
+from afterword.serving.background import Forkable
 from afterword.serving.dialects import Body, Dialect, Reply, plain
 from afterword.serving.memory import Memory
 from afterword.serving.problems import Problems
@@ -30,16 +32,18 @@ _RECORDING = "record a call"
 last_interaction_id: ContextVar[str | None] = ContextVar("last_interaction_id", default=None)
 
 
-class Calls:
+class Calls(Forkable):
     """Nothing here raises: whatever fails is reported, and the call goes on as the app made it."""
 
     def __init__(
         self, afterword: "Afterword", problems: Problems, inbox: Path, moderator: Moderator | None = None
     ) -> None:
+        super().__init__()
         self.moderator = moderator
         self.problems = problems
         self.abandoned: deque[Call] = deque()
         """Streams dropped unfinished. A finaliser may run in the middle of a write, so it only leaves them here."""
+        self.streaming: WeakValueDictionary[int, Call] = WeakValueDictionary()
         self._afterword = afterword
         self._inbox = inbox
         self._histories: Memory[tuple[str | None, str], list[Message]] = Memory(_REMEMBERED_RESPONSES)
@@ -82,6 +86,17 @@ class Calls:
     def finish_abandoned(self) -> None:
         for _ in range(len(self.abandoned)):
             self.abandoned.popleft().finish()
+
+    def close(self) -> None:
+        """Record the streams that the app still holds, as far as it has read them."""
+        self.abandoned.extend(call for held in self.streaming.valuerefs() if (call := held()))
+        self.finish_abandoned()
+
+    def forked(self) -> None:
+        """The parent records its own streams."""
+        super().forked()
+        for call in [*self.abandoned, *self.streaming.values()]:
+            call.finished = True
 
     def _history(self, tenant: str | None, name: str) -> list[Message]:
         """The turns that the provider holds: from memory, or from the inbox if another process saw them."""

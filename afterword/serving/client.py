@@ -26,6 +26,8 @@ from afterword.serving.wrapper import wrap
 Client = TypeVar("Client")
 
 _open: "weakref.WeakSet[Afterword]" = weakref.WeakSet()
+# Kept alive until their events are delivered, even if the app has let go of them.
+_delivering: "set[Afterword]" = set()
 
 
 class Afterword:
@@ -192,8 +194,9 @@ class Afterword:
         _open.discard(self)
         for poller in self._pollers:
             poller.stop()
-        self._calls.finish_abandoned()
+        self._calls.close()
         self._recorder.close()
+        _delivering.discard(self)
 
     def __enter__(self) -> Self:
         return self
@@ -214,6 +217,12 @@ class Afterword:
     def _accept(self, event: dict[str, Any]) -> None:
         self._keep_polling()
         self._recorder.accept(event)
+        self._stay_while_delivering()
+
+    def _stay_while_delivering(self) -> None:
+        _delivering.discard(self)
+        if self._recorder.backlog.lines:
+            _delivering.add(self)
 
     def _keep_polling(self) -> None:
         for poller in self._pollers:
@@ -226,6 +235,7 @@ class Afterword:
     def _follow_feedback(self) -> None:
         self._calls.finish_abandoned()
         self._recorder.tick()
+        self._stay_while_delivering()
         self._releases.follow_journal()
 
 

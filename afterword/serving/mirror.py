@@ -5,6 +5,7 @@ import os
 import shutil
 import tempfile
 import time
+import weakref
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -34,6 +35,7 @@ class Mirror:
         self.workspace = Workspace(Path(tempfile.mkdtemp(prefix="afterword-replica-")))
         self._connection = connection
         self._owner = os.getpid()
+        weakref.finalize(self, _remove, self.workspace.root, self._owner)
         self._refused: dict[str, tuple[float, ArtifactError]] = {}
 
     def pull(self) -> None:
@@ -52,8 +54,7 @@ class Mirror:
                     shutil.rmtree(folder, ignore_errors=True)
 
     def remove(self) -> None:
-        if os.getpid() == self._owner:
-            shutil.rmtree(self.workspace.root, ignore_errors=True)
+        _remove(self.workspace.root, self._owner)
 
     def _have(self, version: str, stamp: str) -> None:
         folder, staging = _inside(self.workspace.artifacts, version), self.workspace.artifacts / ".staging"
@@ -110,6 +111,11 @@ class MirroredNotes(Forkable):
         lines, reached = self._copy
         start = since.offset if since.generation == reached.generation and since.offset <= len(lines) else 0
         return lines[start:], Position(reached.generation, len(lines))
+
+
+def _remove(folder: Path, owner: int) -> None:
+    if os.getpid() == owner:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _inside(folder: Path, name: str) -> Path:

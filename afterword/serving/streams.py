@@ -72,6 +72,7 @@ class _Watcher:
         self._call = call
         self._stream = stream
         self._responsible = True
+        call.calls.streaming[id(call)] = call
 
     def handed_over(self) -> Call:
         self._responsible = False

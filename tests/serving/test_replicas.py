@@ -1,3 +1,4 @@
+import gc
 import json
 import shutil
 import signal
@@ -7,6 +8,7 @@ import sys
 import httpx2
 import pytest
 
+import afterword
 from afterword import AfterwordError, InputError
 from afterword.serving.events import encoded, outcome_event
 from afterword.tasks.publish.versions import serve_version
@@ -129,3 +131,13 @@ def test_events_are_flushed_at_shutdown(workspace, serve, tmp_path, monkeypatch,
     )
     assert subprocess.run([sys.executable, "-c", program], timeout=60, check=False).returncode == code
     assert (len(events(workspace)), list(scratch.iterdir())) == (1, [])
+
+
+def test_replica_that_the_app_lets_go_of_delivers_its_events_and_removes_its_folder(
+    workspace, serve, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    afterword.load(serve().url).feedback("i1", score=1)
+    gc.collect()
+    assert eventually(lambda: events(workspace))[0]["interaction_id"] == "i1"
+    eventually(lambda: gc.collect() >= 0 and not list(tmp_path.glob("afterword-replica-*")))

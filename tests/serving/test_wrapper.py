@@ -118,3 +118,10 @@ def test_call_is_recorded_as_failed_when_the_moderation_hook_raises(workspace, l
     with pytest.raises(ZeroDivisionError):
         load(moderate=lambda *_: 1 / 0).wrap(plain).responses.create(model="m", input="Hello")
     assert [event["metadata"]["error"] for event in events(workspace)] == ["ZeroDivisionError"]
+
+
+def test_stream_still_held_at_shutdown_is_recorded(workspace, aw, plain):
+    stream = aw.wrap(plain).chat.completions.create(**ASK, stream=True)
+    next(stream)
+    aw.close()
+    assert [event["response"] for event in events(workspace)] == ["It "]
