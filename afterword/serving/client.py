@@ -12,6 +12,7 @@ from afterword.documents.moderation import Moderator, moderated
 from afterword.documents.queries import Generate
 from afterword.errors import InputError
 from afterword.messages import query_of
+from afterword.serving.audiences import Audiences
 from afterword.serving.background import Poller
 from afterword.serving.calls import Calls, last_interaction_id
 from afterword.serving.composing import compose_all, unchanged
@@ -50,6 +51,7 @@ class Afterword:
         self._strict = strict
         self._calls = Calls(self, problems, releases.workspace.inbox, moderator)
         self._moderator = moderator
+        self._audiences = Audiences()
         # Two threads, so that loading a large version holds up neither feedback nor events.
         self._pollers = [Poller(step, recorder.poll_seconds) for step in (self._follow_versions, self._follow_feedback)]
         self._keep_polling()
@@ -91,7 +93,9 @@ class Afterword:
             raise InputError(
                 f"`record` was given a {type(prompt).__name__}.", "Give the prompt that `compose` returned."
             )
-        self._accept(interaction_event(prompt, response, model, metadata_from(metadata)))
+        event = interaction_event(prompt, response, model, metadata_from(metadata))
+        self._audiences.narrow(event)
+        self._accept(event)
         return prompt.id
 
     def feedback(

@@ -185,3 +185,17 @@ def test_correction_with_a_masked_query_is_still_found_by_the_query_as_asked(aw)
     first = aw.compose(query).contexts[0]
     assert (first.response, "$20" in first.text) == ("Report the machine.", False)
     assert first.why["similarity"] == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.parametrize(("same_process", "groups"), [(True, ["hr", "staff"]), (False, ["hr"])])
+def test_later_turn_is_as_restricted_as_the_contexts_of_the_turn_before(workspace, load, same_process, groups):
+    first, asked = load(), [{"role": "user", "content": "What is the bonus pool?"}]
+    first.add_document("The bonus pool is large.", id="pool", groups=["hr"])
+    first.record(first.compose(asked, groups=groups), "It is large.")
+    second = first if same_process else load()
+    chat = [*asked, {"role": "assistant", "content": "It is large."}, {"role": "user", "content": "Say it again"}]
+    prompt = second.compose(chat, groups=groups, where={"id": "another"})
+    assert prompt.contexts == []
+    second.feedback(second.record(prompt, "The pool is large."), score=1, trusted=True)
+    assert answers(second.compose(chat, groups=["hr"])) == ["The pool is large."]
+    assert answers(second.compose(chat, groups=["staff"])) == []
