@@ -52,7 +52,7 @@ def lesson_from(outcome: Event, interaction: Event, *, needs_approval: bool) -> 
 
 def document_note(document: Event) -> Note:
     scope = Scope.from_dict({name: document.get(name) for name in ("tenant", "groups", "user_id")})
-    details: Event = {name: document[name] for name in ("title", "source", "metadata") if name in document}
+    details: Event = {name: document[name] for name in ("title", "source", "timestamp", "metadata") if name in document}
     key = digest("document", scope.tenant, document["id"], length=16)
     found = list(_CHUNK.finditer(document["text"]))
     chunks, details["starts"] = [chunk[0].strip() for chunk in found], [chunk.start() for chunk in found]

@@ -199,3 +199,10 @@ def test_later_turn_is_as_restricted_as_the_contexts_of_the_turn_before(workspac
     second.feedback(second.record(prompt, "The pool is large."), score=1, trusted=True)
     assert answers(second.compose(chat, groups=["hr"])) == ["The pool is large."]
     assert answers(second.compose(chat, groups=["staff"])) == []
+
+
+def test_added_document_can_be_filtered_by_its_timestamp_at_once(load):
+    aw = load()
+    aw.add_document("Parcels can be tracked in the app.")
+    found = [aw.compose("Track parcels", where={"timestamp": {test: "2020"}}).contexts for test in ("gte", "lt")]
+    assert list(map(len, found)) == [1, 0]
