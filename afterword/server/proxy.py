@@ -5,6 +5,7 @@ import os
 from collections.abc import AsyncIterator
 from functools import partial
 from typing import TypeGuard
+from urllib.parse import quote
 
 import anyio
 import httpx2
@@ -53,10 +54,20 @@ class Proxy:
             return await self._composed(request, "responses", Responses())
 
         @router.get("/models")
+        @router.get("/models/{name:path}")
+        @router.get("/responses/{name}")
+        @router.post("/responses/{name}/cancel")
+        @router.post("/conversations")
         @router.post("/embeddings")
+        @router.post("/moderations")
         async def unchanged(request: Request) -> Response:
-            content = await read_bytes(request, self._service.body_limit)
-            answer = await self._send(request, request.scope["route"].path.removeprefix("/v1/"), content)
+            name = request.path_params.get("name", "")
+            if {".", ".."} & set(name.split("/")):
+                raise Refusal(404, f"{name!r} is not an id.", "Give the id of a model or a response.")
+            path = request.scope["route"].path_format.removeprefix("/v1/").format(name=quote(name, safe="/:"))
+            answer = await self._send(request, path, await read_bytes(request, self._service.body_limit))
+            if _is_stream(answer):
+                return _Relay(answer, Call(self._service.calls, Responses(), {}, {}, None), _passed_back(answer))
             return Response(answer.content, answer.status_code, _passed_back(answer))
 
         return router
@@ -86,6 +97,8 @@ class Proxy:
             raise Refusal(503, "There is no model to call.", "Start with --upstream, or set `models.target.base_url`.")
         url = httpx2.URL(base_url)
         url = url.copy_with(path=f"{url.path.rstrip('/')}/{path}")
+        if request.query_params:
+            url = url.copy_with(params=httpx2.QueryParams(request.url.query).merge(url.params))
         try:
             outgoing = self.client.build_request(request.method, url, content=content, headers=self._headers(request))
             answer = await self.client.send(outgoing, stream=True)
@@ -103,7 +116,7 @@ class Proxy:
         """The caller's key goes on only where it cannot be one of this server's."""
         keys, wanted = self._service.keys, [*_SENT_ON]
         headers = {b"content-type": b"application/json"}
-        if key := os.environ.get(self._upstream.api_key_env):
+        if key := os.environ.get(self._upstream.api_key_env, "").strip():
             headers[b"authorization"] = f"Bearer {key}".encode()
         elif not keys.ordinary and not keys.trusts(request):
             wanted.append("authorization")

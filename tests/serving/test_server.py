@@ -136,3 +136,18 @@ def test_command_serves_health_and_metrics(workspace, tmp_path, desk):
     assert 'afterword_requests_total{route="/v1/compose",status="200"} 1.0' in metrics
     assert 'afterword_version_share{version="v0001"} 1.0' in metrics
     assert "Traceback" not in (tmp_path / "log").read_text()
+
+
+def test_calls_that_go_with_chatting_are_passed_on_with_their_query(serve, model):
+    server = serve(model.base_url)
+    for route in ("models/org/name:7b", "responses/resp_1?include=a&include=b"):
+        assert httpx2.get(f"{server.url}/v1/{route}").json() == {"path": f"/v1/{route}"}
+    for route in ("moderations", "conversations", "responses/resp_1/cancel"):
+        assert post(server, route, {}).json() == {"path": f"/v1/{route}"}
+    assert httpx2.get(f"{server.url}/v1/models/%2E%2E/files").status_code == 404
+
+
+def test_models_key_may_end_in_a_newline(serve, model, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "secret\n")
+    assert post(serve(model.base_url), "chat/completions", ASK).status_code == 200
+    assert model.headers[0]["authorization"] == "Bearer secret"

@@ -13,7 +13,13 @@ FLAT_TOOL = {"type": "function", **TOOL["function"]}
 
 
 class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send(200, "application/json", [json.dumps({"path": self.path})])
+
     def do_POST(self):
+        if self.path.endswith(("moderations", "conversations", "cancel")):
+            self.rfile.read(int(self.headers["content-length"]))
+            return self.do_GET()
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         self.server.requests.append(body)
         self.server.headers.append(self.headers)
