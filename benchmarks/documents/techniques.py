@@ -14,7 +14,7 @@ from benchmarks.documents.arms import rankings, untaught
 from benchmarks.documents.corpora import covid_qa, musique
 
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
-RERANKED_QUESTIONS = 200
+RERANKED_QUESTIONS = 100
 
 
 def reranking() -> None:
