@@ -26,6 +26,9 @@ create or replace temp table staged_rejects (file varchar, line bigint, reason v
 create or replace temp macro row_id(id, fingerprint, occurrence) as
     coalesce(id, lower(hex(fingerprint)) || if(occurrence > 1, '-' || occurrence, ''));
 
+-- The name in `store.sightings` of what a file's present bytes gave under other options.
+create or replace temp macro earlier_readings(file) as file || chr(31);
+
 create or replace temp macro merged_metadata(extras, metadata) as
     nullif(if(extras is null, json(metadata), json_merge_patch('{}', extras, coalesce(metadata, '{}'))), '{}');
 

@@ -21,5 +21,8 @@ from (
 ) as numbered
 where staged.seq = numbered.seq and numbered.occurrence > 1;
 
+-- A last line without its end is read again next time, so it must not count as seen before.
 insert into store.sightings
-select getvariable('file'), fingerprint from staged_{kind} where id is null and line <= getvariable('bookmarked_lines');
+select if(line <= getvariable('bookmarked_lines'), getvariable('file'), earlier_readings(getvariable('file'))), fingerprint
+from staged_{kind}
+where id is null and getvariable('bookmarked_lines') is not null;

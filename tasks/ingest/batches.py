@@ -31,6 +31,7 @@ STDIN = "<stdin>"
 EMPTY = "is empty: it holds no rows or model calls.\nCheck that the export finished, and its filters."
 
 _REJECTS_SHOWN = 3
+_ALL_LINES = 1 << 62
 _MEMORY_LIMIT = "1250MB"
 
 
@@ -57,9 +58,12 @@ class Loader:
             report.note(note)
         by_line = head.plain.shape == "jsonl" and head.plan is not None and not head.plan.holds_conversations
         settings = digest(self.options.model_dump(exclude={"allow"}), by_line, head.format.name)
+        settings += f":{self.options.sheet or ''}"
         old = find_bookmark(self.db, name)
         extent = measure([file.plain.path for file in files], old, by_line=by_line)
         usable = extent.continues and old.options == settings and (by_line or old.bytes == extent.size)
+        same_sheet = old.options.partition(":")[2] == settings.partition(":")[2]
+        set_variables(self.db, same_table=extent.continues and same_sheet and name != STDIN)
         start = old if usable and name != STDIN and not self.dry_run else Bookmark(name, settings)
         report.read, report.duplicates, report.rejected = start.rows, start.rows - start.rejected, start.rejected
         if start.bytes and start.bytes == extent.size:
@@ -92,7 +96,7 @@ class Loader:
 
     def staging(self, report: FileReport, values: Values | None = None) -> Staging:
         set_variables(self.db, run_id=self.run.id, file=report.file, format=report.format, cut_off=CUT_OFF)
-        set_variables(self.db, bookmarked_lines=0, rejudged_after=0, same_bytes=False)
+        set_variables(self.db, bookmarked_lines=None, rejudged_after=0, same_bytes=False)
         normaliser = Normaliser(self.options, values or Values(self.options, report.note), self.examples, report.note)
         return Staging(self.db, normaliser, redacting=self.options.redact)
 
@@ -124,7 +128,8 @@ class Loader:
             )
         checks = run_checks(staging, self.run.workspace)
         report.error = self._verdict(staging, report, checks, resumed=bool(start.bytes))
-        set_variables(db, rejudged_after=start.lines, same_bytes=extent.continues, bookmarked_lines=lines or 0)
+        set_variables(db, rejudged_after=start.lines, same_bytes=extent.continues)
+        set_variables(db, bookmarked_lines=_ALL_LINES if lines is None else lines)
         with self.committing(staging, report, restating=not start.bytes and name != STDIN):
             for check in checks:
                 stopped = check.stops and not self._allows(check)
@@ -134,7 +139,7 @@ class Loader:
                 )
             if not report.error:
                 if not start.bytes:
-                    db.execute("delete from store.sightings where file = ?", [name])
+                    db.execute(step("ingest_keep_readings"))
                 rejected = self._up_to("staged_rejects", lines)
                 rows = start.rows + rejected + sum(self._up_to(f"staged_{kind}", lines) for kind in FIELDS)
                 reached = extent.whole, extent.checksum, lines or 0

@@ -10,6 +10,7 @@ from afterword.tasks.ingest.summary import FileReport
 from afterword.tasks.warehouse.connection import Connection, records
 
 _PREVIEW_ROWS = 3
+_LABELS = {"interactions": "model", "kpis": "name"}
 
 
 def set_variables(db: Connection, **values: Any) -> None:
@@ -27,8 +28,13 @@ def load(staging: Staging, report: FileReport, *, restating: bool) -> None:
     """Fill in the report's `loaded`, `duplicates`, `replaced` and `kinds`. `restating`: a whole file is read again."""
     db = staging.db
     kinds = [kind for kind in FIELDS if staging.counts[kind]]
+    read_before = count(db, "select count(*) from store.sightings where file = earlier_readings(?)", report.file)
     for kind in kinds:
         db.execute(_step("number_repeats", kind))
+        if read_before:
+            report.replaced += count(
+                db, _step("replace_readings", kind).replace("{label}", _LABELS.get(kind, "tenant"))
+            )
     if count(db, "select count(*) from store.tombstones"):
         db.execute(step("ingest_drop_forgotten"))
         if forgotten := staging.counts.total() - sum(_staged(db, kind) for kind in kinds):

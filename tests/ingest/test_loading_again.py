@@ -1,0 +1,43 @@
+"""A file that is read again, with other options or other content, leaves one version of each row."""
+
+import json
+
+import pytest
+
+from afterword.tasks.ingest import bookmarks
+
+RATED = [
+    {"timestamp": "2025-03-01 09:00", "query": query, "response": "Hello", "a": 1, "b": 0}
+    for query in ("Hi", "Hi", "Yo")
+]
+SAVED = {
+    "log.jsonl": RATED,
+    "unended.jsonl": "\n".join(map(json.dumps, RATED)),
+    "log.json": json.dumps(RATED),
+    "log.csv": "timestamp,query,response,a,b\n" + "".join(",".join(map(str, row.values())) + "\n" for row in RATED),
+}
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_a_file_read_again_with_other_options_is_not_doubled(ingest, rows, monkeypatch, name):
+    monkeypatch.setattr(bookmarks, "_PART_BYTES", 120)
+    ingest(SAVED[name], name, map={"score": "a"})
+    assert ingest(SAVED[name], name, map={"score": "b"}, timezone="Etc/GMT-2").replaced == 3
+    assert rows("select hour(timestamp) from interactions") == [(7,)] * 3
+    assert rows("select score from outcomes") == [(0,)] * 3
+    assert rows("select count(*) from revisions") == [(3,)]
+
+
+def test_what_a_rotated_file_held_before_stays(ingest, rows):
+    ingest([{"query": "old"}])
+    ingest([{"query": "new"}])
+    ingest([{"query": "new"}], set={"task": "chat"})
+    assert rows("select query, task from interactions order by 1") == [("new", "chat"), ("old", None)]
+
+
+def test_one_file_may_give_several_kpis_and_several_models_answers(ingest, rows):
+    for column in "ab":
+        ingest(RATED, kind="kpis", map={"value": column})
+        ingest(RATED, map={"response": column}, set={"model": column})
+    assert rows("select name, count(*) from kpis group by 1 order by 1") == [("a", 3), ("b", 3)]
+    assert rows("select model, count(*) from interactions group by 1 order by 1") == [("a", 3), ("b", 3)]
