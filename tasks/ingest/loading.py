@@ -45,6 +45,8 @@ def load(staging: Staging, report: FileReport, *, restating: bool) -> None:
     for kind in FIELDS:
         if count(db, f"select count(*) from staged_{kind}"):
             report.replaced += count(db, _step("deduplicate", kind))
+            if kind == "interactions" and report.replaced:
+                db.execute(step("ingest_drop_stale_feedback"))
             db.execute(_step("insert", kind) + ("" if staging.in_order else "order by line, seq"))
             report.kinds[kind] = _staged(db, kind)
     _join_up(db, report)

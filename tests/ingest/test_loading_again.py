@@ -41,3 +41,12 @@ def test_one_file_may_give_several_kpis_and_several_models_answers(ingest, rows)
         ingest(RATED, map={"response": column}, set={"model": column})
     assert rows("select name, count(*) from kpis group by 1 order by 1") == [("a", 3), ("b", 3)]
     assert rows("select model, count(*) from interactions group by 1 order by 1") == [("a", 3), ("b", 3)]
+
+
+@pytest.mark.parametrize("together", [False, True])
+def test_a_new_response_does_not_inherit_the_score_on_the_old_row(ingest, rows, together):
+    old = [{"id": name, "query": "Hi", "response": "Bye", "score": 0} for name in "ab"]
+    new = [{"id": "a", "query": "Hi", "response": "Hello"}, {"id": "b", "query": "Hi", "response": "Bye", "task": "t"}]
+    for log in [old + new] if together else [old, new]:
+        ingest(log)
+    assert rows("select interaction_id, score from outcomes") == [("b", 0)]
