@@ -66,6 +66,7 @@ def open_log(path: Path, name: str, options: ReadOptions, scratch: Path, kpis: l
         log.format = found.most_common(1)[0][0]
     else:
         log.plan = plan = plan_table(name, sample, options, kpis)
+        plan.lacks_null = log.plain.shape in ("csv", "xlsx")
         log.format = Format(
             NATIVE, lambda _: True, lambda records: each(replace(plan, occurrences=Counter()).rows)(records)
         )

@@ -12,6 +12,13 @@ from afterword.tasks.ingest.reading.numbers import is_missing
 from afterword.tasks.ingest.reading.sheets import column_key
 from afterword.tasks.ingest.rows import SIGNALS, Fields, Record, Row, RowError, dig
 
+# How exports and people write "nothing" in a cell. NA may be a region, and None a label.
+_NULLS = {"NULL", "\\N"}
+_BLANKS = {*_NULLS, "null", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "-"}
+_EMPTY_WHEN = dict.fromkeys(("id", "tenant", "task", "model", "system", "tool_output", "metadata"), _NULLS)
+_EMPTY_WHEN |= dict.fromkeys(("response", "messages", "contexts", "title", "source"), _NULLS)
+_EMPTY_WHEN |= dict.fromkeys(("session_id", "user_id", "correction", "comment", "follow_up"), _BLANKS)
+
 
 @dataclass
 class Plan:
@@ -27,12 +34,15 @@ class Plan:
     occurrences: Counter[tuple[str, str]] = field(default_factory=Counter)
     holds_conversations: bool = False
     """Then a record's ids depend on earlier records, and the file is always read from its start."""
+    lacks_null: bool = False
+    """Whether the file is a sheet, whose cells can only spell a missing value as text."""
 
     def rows(self, record: Record) -> Iterator[Row]:
         fields, extras = {}, dict(record.value)
         for name, path in self.paths.items():
             if path[0] in record.value:
-                fields[name] = follow(record.value, path)
+                cell = follow(record.value, path)
+                fields[name] = None if self.lacks_null and str(cell) in _EMPTY_WHEN.get(name, ()) else cell
                 extras = without(extras, path)
         if self.options.set:
             fields |= fixed_fields(self.options.set, record.value)

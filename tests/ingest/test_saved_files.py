@@ -98,3 +98,10 @@ def test_unknown_columns_get_a_suggestion_instead_of_a_guess(ingest):
 def test_a_date_column_and_a_time_column_are_joined(ingest, rows):
     ingest("Date,Time,query\n2025-03-01,09:30,Hi\n", "log.csv")
     assert rows("select strftime(timestamp, '%d %H:%M') from interactions") == [("01 09:30",)]
+
+
+@pytest.mark.parametrize("blank", ["NULL", "\\N", "NA", "N/A", "-"])
+def test_a_cell_that_spells_nothing_is_no_correction_and_no_session(ingest, rows, blank):
+    ingest(f"query,response,tenant,session_id,correction\nHi,NA,NA,{blank},{blank}\nYo,x,NULL,s,None\n", "log.csv")
+    assert rows("select response, tenant, session_id from interactions") == [("NA", "NA", None), ("x", None, "s")]
+    assert rows("select correction from outcomes") == [("None",)]
