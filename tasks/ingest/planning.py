@@ -54,7 +54,7 @@ def check_field_names(options: ReadOptions) -> None:
         )
 
 
-def plan_table(name: str, sample: Sequence[Fields], options: ReadOptions, kpis: Iterable[str] = ()) -> Plan:
+def plan_table(name: str, sample: Sequence[Fields], options: ReadOptions, kpis: Sequence[str] = ()) -> Plan:
     """Decide from the first records. `kpis` are the names declared in the settings."""
     columns = list(dict.fromkeys(key for record in sample for key in record))
     found = _find_fields(name, sample, columns, options)
@@ -70,12 +70,16 @@ def plan_table(name: str, sample: Sequence[Fields], options: ReadOptions, kpis: 
     labels = {column for column in columns if column not in keys and not _is_measure(column, sample)}
     measures = [column for column in columns if column not in keys | labels]
     described = [record.get(label) for record in sample for label in labels]
+    if {column_key(kpi) for kpi in kpis} & {column_key(column) for column in measures}:
+        described = []  # Beside a declared KPI, prose is a survey's comment and not a log's text.
     kind = options.kind or _detect_kind(given, [] if hints.get("query") in labels else measures, described)
     wide = kind == "kpis" and "value" not in given and bool(measures)
     if kind is None or (not wide and _missing_field(kind, given, options)):
         raise _unknown_table(name, columns, kind and _missing_field(kind, given, options), hints)
     if foreign := sorted((options.map.keys() | options.set.keys()) - set(FIELDS[kind])):
         raise InputError(f"{name} was read as {kind}, which have no field {foreign[0]}.", "Give --kind, or drop it.")
+    if kind == "interactions" and "id" not in given and "interaction_id" in found:
+        found["id"] = found["interaction_id"]
     found = {field: path for field, path in found.items() if field in FIELDS[kind]}
     renamed = {field: ".".join(path) for field, path in found.items() if column_key(".".join(path)) != field}
     paths = {field: (field,) for field in FIELDS[kind] if field not in columns} | found
@@ -173,7 +177,11 @@ def _missing_field(kind: str, given: set[str], options: ReadOptions) -> str | No
 def _is_measure(column: str, sample: Sequence[Fields]) -> bool:
     cells = [record[column] for record in sample if not is_missing(record.get(column))]
     numbers = sum(answer_in(cell) is not None or bool(decimal_marks(str(cell))) for cell in cells)
-    return 2 * numbers >= len(cells) and "#" not in column and not re.search(r"_id$|^unnamed", column_key(column))
+    return (
+        2 * numbers >= len(cells)
+        and "#" not in column
+        and not re.search(r"_id$|^unnamed|^index_level_\d", column_key(column))
+    )
 
 
 def _suggestion(name: str, choices: Iterable[str]) -> str:

@@ -52,8 +52,11 @@ class Plan:
         if self.kind == "kpis":  # Whatever is nested beside a measurement is a log, not a label.
             extras = {name: value for name, value in extras.items() if not isinstance(value, dict | list)}
         fields["extras"] = extras
-        if self.kind == "interactions" and "interaction_id" in extras and fields.get("query") is None:
-            fields["interaction_id"] = extras.pop("interaction_id")  # A log that holds its feedback on lines between.
+        if self.kind == "interactions" and self._is_feedback(record, fields):
+            extras.pop("interaction_id", None)
+            fields["interaction_id"] = record.value["interaction_id"]
+            if self.paths.get("id") == ("interaction_id",):
+                fields["id"] = extras.pop("id", None)
             yield Row("outcomes", fields, record)
         elif not fields.get("messages") or fields.get("query") is not None:
             yield from (Row(self.kind, one, record) for one in self._per_turn(record, fields))
@@ -63,6 +66,10 @@ class Plan:
             messages, reply = chat_messages(fields["messages"]), reply_in(fields["response"])
             request = messages[:-1] if dig(messages, -1, "role") == "assistant" else messages
             yield Row("call", fields | {"messages": request, "reply": reply}, record)
+
+    def _is_feedback(self, record: Record, fields: Fields) -> bool:
+        """A log may hold its feedback on lines between its interactions."""
+        return "interaction_id" in record.value and fields.get("query") is None and not fields.get("messages")
 
     def _per_turn(self, record: Record, fields: Fields) -> Iterator[Fields]:
         """Where mapped columns hold parallel lists, each place in them is a row."""

@@ -105,3 +105,21 @@ def test_a_cell_that_spells_nothing_is_no_correction_and_no_session(ingest, rows
     ingest(f"query,response,tenant,session_id,correction\nHi,NA,NA,{blank},{blank}\nYo,x,NULL,s,None\n", "log.csv")
     assert rows("select response, tenant, session_id from interactions") == [("NA", "NA", None), ("x", None, "s")]
     assert rows("select correction from outcomes") == [("None",)]
+
+
+def test_a_log_keyed_by_interaction_id_meets_its_feedback(ingest, rows):
+    ingest([{"interaction_id": "a", "query": "Hi"}, *({"interaction_id": "a", "score": score} for score in (0, 1))])
+    ingest("Interaction ID,query\nb,Yo\n", "log.csv")
+    found = rows("select i.id, score from interactions i left join outcomes on interaction_id = i.id order by 1, 2")
+    assert found == [("a", 0), ("a", 1), ("b", None)]
+
+
+def test_a_native_row_that_keeps_its_raw_request_stays_native(ingest, rows):
+    ingest([{"query": "Hi", "response": "Hello", "request": {"messages": [{"role": "user", "content": "Say: Hi"}]}}])
+    assert rows("select query, format from interactions") == [("Hi", "native")]
+
+
+def test_a_survey_with_comments_and_a_frames_index_gives_its_declared_kpi(ingest, rows, new_run):
+    new_run("[kpis.rating]")
+    ingest([{"session_id": "s", "rating": 4, "comment": "it was all very quick", "__index_level_0__": 7}])
+    assert rows("select name, value from kpis") == [("rating", 4)]

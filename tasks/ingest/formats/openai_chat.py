@@ -19,7 +19,7 @@ def _recognises(value: Fields) -> bool:
     if _is_response(value) or _is_response(response) or _is_response(dig(response, 0)):
         return "query" not in value
     if request is not value:
-        return request is not None
+        return request is not None and "query" not in value
     unanswered = "query" not in value and not response and dig(value, "messages", -1, "role") in ("user", "tool")
     return unanswered and "model" in value and "id" not in value
 
