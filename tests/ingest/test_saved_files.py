@@ -1,6 +1,7 @@
 import gzip
 import io
 import json
+from datetime import date, time
 
 import polars as pl
 import pytest
@@ -123,3 +124,14 @@ def test_a_survey_with_comments_and_a_frames_index_gives_its_declared_kpi(ingest
     new_run("[kpis.rating]")
     ingest([{"session_id": "s", "rating": 4, "comment": "it was all very quick", "__index_level_0__": 7}])
     assert rows("select name, value from kpis") == [("rating", 4)]
+
+
+def test_a_workbooks_date_and_time_cells_are_joined(ingest, rows):
+    table = pl.DataFrame({"Date": [date(2025, 3, 1)], "Time": [time(9, 30)], "query": ["Hi"]})
+    ingest(written(table.write_excel), "log.xlsx")
+    assert rows("select strftime(timestamp, '%d %H:%M') from interactions") == [("01 09:30",)]
+
+
+def test_a_month_written_as_six_digits_is_not_a_day_in_1970(ingest, rows):
+    ingest("month,sales\n202503,4\n2025-04,5\n", "kpis.csv")
+    assert rows("select timestamp::date::varchar from kpis") == [("2025-03-01",), ("2025-04-01",)]

@@ -82,7 +82,12 @@ def workbook_records(
     if others := [name for name, table in tables.items() if name != chosen and len(table)]:
         note(f"Read the sheet {chosen}, and not {', '.join(others)}; --sheet chooses another.")
     numbered = enumerate(tables[chosen].iter_rows(), start=1)
-    yield from _under_header((Record(file.name, line, [c or "" for c in row]) for line, row in numbered), known)
+    yield from _under_header((Record(file.name, line, [*map(_cell, row)]) for line, row in numbered), known)
+
+
+def _cell(text: str | None) -> str:
+    """A workbook gives a time of day as a moment on its day zero."""
+    return (text or "").removeprefix("1899-12-31 ")
 
 
 def _csv_rows(name: str, stream: Iterator[str], delimiter: str) -> Iterator[Record | Reject]:

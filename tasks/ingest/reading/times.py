@@ -56,13 +56,14 @@ def microseconds(value: Any, zone: tzinfo = UTC, choose_order: Callable[[str], s
 
 
 def _moment(text: str, choose_order: Callable[[str], str]) -> datetime:
+    text = re.sub(r" 00:00:00(?= \d\d?:)", "", text)  # A workbook's date cell, joined with a time of day.
+    if monthly := re.fullmatch(r"((?:19|20)\d\d)-?(0[1-9]|1[0-2])", text):
+        return datetime.fromisoformat(f"{monthly[1]}-{monthly[2]}-01")
     if _NUMBER.fullmatch(text) and not re.fullmatch(r"(?:19|20)\d\d[01]\d[0-3]\d(?:\d{6})?", text):
         return _from_number(Decimal(text.replace(",", ".")))
     if not text.isdigit():
         with suppress(ValueError):
             return datetime.fromisoformat(text)
-    if re.fullmatch(r"\d{4}-\d\d", text):
-        return datetime.fromisoformat(f"{text}-01")
     if (orders := date_orders(text)) and (date := _YEAR_LAST.search(text)):
         order = choose_order(text) if len(orders) > 1 and int(date[1]) != int(date[3]) else orders[0]
         day, month = (date[1], date[3]) if order == "dmy" else (date[3], date[1])
