@@ -67,6 +67,8 @@ class Normaliser:
         for name in fields.keys() & _NAMES:
             fields[name] = _name(name, fields[name])
         fields["timestamp"] = self._values.time(fields.get("timestamp"))
+        if fields.get("tool_output") == []:
+            fields["tool_output"] = "[]"  # An empty result is a result.
         self._kinds[row.kind](fields)
         for name in fields.keys() & _TEXTS:
             fields[name] = _text(fields[name])

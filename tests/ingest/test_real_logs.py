@@ -58,6 +58,11 @@ def test_feedback_that_arrives_first_counts_once_its_interaction_is_there(ingest
     ]
 
 
+def test_an_empty_list_from_a_tool_is_a_result(ingest, rows):
+    ingest([HI | {"id": "a", "tool_output": []}, {"interaction_id": "b", "tool_output": []}])
+    assert rows("select tool_output from outcomes") == [("[]",), ("[]",)]
+
+
 def test_a_log_may_hold_feedback_on_lines_of_its_own(ingest, rows):
     report = ingest([HI | {"id": "a"}, {"interaction_id": "a", "score": 0}])
     assert report.kinds == {"interactions": 1, "outcomes": 1}
