@@ -84,8 +84,19 @@ def _join_up(db: Connection, report: FileReport) -> None:
             db.execute(step("ingest_link_turns"))
     if count(db, "select count(*) from store.aliases"):
         db.execute(step("ingest_resolve_aliases"))
-    if report.kinds.get("outcomes") and (waiting := count(db, step("ingest_waiting_outcomes"))):
-        report.note(f"{plural(waiting, 'outcome')} will count once the interaction has been loaded.")
+    if report.kinds.get("outcomes"):
+        _note_waiting(db, report)
+
+
+def _note_waiting(db: Connection, report: FileReport) -> None:
+    [(waiting, elsewhere)] = db.execute(step("ingest_waiting_outcomes")).fetchall()
+    if waiting > elsewhere:
+        report.note(f"{plural(waiting - elsewhere, 'outcome')} will count once the interaction has been loaded.")
+    if elsewhere:
+        report.note(
+            f"{plural(elsewhere, 'outcome')} matched an interaction's id but not its tenant, and will not count. "
+            "Add a tenant column, or give --set tenant=NAME."
+        )
 
 
 def _step(name: str, kind: str) -> str:

@@ -63,6 +63,12 @@ def test_an_empty_list_from_a_tool_is_a_result(ingest, rows):
     assert rows("select tool_output from outcomes") == [("[]",), ("[]",)]
 
 
+def test_feedback_that_lacks_its_interactions_tenant_is_pointed_out(ingest):
+    ingest([HI | {"id": "a", "tenant": "acme"}])
+    [note] = ingest([{"interaction_id": "a", "score": 0}], "feedback.jsonl").notes
+    assert "--set tenant=NAME" in note
+
+
 def test_a_log_may_hold_feedback_on_lines_of_its_own(ingest, rows):
     report = ingest([HI | {"id": "a"}, {"interaction_id": "a", "score": 0}])
     assert report.kinds == {"interactions": 1, "outcomes": 1}
