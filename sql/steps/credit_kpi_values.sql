@@ -12,13 +12,15 @@ with rows_of_grain as (
 )
 select
     tenant, value, timestamp, session_id, user_id, part, metadata, is_date, loaded_at,
-    timezone(if(is_date, 'UTC', $timezone), timestamp) as local_time
+    timezone(if(is_date, 'UTC', $timezone), timestamp) as local_time,
+    count(*) over (versions rows between unbounded preceding and unbounded following) - 1 as restated
 from rows_of_grain
-qualify row_number() over (
+window versions as (
     partition by
         tenant,
         coalesce(session_id, user_id),
         if($grain = 'session', null, timestamp),
         if($grain = 'system', coalesce(part, metadata::varchar), null)
     order by timestamp desc nulls last, loaded_at desc, position desc
-) = 1
+)
+qualify row_number() over versions = 1

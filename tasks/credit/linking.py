@@ -18,6 +18,7 @@ from afterword.tasks.warehouse.connection import Connection, records
 _HOURS = {"hour": 1, "day": 24, "week": 168, "month": 730}
 # How many periods back a decomposition looks for a delayed effect when no window is declared.
 _LAGS = {"hour": 6, "day": 7, "week": 1, "month": 1}
+_SUBJECTS = {"session": "session", "user": "user and time", "system": "time"}
 _MOST_LAGS = 366
 _MOST_PERIOD_ROWS = 20_000
 
@@ -70,6 +71,10 @@ def _link(db: Connection, kpi: Kpi, settings: KpiSettings, grain: Grain) -> None
         "is_total": is_total,
     }
     db.execute(*_bound(db, "credit_kpi_values", known))
+    [(restated,)] = db.execute("select sum(restated) from kpi_values").fetchall()
+    if restated:
+        advice = " If they are separate amounts, add them up in the export." * is_total
+        kpi.notes.append(f"Restated by a later row for the same {_SUBJECTS[grain]}: {plural(restated, 'row')}.{advice}")
     if grain == "system":
         [spacing] = records(db, step("credit_period_spacing"))
         kpi.period = period = settings.period or _nearest_period(spacing["hours"] or 24)
