@@ -62,7 +62,11 @@ def run(args: Namespace, workspace: Workspace) -> None:
 def _text(query: str) -> str:
     if query == "-":
         return sys.stdin.read()
-    return decode(Path(query).read_bytes()) if query.endswith(".sql") and " from " not in query.lower() else query
+    if not query.endswith(".sql") or " from " in query.lower():
+        return query
+    if not Path(query).is_file():
+        raise InputError(f"{query} does not exist.", "Check the path, or give an analysis by its name without .sql.")
+    return decode(Path(query).read_bytes())
 
 
 def _list_contents(*, as_json: bool) -> None:

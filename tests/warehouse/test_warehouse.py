@@ -100,3 +100,8 @@ def test_a_warehouse_of_a_newer_release_is_refused_unchanged(loaded, cli, worksp
     before = workspace.snapshot.read_bytes()
     result = cli("ingest", tmp_path / "log.jsonl")
     assert (result.code, "newer Afterword" in result.err, workspace.snapshot.read_bytes() == before) == (1, True, True)
+
+
+def test_a_missing_sql_file_is_a_wrong_call(cli):
+    cli("credit")
+    assert cli("sql", "missing.sql").code == 2
