@@ -78,7 +78,7 @@ def plan_table(name: str, sample: Sequence[Fields], options: ReadOptions, kpis: 
         raise _unknown_table(name, columns, kind and _missing_field(kind, given, options), hints)
     if foreign := sorted((options.map.keys() | options.set.keys()) - set(FIELDS[kind])):
         raise InputError(f"{name} was read as {kind}, which have no field {foreign[0]}.", "Give --kind, or drop it.")
-    if kind == "interactions" and "id" not in given and "interaction_id" in found:
+    if kind == "interactions" and "id" not in given and _is_keyed_by_interaction_id(name, sample, found, options):
         found["id"] = found["interaction_id"]
     found = {field: path for field, path in found.items() if field in FIELDS[kind]}
     renamed = {field: ".".join(path) for field, path in found.items() if column_key(".".join(path)) != field}
@@ -105,6 +105,20 @@ def _unknown_table(name: str, columns: Sequence[str], missing: str | None, hints
         f"{cause} Its columns are: {', '.join(column[:40] for column in columns[:30])}.",
         f"Name the columns, as in {flags}, or give --kind or --format.",
     )
+
+
+def _is_keyed_by_interaction_id(
+    name: str, sample: Sequence[Fields], found: Mapping[str, Path], options: ReadOptions
+) -> bool:
+    """With feedback on the same rows it may be a review of a log, whose interactions it must not replace."""
+    filled = ({field for field, path in found.items() if follow(record, path) is not None} for record in sample)
+    keyed = [fields for fields in filled if "interaction_id" in fields and fields & {"query", "messages"}]
+    if not options.kind and any(fields.intersection(SIGNALS) for fields in keyed):
+        raise InputError(
+            f"{name} has an interaction_id, a query and feedback, so it could be a log or a review of one.",
+            "Give --kind interactions to load it as a log, or --kind outcomes to add its feedback to a loaded one.",
+        )
+    return bool(keyed)
 
 
 def _implied(kind: str, found: Mapping[str, Path], sample: Sequence[Fields]) -> dict[str, str]:

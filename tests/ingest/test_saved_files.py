@@ -135,3 +135,12 @@ def test_a_workbooks_date_and_time_cells_are_joined(ingest, rows):
 def test_a_month_written_as_six_digits_is_not_a_day_in_1970(ingest, rows):
     ingest("month,sales\n202503,4\n2025-04,5\n", "kpis.csv")
     assert rows("select timestamp::date::varchar from kpis") == [("2025-03-01",), ("2025-04-01",)]
+
+
+def test_a_review_of_a_log_neither_replaces_nor_doubles_its_interactions(ingest, rows):
+    ingest([{"id": "a", "query": "Hi", "response": "Bye", "user_id": "u"}])
+    review = "interaction_id,query,correction\na,Hi,Hello\n"
+    assert "--kind outcomes" in ingest(review, "review.csv").error
+    ingest(review, "review.csv", kind="outcomes")
+    assert rows("select id, response, user_id from interactions") == [("a", "Bye", "u")]
+    assert rows("select interaction_id, correction from outcomes") == [("a", "Hello")]
