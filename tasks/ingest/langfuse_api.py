@@ -8,7 +8,7 @@ from itertools import count
 from pathlib import Path
 
 from afterword.errors import AfterwordError, InputError
-from afterword.tasks.ingest.rows import Fields, dig, present
+from afterword.tasks.ingest.rows import Fields, dig, first, present
 from afterword.tasks.ingest.web import fetching, public_name
 
 _KEYS = ("LANGFUSE_PUBLIC_KEY", "LANGFUSE_SECRET_KEY")
@@ -30,7 +30,7 @@ def download_traces(url: str, path: Path, since: datetime | None, until: datetim
             if observation.get("traceId") in traces:
                 traces[observation["traceId"]]["observations"].append(observation)
     # A score is given long after its trace, so scores have a window of their own.
-    scores = [score for score in _pages(url, "v2/scores", window) if score.get("traceId")]
+    scores = [score for score in _pages(url, "v2/scores", window) if first(score, "traceId", "sessionId")]
     with path.open("w", encoding="utf-8") as file:
         file.writelines(json.dumps(record) + "\n" for record in (*traces.values(), *scores))
     return len(traces) + len(scores)

@@ -85,6 +85,13 @@ def test_langfuse_is_pulled_page_by_page_and_then_only_what_is_new(server, new_r
     ]
 
 
+def test_a_pulled_score_on_a_session_is_a_kpi(server, new_run, rows):
+    score = {"id": "s", "traceId": None, "sessionId": "c1", "name": "resolved", "value": 0, "dataType": "BOOLEAN"}
+    server.lists["/api/public/v2/scores"].append(score | {"timestamp": "2025-03-01T09:00:00Z"})
+    pull_sources(new_run(f'[ingest.sources.app]\nlocation = "{server.url}"\napi = "langfuse"'))
+    assert rows("select name, session_id, value from kpis") == [("resolved", "c1", 0)]
+
+
 def test_a_failed_pull_is_reported_and_loses_nothing(server, new_run, cli, monkeypatch):
     new_run(f'[ingest.sources.app]\nlocation = "{server.url}"\napi = "langfuse"')
     add_trace(server, "old", days=3)
