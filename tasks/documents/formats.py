@@ -12,6 +12,7 @@ from typing import Any
 
 from afterword.errors import InputError
 from afterword.settings.reading import decode
+from afterword.tasks.documents.web import declared_encoding, read_page
 
 MAX_MEGABYTES = 50
 OWNER_FIELDS = ("tenant", "groups", "user_id")
@@ -55,7 +56,7 @@ def markdown(path: Path) -> Converted:
 
 
 def html(path: Path) -> Converted:
-    body, metadata = _from_html(_read_text(path))
+    body, metadata = _from_html(_read_text(path, declared_encoding(path.read_bytes())))
     return body, {**metadata, "format": "html"}
 
 
@@ -103,9 +104,9 @@ def workbook(path: Path) -> Converted:
     return "\n\n".join(f"# {name}\n\n{body}" for name, body in bodies.items() if body), {"format": "table"}
 
 
-def _read_text(path: Path) -> str:
+def _read_text(path: Path, encoding: str | None = None) -> str:
     data = path.read_bytes()
-    content = decode(data)
+    content = data.decode(encoding, errors="replace") if encoding else decode(data)
     sample = content[:8192]
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     if len(_CONTROLS.findall(sample)) > max(1, len(sample) // 50) or (wide and sample.count("\ufffd") > 8):
@@ -119,22 +120,7 @@ def _opening_heading(body: str) -> str | None:
 
 
 def _from_html(page: str) -> Converted:
-    from bs4 import BeautifulSoup
-    from markdownify import MarkdownConverter
-
-    soup = BeautifulSoup(page, "html.parser")
-    title = soup.title.get_text() if soup.title else None
-    for tag in soup.select("title, script, style, template, noscript, svg, nav, body > footer, [hidden]"):
-        tag.extract()
-    links = list(dict.fromkeys(str(anchor["href"]) for anchor in soup.select("a[href]")))
-    converter = MarkdownConverter(
-        heading_style="atx",
-        strip=["a", "img", "b", "strong", "i", "em"],
-        escape_asterisks=False,
-        escape_underscores=False,
-        table_infer_header=True,
-    )
-    body = converter.convert_soup(soup).strip()
+    body, title, links = read_page(page)
     return body, {"title": title or _opening_heading(body), **({"links": links} if links else {})}
 
 

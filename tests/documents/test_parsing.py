@@ -165,3 +165,31 @@ def test_chunks_fit_the_encoder_keep_true_offsets_and_lose_nothing(text):
     assert all(left.details["end"] <= right.details["start"] for left, right in pairwise(chunks))
     assert "".join("".join(chunk.text for chunk in chunks).split()) == "".join(text.split())
     assert len({chunk.id for chunk in chunks}) == len(chunks)
+
+
+PAGES = {
+    "<table><tr><th>Plan<th>Fee<tr><td>Gold<td>5</table>": "| Plan | Fee |\n| --- | --- |\n| Gold | 5 |",
+    "<ul><li>one<li>two</ul>": "* one\n* two",
+    "<p>Open" * 600: "\n\n".join(["Open"] * 600),
+    "<details><summary>How long?</summary>Five days</details>": "How long?\n\nFive days",
+    "<h2>Fees<a href='#fees'>&para;</a></h2><p>10<sup>3</sup> a year": "## Fees\n\n10^3 a year",
+    "<table><tr><td><h1>Fees</h1><p>None.</p></td></tr></table>": "# Fees\n\nNone.",
+    "<div hidden>Sent!</div><div role=tabpanel hidden>Five days</div>": "Five days",
+    "<?xml version='1.0'?><html><body><p>Text</p></body></html>": "Text",
+}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page[:30])
+def test_html_reads_as_a_browser_shows_it(tmp_path, page):
+    (path := tmp_path / "a.html").write_text(page)
+    assert parse_document(path).text == PAGES[page]
+
+
+@pytest.mark.parametrize(
+    ("declared", "saved", "text"),
+    [("shift_jis", "shift_jis", "\u8fd4\u91d1"), ("shift_jis", "utf-8", "\u8fd4\u91d1"), ("latin1", "cp1252", "5 \u20ac")],
+)
+def test_html_is_read_in_its_declared_encoding_and_not_named_after_an_icon(tmp_path, declared, saved, text):
+    page = f'<meta charset="{declared}"><svg><title>Icon</title></svg><h1>{text}</h1>'
+    (path := tmp_path / "a.html").write_bytes(page.encode(saved))
+    assert parse_document(path).title == text
