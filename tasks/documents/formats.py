@@ -5,6 +5,7 @@ import csv
 import io
 import json
 import re
+import tomllib
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -17,7 +18,9 @@ from afterword.tasks.documents.web import declared_encoding, read_page
 MAX_MEGABYTES = 50
 OWNER_FIELDS = ("tenant", "groups", "user_id")
 _MAX_UNPACKED_MEGABYTES = 10 * MAX_MEGABYTES
-_FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?)\n---[ \t]*(?:\n|$)", re.DOTALL)
+_FRONT_MATTER = re.compile(r"\s*(---|\+\+\+)[ \t]*\n((?:.*\n)*?)(?:\1|\.\.\.)[ \t]*(?:\n|$)")
+_OWNER_LINE = re.compile(rf"""^[ \t"']*(?:{"|".join(OWNER_FIELDS)})[ \t"']*[:=]""", re.IGNORECASE | re.MULTILINE)
+_SECTION = re.compile(r"\s*\n#+ ")
 _CONTROLS = re.compile(r"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
 _OLE_SIGNATURE = b"\xd0\xcf\x11\xe0"
 
@@ -37,21 +40,16 @@ def code(path: Path) -> Converted:
 
 
 def markdown(path: Path) -> Converted:
-    """YAML front matter becomes metadata."""
-    import yaml
-
+    """Front matter, in YAML or TOML, becomes metadata."""
     body, fields = _read_text(path), {}
     if front := _FRONT_MATTER.match(body):
-        try:
-            # Aliases are left unread: a few lines of them can expand to gigabytes.
-            aliased = any(isinstance(token, yaml.AliasToken) for token in yaml.scan(front[1]))
-            loaded = None if aliased else yaml.safe_load(front[1])
-        except (yaml.YAMLError, ValueError):
-            loaded = None
-        if isinstance(loaded, dict):
-            body, fields = body[front.end() :], json.loads(json.dumps(loaded, default=str, skipkeys=True))
-        elif any(line.partition(":")[0].strip() in OWNER_FIELDS for line in front[1].splitlines()):
-            raise UnreadableError("names who may see it, in front matter that is not plain YAML", "Correct the YAML.")
+        loaded, restricts = _front_matter(front[2], toml=front[1] == "+++"), _OWNER_LINE.search(front[2])
+        if loaded is None and restricts:
+            raise UnreadableError("names who may see it, in front matter that is not plain YAML or TOML", "Correct it.")
+        # A section between two rules can be valid YAML too.
+        if loaded is not None and (restricts or not _SECTION.match(front[2])):
+            body = body[front.end() :]
+            fields = {key.lower() if key.lower() in (*OWNER_FIELDS, "title") else key: loaded[key] for key in loaded}
     return body, {"title": _opening_heading(body), **fields, "format": "markdown"}
 
 
@@ -112,6 +110,19 @@ def _read_text(path: Path, encoding: str | None = None) -> str:
     if len(_CONTROLS.findall(sample)) > max(1, len(sample) // 50) or (wide and sample.count("\ufffd") > 8):
         raise UnreadableError("is binary, not text", "Convert it to text, Markdown, HTML, PDF or docx.")
     return re.sub(r"\r\n?", "\n", content)
+
+
+def _front_matter(block: str, *, toml: bool) -> dict[str, Any] | None:
+    import yaml
+
+    try:
+        # Aliases are left unread: a few lines of them can expand to gigabytes.
+        if not toml and any(isinstance(token, yaml.AliasToken) for token in yaml.scan(block)):
+            return None
+        loaded = tomllib.loads(block) if toml or not block.strip() else yaml.safe_load(block)
+    except (yaml.YAMLError, ValueError):
+        return None
+    return json.loads(json.dumps(loaded, default=str, skipkeys=True)) if isinstance(loaded, dict) else None
 
 
 def _opening_heading(body: str) -> str | None:

@@ -193,3 +193,17 @@ def test_html_is_read_in_its_declared_encoding_and_not_named_after_an_icon(tmp_p
     page = f'<meta charset="{declared}"><svg><title>Icon</title></svg><h1>{text}</h1>'
     (path := tmp_path / "a.html").write_bytes(page.encode(saved))
     assert parse_document(path).title == text
+
+
+@pytest.mark.parametrize(
+    "front", ["\n---\ngroups: [hr]\n---", "---\nGroups: [hr]\n---", "---\ngroups: [hr]\n...", "+++\ngroups = ['hr']\n+++"]
+)
+def test_front_matter_restricts_a_document_however_it_is_written(tmp_path, front):
+    (path := tmp_path / "a.md").write_text(f"{front}\nPay.")
+    assert (parse_document(path).metadata["groups"], parse_document(path).text) == (["hr"], "Pay.")
+
+
+@pytest.mark.parametrize("opening", ["---\n---\n", "---\n\n"])
+def test_text_before_a_rule_is_not_taken_for_front_matter(tmp_path, opening):
+    (path := tmp_path / "a.md").write_text(f"{opening}# Refunds\n\nNote: five days\n\n---\nMore")
+    assert "Note: five days" in parse_document(path).text
