@@ -1,18 +1,17 @@
 """One reader per file format. Each returns the text, and metadata with its `format` and perhaps `title` and `links`."""
 
 import codecs
-import csv
-import io
 import json
 import re
 import tomllib
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from afterword.errors import InputError
 from afterword.settings.reading import decode
+from afterword.tasks.documents.tables import delimited_rows, rows_as_lines
 from afterword.tasks.documents.web import declared_encoding, read_page
 
 MAX_MEGABYTES = 50
@@ -87,9 +86,7 @@ def pdf(path: Path) -> Converted:
 
 
 def delimited(path: Path) -> Converted:
-    content = _read_text(path)
-    separator = max(",;\t|", key=content.lstrip().partition("\n")[0].count)
-    return _rows_as_lines(csv.reader(io.StringIO(content), delimiter=separator)), {"format": "table"}
+    return rows_as_lines(delimited_rows(_read_text(path))), {"format": "table"}
 
 
 def workbook(path: Path) -> Converted:
@@ -98,7 +95,7 @@ def workbook(path: Path) -> Converted:
     check_archive(path)
     book = fastexcel.read_excel(path)
     sheets = {name: book.load_sheet(name, header_row=None, dtypes="string").to_polars() for name in book.sheet_names}
-    bodies = {name: _rows_as_lines(sheet.iter_rows()) for name, sheet in sheets.items()}
+    bodies = {name: rows_as_lines(sheet.iter_rows()) for name, sheet in sheets.items()}
     return "\n\n".join(f"# {name}\n\n{body}" for name, body in bodies.items() if body), {"format": "table"}
 
 
@@ -150,15 +147,3 @@ def _bookmarks(outline: Sequence[Any], level: int) -> Iterator[tuple[int, Any]]:
             yield from _bookmarks(item, level + 1)
         else:
             yield level, item
-
-
-def _rows_as_lines(rows: Iterable[Sequence[str | None]]) -> str:
-    """Name each cell by its column, so that a row makes sense in any chunk. Titles above the header are kept."""
-    table = [cells for row in rows if any(cells := [" ".join((cell or "").split()) for cell in row])]
-    top = next((number for number, cells in enumerate(table) if sum(map(bool, cells)) > 1), len(table))
-    lines = [" ".join(cells).strip() for cells in table[:top]]
-    for cells in table[top + 1 :]:
-        names = table[top] + [""] * len(cells)
-        pairs = zip(names, cells, strict=False)
-        lines.append("; ".join(f"{name}: {cell}" if name else cell for name, cell in pairs if cell))
-    return "\n".join(lines)

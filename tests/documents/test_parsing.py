@@ -207,3 +207,22 @@ def test_front_matter_restricts_a_document_however_it_is_written(tmp_path, front
 def test_text_before_a_rule_is_not_taken_for_front_matter(tmp_path, opening):
     (path := tmp_path / "a.md").write_text(f"{opening}# Refunds\n\nNote: five days\n\n---\nMore")
     assert "Note: five days" in parse_document(path).text
+
+
+TABLES = {
+    "Prices\nPlan\tFee\nGold\t5,50\n": "Prices\nPlan: Gold; Fee: 5,50",
+    "Prices\nPlan;Fee\nGold;5,50\n": "Prices\nPlan: Gold; Fee: 5,50",
+    "sep=;\nPlan;Fee\nGold;5,50\n": "Plan: Gold; Fee: 5,50",
+    '"Name, first, last";Fee\nAnn;5\n': "Name, first, last: Ann; Fee: 5",
+    'Item\tSize\nTV\t"40\nRadio\t5\n': 'Item: TV; Size: "40\nItem: Radio; Size: 5',
+    ",answer\n0,Five days\n1,No fee\n": "0; answer: Five days\n1; answer: No fee",
+    "Rule\nBe brief\nAsk, then act\nBe kind\n": "Rule\nBe brief\nAsk, then act\nBe kind",
+    "Gold,5\n": "Gold 5",
+    "a,b\n1," + "x" * 200_000: "a: 1; b: " + "x" * 200_000,
+}
+
+
+@pytest.mark.parametrize("table", TABLES, ids=lambda table: table[:20])
+def test_a_table_loses_no_row_however_it_was_saved(tmp_path, table):
+    (path := tmp_path / "a.csv").write_text(table)
+    assert parse_document(path).text == TABLES[table]
