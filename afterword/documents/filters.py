@@ -2,6 +2,7 @@
 
 import json
 import operator
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import date
 from functools import cached_property
@@ -19,6 +20,8 @@ _Value = str | float | bool
 
 _FILE = "metadata.json"
 _COMPARISONS = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
+_DAY = re.compile(r"\d{4}-\d\d-\d\d")
+_NUMBER = re.compile(r"-?(?:0|[1-9]\d{0,14})(?:\.\d+)?")
 _REMEDY = f"Give a value, a list of values, or a dict with any of: not, {', '.join(_COMPARISONS)}."
 
 
@@ -48,14 +51,12 @@ class MetadataFilter:
     def _meeting(self, name: str, test: str | None, bound: Any) -> Mask:
         if test is None or test == "not":
             several = bound if isinstance(bound, list | tuple | set | frozenset) else [bound]
-            return self._holding(name, [_checked(name, value) for value in several]) ^ (test == "not")
+            return self._holding(name, [form for value in several for form in _forms(_checked(name, value))]) ^ (test == "not")
         if test not in _COMPARISONS:
             raise InputError(f"The filter on `{name}` has the unknown test `{test}`.", _REMEDY)
         limit: Any = _checked(name, bound)
-        comparable = (
-            value for value in self._index[1].get(name, ()) if isinstance(value, str) == isinstance(limit, str)
-        )
-        return self._holding(name, [value for value in comparable if _COMPARISONS[test](value, limit)])
+        pairs = ((value, _comparable(value, limit)) for value in self._index[1].get(name, ()))
+        return self._holding(name, [value for value, it in pairs if it is not None and _COMPARISONS[test](it, limit)])
 
     def _holding(self, name: str, values: Sequence[_Value]) -> Mask:
         size, fields = self._index
@@ -101,6 +102,22 @@ def _checked(name: str, value: object) -> _Value:
     if not isinstance(value, str | int | float):
         raise InputError(f"The filter on `{name}` compares it with {value!r}.", _REMEDY)
     return value
+
+
+def _forms(value: _Value) -> list[_Value]:
+    """Metadata from a CSV file holds its numbers as text, and so does a filter from a web form."""
+    if isinstance(value, str):
+        return [value, float(value)] if _NUMBER.fullmatch(value) else [value]
+    return [value, json.dumps(value)]
+
+
+def _comparable(value: _Value, limit: _Value) -> Any:
+    """None if they cannot be compared. Against a day, a time counts as its day."""
+    if not isinstance(value, str):
+        return None if isinstance(limit, str) else value
+    if isinstance(limit, str):
+        return value[: len(limit)] if _DAY.fullmatch(limit) else value
+    return float(value) if _NUMBER.fullmatch(value) else None
 
 
 def _flattened(name: str, value: object) -> Iterator[tuple[str, _Value]]:

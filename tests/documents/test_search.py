@@ -3,6 +3,7 @@ from datetime import date
 
 import pytest
 
+from afterword.documents.filters import meets
 from afterword.errors import InputError, ModelError
 from tests.documents.support import HANDBOOK, found, search
 
@@ -200,3 +201,11 @@ def test_sources_are_numbered_and_cannot_close_their_delimiter(served):
     [message] = aw.compose("How long do refunds take?").messages
     assert [message["content"].count(mark) for mark in ("</source>", "</sources>", "<|", '">')] == [2, 1, 0, 2]
     assert '<source n="1" title="Refunds">They are free.</source>' in message["content"]
+
+
+def test_a_filter_reads_numbers_in_text_and_a_day_includes_its_hours():
+    fields = {"year": "2024", "tier": 2, "code": "007", "timestamp": "2024-05-01T09:00:00+00:00"}
+    for where in ({"year": 2024}, {"year": {"gte": 2024}}, {"tier": "2"}, {"timestamp": {"lte": "2024-05-01"}}):
+        assert meets(where, fields)
+    for where in ({"year": {"not": 2024}}, {"year": {"lt": 999}}, {"code": 7}, {"timestamp": {"gt": "2024-05-01"}}):
+        assert not meets(where, fields)
