@@ -51,7 +51,9 @@ class MetadataFilter:
     def _meeting(self, name: str, test: str | None, bound: Any) -> Mask:
         if test is None or test == "not":
             several = bound if isinstance(bound, list | tuple | set | frozenset) else [bound]
-            return self._holding(name, [form for value in several for form in _forms(_checked(name, value))]) ^ (test == "not")
+            return self._holding(name, [form for value in several for form in _forms(_checked(name, value))]) ^ (
+                test == "not"
+            )
         if test not in _COMPARISONS:
             raise InputError(f"The filter on `{name}` has the unknown test `{test}`.", _REMEDY)
         limit: Any = _checked(name, bound)

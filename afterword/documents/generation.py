@@ -4,7 +4,6 @@ import os
 import threading
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, cast
 
 from afterword.documents.queries import Generate
 from afterword.errors import ModelError
@@ -23,16 +22,17 @@ def _opened(settings: ModelSettings, _process: int) -> Generate:
 
 
 def _hosted(settings: ModelSettings) -> Generate:
-    from afterword.endpoint import connect, explained_failures
+    from afterword.endpoint import answer_in, complete, connect, explained_failures
 
     client = connect(settings, retries=settings.retries)
+    refused: set[str] = set()
 
     def generate(messages: Sequence[Message]) -> str | None:
         with explained_failures(settings):
-            reply = client.chat.completions.create(
-                model=settings.model, messages=cast(Any, messages), max_tokens=settings.max_tokens, temperature=0
+            reply = complete(
+                client, settings, refused, messages=messages, max_tokens=settings.max_tokens, temperature=0
             )
-        return reply.choices[0].message.content if reply.choices else None
+        return answer_in(reply.choices[0].message.content)
 
     return generate
 

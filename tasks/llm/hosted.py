@@ -11,9 +11,7 @@ from typing import Any, TypeVar
 import openai
 from openai.types.chat import ChatCompletion
 
-from afterword.endpoint import connect, explained_failures
-from afterword.errors import ModelError
-from afterword.messages import text_of
+from afterword.endpoint import OVERFLOW, answer_in, complete, connect, explained_failures
 from afterword.progress import log
 from afterword.settings.models import ModelSettings
 from afterword.tasks.llm.backend import Continuation, Likelihood, Reply, Request, is_plain
@@ -21,13 +19,7 @@ from afterword.tasks.llm.backend import Continuation, Likelihood, Reply, Request
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_OVERFLOW = re.compile(r"context.(length|window|size)|maximum context|prompt is too long|too many tokens", re.I)
 _FILTERED = re.compile(r"content_filter|content_policy")
-_REASONING = re.compile(r"<think>.*?(</think>|$)", re.DOTALL)
-# Reasoning models refuse the first two, and some servers the third.
-_DISPENSABLE = ("max_tokens", "temperature", "seed")
-# Hidden reasoning counts against `max_completion_tokens`.
-_REASONING_TOKENS = 4096
 # vLLM's extension: end the prompt inside the last message, and report each of the prompt's own tokens.
 _SCORING = {"prompt_logprobs": 0, "continue_final_message": True, "add_generation_prompt": False}
 
@@ -87,7 +79,7 @@ class HostedBackend:
                 messages=request.messages, max_tokens=request.max_tokens, **sampling, **request.options
             )
         except (openai.BadRequestError, openai.UnprocessableEntityError) as error:
-            if _OVERFLOW.search(error.message):
+            if OVERFLOW.search(error.message):
                 return Reply("", "overflow")
             if _FILTERED.search(error.message):
                 return Reply("", "refused")
@@ -96,7 +88,7 @@ class HostedBackend:
             self._warn_once(error.message)
             return Reply("", "invalid")
         choice, usage = completion.choices[0], completion.usage
-        text = _REASONING.sub("", text_of(choice.message.content)).strip()
+        text = answer_in(choice.message.content)
         tokens = (usage.prompt_tokens or 0, usage.completion_tokens or 0) if usage else (0, 0)
         if choice.message.refusal or choice.finish_reason == "content_filter":
             return Reply("", "refused", *tokens)
@@ -110,7 +102,7 @@ class HostedBackend:
         try:
             completion = self._complete(messages=messages, max_tokens=1, extra_body=_SCORING)
         except openai.BadRequestError as error:
-            if _OVERFLOW.search(error.message) or not is_plain(continuation.messages, {}):
+            if OVERFLOW.search(error.message) or not is_plain(continuation.messages, {}):
                 return Likelihood(None)
             raise
         positions = getattr(completion, "prompt_logprobs", None) or []
@@ -124,25 +116,8 @@ class HostedBackend:
         return Likelihood(None, len(positions), 1)
 
     def _complete(self, **parameters: Any) -> ChatCompletion:
-        """Send a request, leaving out from then on any dispensable parameter that the model refuses."""
-        sent = {name: value for name, value in parameters.items() if name not in self._refused}
-        if "max_tokens" not in sent:
-            sent["max_completion_tokens"] = parameters["max_tokens"] + _REASONING_TOKENS
         self._wait_for_turn()
-        try:
-            completion = self._client.chat.completions.create(model=self._settings.model, **sent)
-        except openai.BadRequestError as error:
-            named = {name for name in _DISPENSABLE if name in sent and name in error.message}
-            if not named or _OVERFLOW.search(error.message):
-                raise
-            self._refused |= named
-            return self._complete(**parameters)
-        if not isinstance(completion, ChatCompletion) or not completion.choices:
-            raise ModelError(
-                f"{self._settings.base_url} answered with something other than a chat completion.",
-                "Check `base_url` in afterword.toml; it usually ends in /v1.",
-            )
-        return completion
+        return complete(self._client, self._settings, self._refused, **parameters)
 
     def _warn_once(self, message: str) -> None:
         if not self._warned:

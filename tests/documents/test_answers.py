@@ -2,6 +2,7 @@ import pytest
 
 from afterword.errors import InputError, ModelError
 from tests.documents.support import HANDBOOK
+from tests.fake_endpoint import Raw, fake_endpoint
 from tests.servers import free_port
 from tests.serving.support import events
 
@@ -142,3 +143,15 @@ def test_the_hook_blocks_a_response_and_it_is_not_logged(served, workspace):
 def test_a_hook_that_returns_a_verdict_in_place_of_text_is_refused(served):
     with pytest.raises(InputError, match="returned a bool"):
         served(moderate=lambda text, kind: True).compose(QUERY)
+
+
+def test_a_reasoning_model_answers_without_the_parameters_it_refuses_or_its_thoughts(served):
+    def reply(request):
+        if refused := request.keys() & {"max_tokens", "temperature"}:
+            return Raw(400, {"error": {"message": f"Unsupported parameter: {min(refused)}"}})
+        return "<think>Maybe 9 days.</think>Refunds reach your account within 5 working days."
+
+    with fake_endpoint() as endpoint:
+        endpoint.reply = reply
+        answer = served(toml=endpoint.settings()).answer(QUERY)
+    assert (answer.text, answer.supported) == ("Refunds reach your account within 5 working days.", True)

@@ -187,7 +187,11 @@ def test_html_reads_as_a_browser_shows_it(tmp_path, page):
 
 @pytest.mark.parametrize(
     ("declared", "saved", "text"),
-    [("shift_jis", "shift_jis", "\u8fd4\u91d1"), ("shift_jis", "utf-8", "\u8fd4\u91d1"), ("latin1", "cp1252", "5 \u20ac")],
+    [
+        ("shift_jis", "shift_jis", "\u8fd4\u91d1"),
+        ("shift_jis", "utf-8", "\u8fd4\u91d1"),
+        ("latin1", "cp1252", "5 \u20ac"),
+    ],
 )
 def test_html_is_read_in_its_declared_encoding_and_not_named_after_an_icon(tmp_path, declared, saved, text):
     page = f'<meta charset="{declared}"><svg><title>Icon</title></svg><h1>{text}</h1>'
@@ -196,7 +200,8 @@ def test_html_is_read_in_its_declared_encoding_and_not_named_after_an_icon(tmp_p
 
 
 @pytest.mark.parametrize(
-    "front", ["\n---\ngroups: [hr]\n---", "---\nGroups: [hr]\n---", "---\ngroups: [hr]\n...", "+++\ngroups = ['hr']\n+++"]
+    "front",
+    ["\n---\ngroups: [hr]\n---", "---\nGroups: [hr]\n---", "---\ngroups: [hr]\n...", "+++\ngroups = ['hr']\n+++"],
 )
 def test_front_matter_restricts_a_document_however_it_is_written(tmp_path, front):
     (path := tmp_path / "a.md").write_text(f"{front}\nPay.")
