@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from afterword.contexts import Context
-from afterword.documents.citing import DECLINES, Citations
+from afterword.documents.asides import DECLINES
+from afterword.documents.citing import Citations
 from afterword.documents.queries import Generate
 from afterword.errors import InputError
 from afterword.messages import Message, last_user_turn, surrounded
@@ -64,7 +65,7 @@ def answer(
         return Answer(prompt.id, settings.abstention, _NOTHING, prompt, blocked=True)
     citations = aw.cite(prompt, text)
     states = any(sentence.supported is not None for sentence in citations.sentences)
-    abstained = not text.strip() or (not states and bool(DECLINES.match(text)))
+    abstained = not text.strip() or (not states and any(DECLINES.match(s.text) for s in citations.sentences))
     facts = {"abstained": True} if abstained else {"faithfulness": citations.faithfulness}
     aw.record(prompt, text, model=model, metadata=facts)
     if not citations.supported and not withheld:

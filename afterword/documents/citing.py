@@ -6,21 +6,12 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from afterword.contexts import Context
+from afterword.documents.asides import is_aside
 from afterword.documents.labels import label
 from afterword.documents.sentences import Claim, claims_in, sentence_spans
 from afterword.documents.wording import Wording, names_in, share, wording_of
 from afterword.encoder import Embed
 
-DECLINES = re.compile(
-    r"\W*(?:(?:i'm |i am )?sorry\W+(?:but )?)?(?:i (?:do not|don.t) know|i (?:cannot|can.t|could not|couldn.t) "
-    r"(?:find|answer|tell)|the (?:provided )?(?:sources?|documents?) (?:do|does)(?: not|n.t) (?:say|contain|mention))"
-    r"(?!.*\b(?:but|however)\b)",
-    re.IGNORECASE,
-)
-_COURTESY = re.compile(
-    r"\W*(?:(?:i )?hope th|thanks?\b|let me know|feel free|happy to|you.re welcome|hello\b|hi\b)\D{0,60}$",
-    re.IGNORECASE,
-)
 _ATTRIBUTION = re.compile(
     r"\b(?:according to|based on|as stated in) (?:the )?(?:provided )?(?:sources?|documents?|text)(?: \d+)?,?",
     re.IGNORECASE,
@@ -123,7 +114,7 @@ def cite(contexts: Sequence[Context], query: str, response: str, embed: Embed, m
     sentences = []
     for claim in claims:
         cited = tuple(number for number in dict.fromkeys(claim.cited) if number in numbers)
-        states = _states_something(claim)
+        states = _states_something(claim, last=claim is claims[-1])
         support, found = _Check(claim, query, embed).best(windows, cited, min_support) if states else (0.0, [])
         passages = tuple(window.passage() for window in found)
         miscited = tuple(number for number in cited if states and number not in {each.source for each in found})
@@ -139,10 +130,9 @@ def _windows(number: int | None, context: Context) -> Iterator[_Window]:
             yield _Window(number, context, spans[first : first + size])
 
 
-def _states_something(claim: Claim) -> bool:
+def _states_something(claim: Claim, *, last: bool) -> bool:
     words = _ATTRIBUTION.sub("", claim.words)
-    is_aside = words.endswith(("?", ":", "\uff1f")) or _COURTESY.match(words) or DECLINES.match(words)
-    return not is_aside and bool(wording_of(words).terms)
+    return not is_aside(words, last=last or bool(claim.cited)) and bool(wording_of(words).terms)
 
 
 class _Check:

@@ -12,7 +12,9 @@ SENTENCE_END = re.compile(
 """Citation marks that follow the full stop stay with their sentence. A wrapped line does not end one."""
 
 _MARK = re.compile(
-    r" ?(?:\[\^?(?:sources? ?)?\d{1,3}(?: ?[-,;\u2013] ?\d{1,3})*\]|\(sources? \d{1,3}\))", re.IGNORECASE
+    r" ?(?:[\[\u3010]\^?(?:sources? ?)?\d{1,3}(?: ?[-,;\u2013] ?(?:source ?)?\d{1,3})*[\]\u3011]"
+    r"|\(sources? \d{1,3}(?:(?:,| and) (?:source )?\d{1,3})*\))",
+    re.IGNORECASE,
 )
 _CODE = re.compile(r"```.*?```|`[^`\n]+`", re.DOTALL)
 _LIST_NUMBER = re.compile(r"^(?:\d{1,2}[.)](?:\s|$)|(?:sources?|references?):\s*$)", re.IGNORECASE)

@@ -155,3 +155,32 @@ def test_a_reasoning_model_answers_without_the_parameters_it_refuses_or_its_thou
         endpoint.reply = reply
         answer = served(toml=endpoint.settings()).answer(QUERY)
     assert (answer.text, answer.supported) == ("Refunds reach your account within 5 working days.", True)
+
+
+def test_headings_and_courtesies_do_not_make_an_answer_unsupported(aw):
+    prompt, fact = aw.compose(QUERY), "Refunds reach your account within 5 working days"
+    for response in [
+        f"## Refund times\n\n{fact} [1].",
+        f"**Answer**\n{fact} [Source 1, Source 1].",
+        f"Great question. {fact} \u30101\u3011. If you have any other questions, feel free to ask!",
+        f"{fact} (sources 1 and 1). Please let me know if you need more help.",
+    ]:
+        citations = aw.cite(prompt, response)
+        assert [(s.supported, s.cited[:1]) for s in citations.sentences if s.supported is not None] == [(True, (1,))]
+    for response in [
+        "**Ten weeks**",
+        f"## Refunds in 9 days\n{fact}.",
+        "If you have a gold card, refunds are instant.",
+    ]:
+        assert not aw.cite(prompt, response).supported
+
+
+def test_a_refusal_in_the_models_own_words_is_an_abstention_and_no_bad_outcome(aw, workspace):
+    for refusal in [
+        "I\u2019m sorry, I don\u2019t know.",
+        "Unfortunately, the sources do not say.",
+        "I don't have enough information to answer that.",
+        "The provided sources don't specify this. Let me know if you need more help.",
+    ]:
+        assert aw.answer(QUERY, generate=lambda _, text=refusal: text).abstained
+    assert events(workspace, "outcome") == []
