@@ -166,7 +166,7 @@ def _tool_call(call_id: str | None, name: str, arguments: str) -> Body:
 
 def _call_for(reply: Reply, part: Body, place: int) -> Body:
     """The call that a part belongs to. Some providers number all calls alike, or not at all, so a new id starts one."""
-    index = part.get("index") if part.get("index") is not None else place
+    index = place if part.get("index") is None else part["index"]
     known = [call for (number, _), call in reply.tool_calls.items() if number == index]
     if known and (not part.get("id") or known[-1]["id"] in (None, part["id"]) or not _names_tool(part)):
         return known[-1]

@@ -9,7 +9,7 @@ from typing import Any, Self, TypedDict
 from afterword.contexts import Scope
 from afterword.documents.filters import Where, checked_filter
 from afterword.errors import InputError
-from afterword.messages import Message
+from afterword.messages import SYSTEM_ROLES, Message, query_of
 
 GENERATED_ID = "aw_"
 
@@ -56,8 +56,11 @@ class Request:
         chat = record.get("messages") or record.get("query")
         if chat is None:
             raise InputError("There is neither `query` nor `messages`.", "Give one of them.")
-        if isinstance(chat, str) and record.get("system"):
-            chat = [{"role": "system", "content": record["system"]}, {"role": "user", "content": chat}]
+        chat, query = _messages(chat), record.get("query")
+        if query and chat[-1].get("role") in ("assistant", *SYSTEM_ROLES) and query != query_of(chat):
+            chat += _messages(query)
+        if record.get("system") and not any(message.get("role") in SYSTEM_ROLES for message in chat):
+            chat.insert(0, {"role": "system", "content": record["system"]})
         own = {key: record[key] for key in Options.__annotations__ if record.get(key) is not None}
         return cls.of(chat, {**defaults, **own})
 

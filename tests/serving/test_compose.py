@@ -112,3 +112,10 @@ def test_command_names_the_broken_line_of_a_file(cli, tmp_path):
     result = cli("compose", "--file", path)
     assert (result.code, result.out) == (2, "")
     assert "queries.jsonl, line 2" in result.err
+
+
+def test_record_with_history_keeps_its_query_and_its_system_prompt(load):
+    history = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
+    whole = [{"role": "system", "content": "Be brief."}, *history, {"role": "user", "content": "Fees?"}]
+    records = [{"query": "Fees?", "system": "Be brief.", "messages": given} for given in (history, whole[1:], whole)]
+    assert [prompt.messages for prompt in load().compose_many(records)] == [whole] * 3
