@@ -54,7 +54,7 @@ ARMS = {
 }
 PLAN = {
     "noisy": ("budget 0", "likelihood"),
-    "clean": ("budget 0", "likelihood"),
+    "clean": ("budget 0",),
     "systematic": ("budget 0", "likelihood", "replay"),
     "drift": ("budget 0",),
 }
