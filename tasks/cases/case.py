@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from afterword.contexts import UNSCOPED, Scope
-from afterword.messages import Message, last_user_turn
+from afterword.messages import Message, last_user_turn, query_of
 from afterword.sql import step
 from afterword.tasks.warehouse.connection import Connection, records
 
@@ -63,8 +63,13 @@ class Case:
 
     @property
     def messages(self) -> list[Message]:
-        turns = list(self.history) if last_user_turn(self.history) is not None else []
-        turns = turns or [{"role": "user", "content": self.query}]
+        """The request. A log's `messages` may also stop before the query, or go on to the response."""
+        turns = list(self.history)
+        replied = bool(turns) and turns[-1].get("role") == "assistant"
+        if replied and query_of(turns).strip() == self.query.strip():
+            turns.pop()
+        elif replied or last_user_turn(turns) is None:
+            turns.append({"role": "user", "content": self.query})
         if self.system and turns[0].get("role") == "user":
             turns.insert(0, {"role": "system", "content": self.system})
         return turns
