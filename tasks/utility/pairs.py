@@ -66,7 +66,9 @@ def _pairs(model: Model, row: int) -> list[Pair]:
     case, query = model.evidence.corpus.cases[row], model.query_without_own(row)
     served = model.retriever.retrieve(query)
     others = [context for context in served if context.kind != "example"]
-    company = [context for context in served if context.kind == "example"][1:][-1:]
+    # The one example in that prompt is not measured and could mask the rest, so it is the least doubtful.
+    runners_up = [context for context in served if context.kind == "example"][1:]
+    company = sorted(runners_up, key=lambda context: context.why["utility"])[-1:]
     beside = (*others, *company)
     examples = model.retriever.candidates(query, "example", more=_DEEPER_FOR_CORRECTIONS * (case.authority == 2))
     deeper = [context for context in examples[_RETRIEVED:] if case.bad and context.response == case.bad]

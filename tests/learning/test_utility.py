@@ -11,7 +11,7 @@ from afterword.tasks.utility import sql_checker
 from afterword.tasks.utility.checker import CheckerJudge
 from afterword.tasks.utility.judges import MatchJudge
 from tests.fake_endpoint import copycat
-from tests.learning.app import corrected, queries, rated
+from tests.learning.app import corrected, rated
 from tests.servers import CHAT_MODEL
 
 GAINS = """
@@ -57,19 +57,14 @@ def test_measurements_are_kept_until_the_target_changes(app):
 
 
 def test_measurement_sinks_an_example_that_looks_right_but_derails_the_model(app):
-    trap = f"{queries('pin', 1, skip=20)[0]} #derail"
+    trap, asked = "I forgot my PIN #derail", "I forgot my PIN"
     app.endpoint.reply = lambda request: "cards" if "#derail" in str(request["messages"][:-1]) else copycat(request)
-    app.log(
-        [
-            {"query": trap, "response": "pin", "score": 1},
-            *corrected("pin", 7, "pin", response="cards"),
-            *rated(3, skip=8),
-        ]
-    )
+    app.log([{"query": trap, "response": "pin", "score": 1}, *corrected("pin", 4, "pin", response="cards")])
     app.optimize(budget=0)
-    assert app.contexts(trap.removesuffix(" #derail"))[0].text == trap
+    assert trap in [context.text for context in app.contexts(asked)]
     app.optimize(budget=400)
-    assert app.contexts(trap.removesuffix(" #derail"))[0].text != trap
+    assert app.answer(asked) == "pin"
+    assert trap not in [context.text for context in app.contexts(asked)]
 
 
 def test_outcomes_of_served_prompts_are_credited_to_their_contexts(app):
