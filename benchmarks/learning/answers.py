@@ -20,7 +20,7 @@ from benchmarks.learning.harness import (
     with_examples,
 )
 from benchmarks.learning.logs import SYSTEM, Row
-from benchmarks.learning.retrieval import ANSWERED, BUDGET, SCENARIOS, tuned
+from benchmarks.learning.retrieval import ANSWERED, BUDGET, PLAN, SCENARIOS, tuned
 
 EXAMPLES = 4
 _PROGRAMS = 7
@@ -65,7 +65,7 @@ def compare(name: str) -> None:
     found = nearest(rows, queries, EXAMPLES)
     prompts = {
         "similarity": [with_examples(query, examples) for query, examples in zip(queries, found, strict=True)],
-        "Afterword": tuned(name, "likelihood", 0)["prompts"],
+        "Afterword": tuned(name, PLAN[name][-1], 0)["prompts"],
     }
     given = {
         "4-NN vote": list(map(vote, found)),
