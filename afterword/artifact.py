@@ -11,7 +11,7 @@ from typing import Any, Self
 from pydantic import BaseModel
 
 from afterword.encoder import Encoder, HostedEncoder, OnnxEncoder, Vectors
-from afterword.errors import ArtifactError
+from afterword.errors import ArtifactError, DamagedArtifactError
 from afterword.files import checksum
 from afterword.hashing import digest
 from afterword.retriever import Retriever
@@ -110,7 +110,7 @@ def current_version(workspace: Workspace, pointer: str = CURRENT) -> str | None:
     except FileNotFoundError:
         return None
     if not version.isalnum():
-        raise ArtifactError(f"{path} is damaged: it does not name a version.", _REMEDY)
+        raise DamagedArtifactError(f"{path} is damaged: it does not name a version.", _REMEDY)
     return version
 
 
@@ -124,7 +124,7 @@ def read_manifest(folder: Path) -> Manifest:
             )
         return Manifest.model_validate(fields)
     except (OSError, ValueError, KeyError, TypeError) as error:
-        raise ArtifactError(f"The artifact {folder} is damaged: {MANIFEST} cannot be read.", _REMEDY) from error
+        raise DamagedArtifactError(f"The artifact {folder} is damaged: {MANIFEST} cannot be read.", _REMEDY) from error
 
 
 def verify(folder: Path) -> Manifest:
@@ -132,7 +132,9 @@ def verify(folder: Path) -> Manifest:
     manifest = read_manifest(folder)
     for name, expected in manifest.checksums.items():
         if not (folder / name).is_file():
-            raise ArtifactError(f"The artifact {folder} is damaged: {name} is missing.", _REMEDY)
+            raise DamagedArtifactError(f"The artifact {folder} is damaged: {name} is missing.", _REMEDY)
         if checksum(folder / name) != expected:
-            raise ArtifactError(f"The artifact {folder} is damaged: {name} does not match its checksum.", _REMEDY)
+            raise DamagedArtifactError(
+                f"The artifact {folder} is damaged: {name} does not match its checksum.", _REMEDY
+            )
     return manifest

@@ -25,5 +25,9 @@ class ArtifactError(AfterwordError):
     """An artifact is missing, damaged or written by a newer release."""
 
 
+class DamagedArtifactError(ArtifactError):
+    """Its files or its pointer are not as they were written, so it may be replaced or removed."""
+
+
 class ModelError(AfterwordError):
     """A model could not be loaded or reached."""

@@ -17,7 +17,7 @@ from afterword.tasks.evaluation.documents import Retrieval, faithfulness, retrie
 from afterword.tasks.intervals import Interval, mean_interval, share_interval
 from afterword.tasks.llm.client import open_models
 from afterword.tasks.publish.arms import artifact_arm, retriever_arm
-from afterword.tasks.publish.versions import stored_versions
+from afterword.tasks.publish.versions import require_version
 from afterword.tasks.retriever.embedder import Embedder
 from afterword.tasks.utility.replay import Attempt, Trial, open_replayer
 from afterword.tasks.warehouse.runs import Run
@@ -114,8 +114,8 @@ def evaluate(
 
 
 def _artifact(run: Run, version: str | None) -> Artifact:
-    if version is not None and version not in stored_versions(run.workspace):
-        raise InputError(f"There is no version {version}.", "`afterword versions` lists the ones that are kept.")
+    if version is not None:
+        require_version(run.workspace, version)
     if not (version := version or current_version(run.workspace)):
         raise InputError(f"Nothing is published in {run.workspace.root} yet.", "Run `afterword optimize` first.")
     return Artifact.load(run.workspace.artifacts / version)

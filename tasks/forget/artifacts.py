@@ -7,7 +7,7 @@ from pathlib import Path
 from afterword.artifact import ENCODER, MANIFEST, Artifact
 from afterword.contexts import Kind
 from afterword.documents.index import DocumentIndex
-from afterword.errors import ArtifactError
+from afterword.errors import DamagedArtifactError
 from afterword.files import checksum, sync
 from afterword.index import ContextIndex
 from afterword.messages import Message
@@ -36,9 +36,7 @@ def erase_versions(workspace: Workspace, erasure: Erasure, chats: Chats) -> list
         folder = workspace.artifacts / version
         try:
             artifact = Artifact.load(folder)
-        except ArtifactError as error:
-            if "damaged" not in error.cause:
-                raise
+        except DamagedArtifactError as error:
             log.warning("%s It is removed.", error.cause)
             shutil.rmtree(folder)
             changed.append(version)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pydantic import TypeAdapter
 
 from afterword.artifact import Artifact, current_version
-from afterword.errors import ArtifactError
+from afterword.errors import DamagedArtifactError
 from afterword.hashing import digest
 from afterword.progress import log
 from afterword.settings import Settings
@@ -27,9 +27,7 @@ def serving_artifact(workspace: Workspace) -> Artifact | None:
     try:
         version = current_version(workspace)
         return Artifact.load(workspace.artifacts / version) if version else None
-    except ArtifactError as error:
-        if "damaged" not in error.cause:
-            raise
+    except DamagedArtifactError as error:
         log.warning("%s This run replaces it.", error.cause)
         return None
 

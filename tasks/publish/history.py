@@ -11,6 +11,7 @@ from afterword.tasks.publish.versions import (
     artifacts_lock,
     is_whole,
     pointed_to,
+    require_version,
     serve_version,
     stored_versions,
     versions_named_by,
@@ -23,14 +24,12 @@ Action = Literal["publish", "promote", "rollback"]
 
 @dataclass(frozen=True)
 class Candidate:
-    """A row of `store.versions`."""
+    """What later runs need of a row of `store.versions`."""
 
     version: str | None
     inputs: str
     budget: int
     verdict: str
-    forced: bool
-    no_worse: bool
     tuning: dict[str, Any]
     served: bool
     rolled_back: bool
@@ -52,7 +51,7 @@ def read_candidates(db: Connection) -> list[Candidate]:
     """Oldest first."""
     query = """
         select
-            version, inputs, budget, verdict, forced, cast(gate ->> 'no_worse' as boolean) as no_worse, tuning,
+            version, inputs, budget, verdict, tuning,
             version in (select version from store.servings) as served,
             version in (select replaced from store.servings where action = 'rollback' and replaced <> '') as rolled_back
         from store.versions order by rowid
@@ -98,9 +97,10 @@ def roll_back(run: Run, version: str | None = None) -> Switch:
         serving, stored = pointed_to(workspace), stored_versions(workspace)
         with run.warehouse() as db:
             known = {candidate.version: candidate for candidate in read_candidates(db)}
-        if version is not None and (version not in stored or version == serving):
-            cause = f"{version} is serving already." if version == serving else f"There is no version {version}."
-            raise InputError(cause, "`afterword versions` lists the ones that are kept.")
+        if version is not None:
+            if version == serving:
+                raise InputError(f"{version} is serving already.", "`afterword versions` lists the ones that are kept.")
+            require_version(workspace, version)
         earlier = [name for name in stored if not serving or int(name[1:]) < int(serving[1:])]
         usable = [name for name in earlier if name not in known or (known[name].served and not known[name].rolled_back)]
         version = version or next((name for name in reversed(usable) if is_whole(workspace, name)), None)

@@ -7,9 +7,9 @@ from typing import Any
 
 from afterword.artifact import CANARY, Manifest, verify
 from afterword.contexts import KINDS, Context
-from afterword.errors import ArtifactError, InputError
+from afterword.errors import ArtifactError
 from afterword.search.store import ContextStore
-from afterword.tasks.publish.versions import pointed_to, stored_versions, versions_named_by
+from afterword.tasks.publish.versions import pointed_to, require_version, stored_versions, versions_named_by
 from afterword.workspace import Workspace
 
 _SHOWN = 20
@@ -64,8 +64,7 @@ def compare_versions(workspace: Workspace, older: str, newer: str) -> Difference
 
 
 def _contents(workspace: Workspace, version: str) -> tuple[Manifest, dict[str, Context]]:
-    if version not in stored_versions(workspace):
-        raise InputError(f"There is no version {version}.", "`afterword versions` lists the ones that are kept.")
+    require_version(workspace, version)
     folder = workspace.artifacts / version
     manifest = verify(folder)
     stores = (ContextStore.load(folder / f"{kind}s") for kind in KINDS if kind in manifest.contexts)

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 from afterword.artifact import CANARY, CURRENT, PREVIOUS, current_version, verify
-from afterword.errors import ArtifactError
+from afterword.errors import ArtifactError, InputError
 from afterword.files import sync, write_text
 from afterword.retriever import Retriever
 from afterword.tasks.publish.writer import write_artifact
@@ -55,7 +55,7 @@ def recording_version(workspace: Workspace, recorded: Collection[str | None]) ->
     """
     before = workspace.state / "versions-before"
     if before.exists():
-        orphans = set(stored_versions(workspace)) - versions_named_by(workspace, CURRENT, PREVIOUS, CANARY)
+        orphans = set(stored_versions(workspace)) - _in_use(workspace)
         for version in orphans.difference(recorded, before.read_text().split()):
             shutil.rmtree(workspace.artifacts / version)
     write_text(before, " ".join(stored_versions(workspace)))
@@ -87,6 +87,15 @@ def versions_named_by(workspace: Workspace, *pointers: str) -> set[str]:
     return {name for path in paths for name in re.findall(r"\bv\d+", path.read_text(errors="replace"))}
 
 
+def require_version(workspace: Workspace, version: str) -> None:
+    if version not in stored_versions(workspace):
+        raise InputError(f"There is no version {version}.", "`afterword versions` lists the ones that are kept.")
+
+
+def _in_use(workspace: Workspace) -> set[str]:
+    return versions_named_by(workspace, CURRENT, PREVIOUS, CANARY)
+
+
 def is_whole(workspace: Workspace, version: str) -> bool:
     with suppress(ArtifactError):
         return bool(verify(workspace.artifacts / version))
@@ -95,6 +104,5 @@ def is_whole(workspace: Workspace, version: str) -> bool:
 
 def prune_versions(workspace: Workspace, keep: int) -> None:
     """Remove all but the newest `keep` versions and those that a pointer names."""
-    in_use = versions_named_by(workspace, CURRENT, PREVIOUS, CANARY)
-    for version in set(stored_versions(workspace)[:-keep]) - in_use:
+    for version in set(stored_versions(workspace)[:-keep]) - _in_use(workspace):
         shutil.rmtree(workspace.artifacts / version, ignore_errors=True)
