@@ -62,7 +62,7 @@ def _records(name: str) -> Iterator[dict[str, Any]]:
 def _record(line: str) -> dict[str, Any]:
     try:
         value = json.loads(line)
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"this is not JSON ({error}).", 'Write one {"query": "..."} a line.') from None
     record = value if isinstance(value, dict) else {"query": value}
     Request.from_record(record, {})

@@ -2,23 +2,18 @@
 
 import json
 import os
-from collections.abc import AsyncIterator
-from functools import partial
 from typing import TypeGuard
 from urllib.parse import quote
 
-import anyio
 import httpx2
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
-from fastapi.responses import StreamingResponse
-from starlette.types import Receive, Scope, Send
 
 from afterword.server.access import Refusal, read_bytes
+from afterword.server.relay import Relay, is_stream
 from afterword.server.service import Service
 from afterword.serving.calls import OPTIONS_FIELD, Call
 from afterword.serving.dialects import ChatCompletions, Dialect, Responses
-from afterword.serving.events import encoded
 from afterword.settings.models import Endpoint
 
 _ID_HEADER = "x-afterword-id"
@@ -66,8 +61,8 @@ class Proxy:
                 raise Refusal(404, f"{name!r} is not an id.", "Give the id of a model or a response.")
             path = request.scope["route"].path_format.removeprefix("/v1/").format(name=quote(name, safe="/:"))
             answer = await self._send(request, path, await read_bytes(request, self._service.body_limit))
-            if _is_stream(answer):
-                return _Relay(answer, Call(self._service.calls, Responses(), {}, {}, None), _passed_back(answer))
+            if is_stream(answer):
+                return Relay(answer, Call(self._service.calls, Responses(), {}, {}, None), _passed_back(answer))
             return Response(answer.content, answer.status_code, _passed_back(answer))
 
         return router
@@ -77,15 +72,15 @@ class Proxy:
         options = body.pop(OPTIONS_FIELD, None)
         call = await run_in_threadpool(self._service.calls.begin, dialect, body, _options_in(request), options)
         try:
-            answer = await self._send(request, path, encoded(call.body))
+            answer = await self._send(request, path, json.dumps(call.body).encode())
             if call.falls_back(answer.status_code):
-                answer = await self._send(request, path, encoded(call.body))
+                answer = await self._send(request, path, json.dumps(call.body).encode())
         except Refusal as refusal:
             call.finish(f"HTTP {refusal.status}")
             raise
         headers = _passed_back(answer) | ({_ID_HEADER: call.id.encode().decode("latin-1")} if _fits(call.id) else {})
-        if _is_stream(answer):
-            return _Relay(answer, call, headers)
+        if is_stream(answer):
+            return Relay(answer, call, headers)
         if answer.is_success:
             call.observe(answer.json)
         call.finish(None if answer.is_success else f"HTTP {answer.status_code}")
@@ -102,7 +97,7 @@ class Proxy:
         try:
             outgoing = self.client.build_request(request.method, url, content=content, headers=self._headers(request))
             answer = await self.client.send(outgoing, stream=True)
-            if not _is_stream(answer):
+            if not is_stream(answer):
                 await answer.aread()
         except httpx2.HTTPError as error:
             raise Refusal(
@@ -137,42 +132,3 @@ def _fits(interaction_id: str | None) -> TypeGuard[str]:
 def _passed_back(answer: httpx2.Response) -> dict[str, str]:
     headers = ((name.decode("latin-1").lower(), value.decode("latin-1")) for name, value in answer.headers.raw)
     return {name: value for name, value in headers if name.startswith(_PASSED_BACK)}
-
-
-def _is_stream(answer: httpx2.Response) -> bool:
-    return answer.is_success and answer.headers.get("content-type", "").startswith("text/event-stream")
-
-
-class _Relay(StreamingResponse):
-    """Whenever the caller hangs up, the call is recorded and the model is told to stop."""
-
-    def __init__(self, answer: httpx2.Response, call: Call, headers: dict[str, str]) -> None:
-        super().__init__(_relayed(answer, call), headers=headers | {"x-accel-buffering": "no"})
-        self._answer = answer
-        self._call = call
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        try:
-            await super().__call__(scope, receive, send)
-        finally:
-            self._call.finish()
-            with anyio.CancelScope(shield=True):
-                await self._answer.aclose()
-
-
-async def _relayed(answer: httpx2.Response, call: Call) -> AsyncIterator[bytes]:
-    """The call is recorded before its last event is passed on, so that feedback can follow at once."""
-    rest = b""
-    try:
-        async for piece in answer.aiter_bytes():
-            *lines, rest = (rest + piece).split(b"\n")
-            for data in (line[5:].strip() for line in lines if line.startswith(b"data:")):
-                if data == b"[DONE]":
-                    call.finish()
-                elif data:
-                    call.observe(partial(json.loads, data))
-            yield piece
-    except httpx2.HTTPError as error:
-        call.finish(error)
-        yield b"\n\ndata: " + encoded({"error": {"message": "The model's stream broke off."}}) + b"\n"
-    call.finish()

@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Callable, Mapping
-from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,13 +9,14 @@ from weakref import WeakValueDictionary
 
 from afterword.messages import SYSTEM_ROLES, Message, logged_request
 from afterword.serving.background import Forkable
-from afterword.serving.dialects import Body, Dialect, Reply, plain
+from afterword.serving.dialects import Body, Dialect, Reply
 from afterword.serving.memory import Memory
 from afterword.serving.moderation import Moderator
 from afterword.serving.problems import Problems
 from afterword.serving.prompt import Prompt
 from afterword.serving.recent import QUICK_BYTES, Search
 from afterword.serving.request import name_from
+from afterword.serving.values import plain
 
 if TYPE_CHECKING:
     from afterword.serving.client import Afterword
@@ -28,8 +28,6 @@ _REFUSED = (400, 413, 422)
 _REMEMBERED_RESPONSES = 1000
 _PREPARING = "add contexts to a call, and passed it on unchanged"
 _RECORDING = "record a call"
-
-last_interaction_id: ContextVar[str | None] = ContextVar("last_interaction_id", default=None)
 
 
 class Calls(Forkable):

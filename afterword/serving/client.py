@@ -12,9 +12,10 @@ from afterword.messages import query_of
 from afterword.serving.answering import Answer, answer, grounds
 from afterword.serving.audiences import Audiences
 from afterword.serving.background import Poller
-from afterword.serving.calls import Calls, last_interaction_id
+from afterword.serving.calls import Calls
 from afterword.serving.composing import compose_all, unchanged
 from afterword.serving.events import document_event, interaction_event, outcome_event
+from afterword.serving.latest import expect_calls, get_latest
 from afterword.serving.moderation import Moderator, moderated
 from afterword.serving.problems import Problems
 from afterword.serving.prompt import Prompt
@@ -147,12 +148,13 @@ class Afterword:
             raise InputError("Every call needs an id of its own.", 'Give extra_body={"afterword": {"id": ...}}.')
         if "groups" in options:
             options["groups"] = groups_from(options["groups"])
+        expect_calls()
         return cast(Client, wrap(self._calls, client, options))
 
     @property
     def last_interaction_id(self) -> str | None:
-        """The id of the latest wrapped call in this thread or task, for where a framework hides the reply."""
-        return last_interaction_id.get()
+        """The id of this thread's or task's latest wrapped call. None once it has had another one make a call."""
+        return get_latest()
 
     def cite(self, prompt: Prompt, response: str) -> Citations:
         """Tie each sentence to the passage in the prompt that supports it, and flag those that have none."""

@@ -39,7 +39,7 @@ def compose_all(
 
 
 def unchanged(request: Request, version: str | None) -> Prompt:
-    return Prompt(request.id, version, [dict(message) for message in request.messages], [], "failed", request)
+    return Prompt(request.id, version, [dict(message) for message in request.given], [], "failed", request)
 
 
 def _prompt(request: Request, candidates: list[Context], release: Release, lineup: Lineup, shadow: bool) -> Prompt:
@@ -56,7 +56,7 @@ def _prompt(request: Request, candidates: list[Context], release: Release, lineu
     return Prompt(
         request.id,
         release.version,
-        render(request.messages, contexts, layout),
+        render(request.given, contexts, layout),
         contexts,
         arm,
         request,

@@ -1,12 +1,12 @@
 """OpenAI's two ways to ask a model, chat completions and Responses, each read as chat messages and a reply."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from afterword.composer import render
 from afterword.messages import Message, last_user_turn, text_of
 from afterword.serving.prompt import Prompt
+from afterword.serving.values import plain
 
 Body = dict[str, Any]
 
@@ -54,7 +54,9 @@ class ChatCompletions:
         return fields | {"response_format": _format(body.get("response_format"))}
 
     def composed(self, body: Body, prompt: Prompt) -> Body:
-        return {**body, "messages": prompt.messages}
+        assert prompt.layout is not None
+        own = [m if isinstance(m, dict) else plain(m) for m in body["messages"]]
+        return {**body, "messages": render(own, prompt.contexts, prompt.layout)}
 
     def read(self, reply: Reply, piece: Body) -> None:
         reply.id, reply.usage = piece.get("id") or reply.id, piece.get("usage") or reply.usage
@@ -130,16 +132,6 @@ class Responses:
             reply.tool_calls = {(index, call["call_id"]): _call_of(call) for index, call in enumerate(calls)}
             reply.usage, reply.whole = answer.get("usage"), status in ("completed", "incomplete", "failed")
             reply.finish_reason = "length" if status == "incomplete" else "tool_calls" if reply.tool_calls else "stop"
-
-
-def plain(value: Any) -> Any:
-    """Turn the client library's objects into the JSON values that they stand for, without what `parse` added."""
-    if hasattr(value, "model_dump"):
-        added = getattr(value, "__api_exclude__", None)
-        return value.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude=added, warnings=False)
-    if isinstance(value, Mapping):
-        return {key: plain(inner) for key, inner in value.items()}
-    return [plain(inner) for inner in value] if isinstance(value, list | tuple) else value
 
 
 def _items(body: Body) -> list[Body]:

@@ -10,6 +10,7 @@ from afterword.contexts import Scope
 from afterword.documents.filters import Where, checked_filter
 from afterword.errors import InputError
 from afterword.messages import SYSTEM_ROLES, Message, query_of
+from afterword.serving.values import plain
 
 GENERATED_ID = "aw_"
 
@@ -37,17 +38,21 @@ class Request:
     scope: Scope
     metadata: Mapping[str, Any]
     where: Where | None = None
+    given: Sequence[Any] = ()
+    """The app's own messages. `messages` are what is searched with and recorded."""
 
     @classmethod
     def of(cls, chat: Chat, options: Mapping[str, Any]) -> Self:
         check_options(options)
         names = {key: name_from(key, options.get(key)) for key in ("tenant", "task", "user_id", "session_id")}
+        given = _messages(chat)
         return cls(
             name_from("id", options.get("id")) or new_id(),
-            _messages(chat),
+            plain(given),
             Scope(groups=groups_from(options.get("groups")), **names),
             metadata_from(options.get("metadata")),
             checked_filter(options.get("where")),
+            given,
         )
 
     @classmethod
@@ -90,7 +95,7 @@ def groups_from(value: object) -> tuple[str, ...]:
 def metadata_from(value: object) -> dict[str, Any]:
     if value is not None and not isinstance(value, Mapping):
         raise InputError(f"`metadata` is of type {type(value).__name__}.", "Give a mapping of JSON values.")
-    return dict(value or {})
+    return dict(plain(value or {}))
 
 
 def _messages(chat: object) -> list[Message]:

@@ -8,8 +8,9 @@ from types import MethodType
 from typing import Any
 
 from afterword.errors import InputError
-from afterword.serving.calls import OPTIONS_FIELD, Call, Calls, last_interaction_id
+from afterword.serving.calls import OPTIONS_FIELD, Call, Calls
 from afterword.serving.dialects import Body, ChatCompletions, Dialect, Responses
+from afterword.serving.latest import set_latest
 from afterword.serving.streams import watched
 
 _ORIGIN = "_afterword_origin"
@@ -85,7 +86,7 @@ def _synchronous(method: Callable[..., Any], begin: Callable[[Body], Call]) -> C
     @wraps(method)
     def send(*positional: Any, **arguments: Any) -> Any:
         call = begin(arguments)
-        last_interaction_id.set(call.id)
+        set_latest(call.id)
         while True:
             try:
                 result = method(*positional, **call.body)
@@ -103,8 +104,9 @@ def _asynchronous(method: Callable[..., Any], begin: Callable[[Body], Call]) -> 
 
     @wraps(method)
     async def send(*positional: Any, **arguments: Any) -> Any:
+        set_latest(None)
         call = await to_thread.run_sync(begin, arguments)
-        last_interaction_id.set(call.id)
+        set_latest(call.id)
         while True:
             try:
                 result = await method(*positional, **call.body)

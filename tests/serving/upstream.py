@@ -74,13 +74,14 @@ class Handler(BaseHTTPRequestHandler):
     def send(self, status, kind, pieces):
         self.send_response(status)
         self.send_header("content-type", kind)
-        self.send_header("content-length", str(sum(map(len, pieces))))
+        if self.server.states_length:
+            self.send_header("content-length", str(sum(map(len, pieces))))
         self.send_header("retry-after", "7")
         self.end_headers()
         with suppress(OSError):
             self.wfile.write(pieces[0].encode())
-            if self.server.goes_on():
-                self.wfile.write("".join(pieces[1:]).encode())
+            rest = "".join(pieces[1:])
+            self.wfile.write((rest if self.server.goes_on() else rest[: self.server.cut_at]).encode())
 
     def log_message(self, *_):
         pass
@@ -88,10 +89,14 @@ class Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def scripted_model():
-    """For a request, `says` may give a text and `fails` a status. `goes_on` is asked after a stream's first event."""
+    """For a request, `says` may give a text and `fails` a status. `goes_on` is asked after a stream's first event.
+
+    If it says no, the stream ends `cut_at` characters later.
+    """
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.requests, server.headers, server.text = [], [], "It is on its way."
         server.says, server.fails, server.goes_on = lambda _: None, lambda _: None, lambda: True
+        server.cut_at, server.states_length = 0, True
         server.base_url = f"http://127.0.0.1:{server.server_port}/v1"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
