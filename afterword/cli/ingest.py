@@ -2,7 +2,7 @@
 
 import re
 import sys
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
 from typing import Any, get_args
 
 from pydantic import ValidationError
@@ -36,6 +36,7 @@ def configure(parser: ArgumentParser) -> None:
     add("--decimal", choices=("point", "comma"), help="the decimal mark")
     add("--timezone", metavar="ZONE", help="the zone of times that state none; default: UTC")
     add("--redact", action="store_true", help="mask e-mail addresses, phone and card numbers and keys")
+    add("--public", action=BooleanOptionalAction, help="the files hold nobody's private text, so all may be shared")
     add("--allow", action="append", metavar="CHECK", help="load a batch although it fails this check, or `all`")
     add("--prune", action="store_true", help="remove the documents whose files have gone from the named folders")
     add("--dry-run", action="store_true", help="show how the files would be read, and write nothing")
@@ -75,6 +76,7 @@ def run(args: Namespace, workspace: Workspace) -> int:
 def _options(args: Namespace) -> ReadOptions:
     given: dict[str, Any] = {name: value for name in ReadOptions.model_fields if (value := getattr(args, name))}
     given |= {name: dict(given[name]) for name in ("map", "set", "scores") if name in given}
+    given |= {"public": False} if args.public is False else {}
     try:
         return ReadOptions(**given)
     except ValidationError as error:

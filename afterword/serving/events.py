@@ -3,6 +3,7 @@
 import json
 import numbers
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -12,6 +13,7 @@ from afterword.contexts import Context, Scope
 from afterword.errors import InputError
 from afterword.hashing import digest
 from afterword.messages import SYSTEM_ROLES, Message, logged_request, query_of, reactions_in, system_of, text_of
+from afterword.serving.owners import groups_in, tenant_in
 from afterword.serving.prompt import Prompt
 from afterword.serving.request import groups_from, metadata_from, name_from, new_id
 
@@ -36,12 +38,13 @@ def encoded(event: Mapping[str, Any]) -> bytes:
 def interaction_event(prompt: Prompt, response: str | None, model: str | None, metadata: Mapping[str, Any]) -> Event:
     scope, messages = prompt.request.scope, prompt.request.messages
     metadata = {**prompt.request.metadata, **metadata}
+    scope, kept_to = replace(scope, tenant=scope.tenant or tenant_in(metadata)), groups_in(metadata)
     reply = {"role": "assistant", "content": response, "tool_calls": metadata.get("tool_calls")}
     serving = {
         "arm": prompt.arm,
         **prompt.experiment,
-        "groups": list(scope.groups) or None,
-        "visible_to": _visible_to(prompt.contexts),
+        "groups": list(scope.groups or kept_to) or None,
+        "visible_to": _visible_to(prompt.contexts, kept_to),
         "turn": _turn_key(scope, [*messages, reply]),
         "follows": _previous_turn(scope, messages),
     }
@@ -83,9 +86,14 @@ def document_event(text: object, *, groups: object, metadata: object, **names: o
     if not isinstance(text, str) or not text.strip():
         raise InputError("The document has no text.", "Give its text as a string; `afterword ingest` reads files.")
     fields: dict[str, Any] = {name: name_from(name, value) for name, value in names.items()}
+    details = metadata_from(metadata)
     fields |= {"text": text, "groups": list(groups_from(groups)) or None}
     fields["id"] = fields.get("id") or digest(_present(fields))
-    return _event("document", **fields, metadata=metadata_from(metadata) or None)
+    fields |= {
+        "tenant": fields.get("tenant") or tenant_in(details),
+        "groups": fields["groups"] or groups_in(details) or None,
+    }
+    return _event("document", **fields, metadata=details or None)
 
 
 def reaction_event(later: Event, earlier: Event) -> Event:
@@ -93,7 +101,9 @@ def reaction_event(later: Event, earlier: Event) -> Event:
     messages = logged_request(later["query"], later.get("messages"))
     signals = reactions_in(messages[_after_last_reply(messages) :])
     fields = {"interaction_id": earlier["id"], "tenant": earlier.get("tenant"), "trusted": False, **signals}
-    return _event("outcome", id=digest(fields), **fields) | {"timestamp": later["timestamp"]}
+    return _event("outcome", id=digest(fields), **fields, user_id=later.get("user_id")) | {
+        "timestamp": later["timestamp"]
+    }
 
 
 def exposures(contexts: Sequence[Context], propensities: Mapping[str, float]) -> list[dict[str, Any]]:
@@ -125,11 +135,11 @@ def _previous_turn(scope: Scope, messages: Sequence[Message]) -> str | None:
     return _turn_key(scope, messages[:end]) if 0 < end < len(messages) else None
 
 
-def _visible_to(contexts: Sequence[Context]) -> list[str] | None:
+def _visible_to(contexts: Sequence[Context], kept_to: Sequence[str]) -> list[str] | None:
     """The groups that may see all the restricted contexts in a prompt, and so what was answered from them."""
     if any(c.kind == "document" and (c.scope.user_id or c.scope.session_id) for c in contexts):
         return []
-    limits = [set(context.scope.groups) for context in contexts if context.scope.groups]
+    limits = [set(groups) for groups in (kept_to, *(context.scope.groups for context in contexts)) if groups]
     return sorted(set.intersection(*limits)) if limits else None
 
 

@@ -1,6 +1,6 @@
 """Settings for reading logs."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator
 
@@ -54,6 +54,13 @@ class ReadOptions(Conventions):
         default_factory=dict, description="Fixed values; {column} inserts a column.", examples=[{"task": "support"}]
     )
     sheet: str | None = Field(default=None, description="The sheet of a workbook.", examples=["Log"])
+    public: bool | None = Field(
+        default=None, description="The file holds nobody's private text. False takes that back.", examples=[True]
+    )
+
+    def reading(self) -> dict[str, Any]:
+        """The options under which a file need not be read a second time."""
+        return self.model_dump(exclude={"allow"} if self.public is not None else {"allow", "public"})
 
 
 class Source(ReadOptions):

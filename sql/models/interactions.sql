@@ -13,6 +13,8 @@
 -- @contexts The contexts in the prompt.
 -- @metadata Every other field. Log readers fill usage, cost, tool_calls, request, trace_id and error.
 -- @version The artifact version that composed the prompt.
+-- @groups The only groups that may be shown what is learned from it; NULL for all, and empty for its own user alone.
+-- @public Whether it was loaded with --public, as holding nobody's private text.
 -- @format How it arrived: inbox, native, or the name of a log format.
 -- @file The file or source that it came from.
 -- @line Where its record begins in that file.
@@ -20,5 +22,6 @@
 -- @loaded_at When it was loaded.
 select
     id, timestamp, query, response, session_id, user_id, nullif(tenant, '') as tenant, task, model, system,
-    messages, contexts, metadata, version, format, file, line, run_id, loaded_at
+    messages, contexts, metadata, version, format, file, line, run_id, loaded_at,
+    try_cast(serving -> 'visible_to' as varchar[]) as groups, public
 from store.interactions

@@ -2,7 +2,7 @@
 create or replace temp table staged_interactions as
 select
     * exclude (format, run_id, loaded_at), 0::bigint as seq, 1 as occurrence, false as doubtful, false as repeat,
-    []::varchar[] as aliases,
+    []::varchar[] as aliases, null::json as given_groups,
     null::struct(
         score double, correction varchar, comment varchar, follow_up varchar, tool_output varchar, trusted boolean
     ) as feedback
@@ -79,5 +79,6 @@ create or replace temp macro plain_time(x) as
 
 create or replace temp macro revision(content) as json_merge_patch(
     '{}', content,
-    '{"fingerprint":null,"seq":null,"occurrence":null,"doubtful":null,"repeat":null,"turn":null,"follows":null}'
+    '{"fingerprint":null,"seq":null,"occurrence":null,"doubtful":null,"repeat":null,"turn":null,"follows":null}',
+    '{"given_groups":null}'
 );

@@ -10,6 +10,8 @@ select seq, tenant, list_append(aliases, row_id(id, fingerprint, occurrence)) as
 from staged_interactions
 where is_forgotten('user', tenant, user_id) or is_forgotten('interaction', tenant, row_id(id, fingerprint, occurrence))
     or (user_id is null and is_forgotten('session', tenant, session_id))
+    -- It may have been erased while the tenant in its metadata was not read.
+    or (metadata ilike '%tenant%' and is_buried('interaction', chr(31) || row_id(id, fingerprint, occurrence)))
     or seq in (
         select seq from (select seq, tenant, unnest(aliases) as alias from staged_interactions)
         where is_forgotten('interaction', tenant, alias)

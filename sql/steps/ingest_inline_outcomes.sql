@@ -1,10 +1,10 @@
 -- Feedback on an interaction's own row is an outcome too. A negative `seq` keeps it out of the count of rows read.
 insert into staged_outcomes by name
 select
-    seq - (1::bigint << 62) as seq, file, line, repeat, 1 as occurrence, fingerprint, tenant, timestamp,
+    seq - (1::bigint << 62) as seq, file, line, repeat, 1 as occurrence, fingerprint, tenant, timestamp, user_id,
     row_id(id, fingerprint, occurrence) as interaction_id, 'inline:' || interaction_id as id,
     feedback.score, feedback.correction, feedback.comment, feedback.follow_up, feedback.tool_output,
-    coalesce(feedback.trusted, true) as trusted
+    coalesce(feedback.trusted, true) as trusted, coalesce(feedback.trusted, false) as vouched
 from staged_interactions
 where feedback is not null;
 

@@ -1,7 +1,9 @@
 -- Move what is left in staged_{kind} to the warehouse, in the order in which it was read.
 insert into store.{kind} by name
 select
-    columns(lambda c: c not in ('id', 'file', 'seq', 'occurrence', 'doubtful', 'repeat', 'aliases', 'feedback')),
+    columns(lambda c: c not in (
+        'id', 'file', 'seq', 'occurrence', 'doubtful', 'repeat', 'aliases', 'feedback', 'given_groups'
+    )),
     row_id(id, fingerprint, occurrence) as id,
     coalesce(file, getvariable('file')) as file,
     getvariable('format') as format,

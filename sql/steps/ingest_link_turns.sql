@@ -26,7 +26,7 @@ first_links as (
     qualify row_number() over (partition by tenant, interaction_id order by moment) = 1
 ),
 requests as (
-    select first_links.tenant, interaction_id, timestamp, format, file, line,
+    select first_links.tenant, interaction_id, timestamp, format, file, line, user_id,
         from_json(messages, '[{"role": "VARCHAR", "content": "JSON"}]') as turns, query
     from first_links
     join store.interactions as later on later.rowid = first_links.call_row
@@ -36,7 +36,7 @@ reactions as (
     from requests
 )
 select
-    tenant, 'next:' || interaction_id as id, interaction_id, timestamp, format, file, line,
+    tenant, 'next:' || interaction_id as id, interaction_id, timestamp, format, file, line, user_id,
     getvariable('run_id') as run_id,
     if(turns is null or 'user' in [t.role for t in said], query, null) as follow_up,
     nullif(array_to_string([t.content ->> '$' for t in said if t.role = 'tool'], chr(10)), '') as tool_output

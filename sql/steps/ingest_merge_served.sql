@@ -54,6 +54,9 @@ set
     user_id = coalesce(served.user_id, copy.user_id),
     session_id = coalesce(served.session_id, copy.session_id),
     turn = copy.turn,
+    serving = if(
+        copy.serving is null, served.serving, store.kept_to(served.serving, (copy.serving -> 'visible_to')::varchar[])
+    ),
     metadata = merged_metadata(copy.metadata, served.metadata)
 from pairs
 join store.interactions as copy on copy.rowid = pairs.copy_row

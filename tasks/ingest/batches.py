@@ -15,6 +15,7 @@ from afterword.tasks.ingest.bookmarks import Bookmark, Extent, find_bookmark, in
 from afterword.tasks.ingest.checks import Check, run_checks, undeclared_scale
 from afterword.tasks.ingest.columns import fixed_fields
 from afterword.tasks.ingest.detection import LogFile
+from afterword.tasks.ingest.formats import inbox
 from afterword.tasks.ingest.injected import Examples, learned_examples
 from afterword.tasks.ingest.lines import stage_lines
 from afterword.tasks.ingest.loading import count, load, preview
@@ -57,7 +58,7 @@ class Loader:
         for note in (note for file in files for note in file.plain.notes):
             report.note(note)
         by_line = head.plain.shape == "jsonl" and head.plan is not None and not head.plan.holds_conversations
-        settings = digest(self.options.model_dump(exclude={"allow"}), by_line, head.format.name)
+        settings = digest(self.options.reading(), by_line, head.format.name)
         settings += f":{self.options.sheet or ''}"
         old = find_bookmark(self.db, name)
         extent = measure([file.plain.path for file in files], old, by_line=by_line)
@@ -97,6 +98,7 @@ class Loader:
     def staging(self, report: FileReport, values: Values | None = None) -> Staging:
         set_variables(self.db, run_id=self.run.id, file=report.file, format=report.format, cut_off=CUT_OFF)
         set_variables(self.db, bookmarked_lines=None, rejudged_after=0, same_bytes=False)
+        set_variables(self.db, public=None if report.format == inbox.FORMAT.name else self.options.public)
         normaliser = Normaliser(self.options, values or Values(self.options, report.note), self.examples, report.note)
         return Staging(self.db, normaliser, redacting=self.options.redact)
 
@@ -107,6 +109,7 @@ class Loader:
         if staging.rejected:
             self.db.execute(step("forget_withhold_rejects").replace("{rejects}", "staged_rejects"))
         self._note_rejects(report)
+        staging.read_owners()
         report.preview = preview(staging) if self.dry_run else []
         with transaction(self.db, keep=not self.dry_run):
             self.db.execute(step("ingest_keep_rejects"))

@@ -106,7 +106,9 @@ def _own_expectations(workspace: Workspace, kind: str) -> list[Fields]:
 
 
 def _sample(staging: Staging, kind: str) -> Any:
-    columns = [name for name in FIELDS[kind] if name != "tenant"] + ["nullif(tenant, '') as tenant"]
+    columns = [name for name in FIELDS[kind] if name != "tenant" and (kind, name) != ("interactions", "groups")] + [
+        "nullif(tenant, '') as tenant"
+    ]
     if kind == "interactions":
         columns = [f"feedback.{name}" if name in (*SIGNALS, "trusted") else name for name in columns]
         columns.append("coalesce(response, metadata ->> 'tool_calls', metadata ->> 'error') as answer")

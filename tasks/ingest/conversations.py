@@ -48,6 +48,7 @@ class Conversations:
         ids, session = self._name_turns(fields, [keys[place] for place in places])
         shown = example_turns(messages, self._examples, unless_from=ids[0])
         last = {name: fields.pop(name) for name in (*SIGNALS, "extras") if fields.get(name) is not None}
+        fields.setdefault("groups", last.get("extras", {}).get("groups"))
         plain = {key: value for key, value in last.get("extras", {}).items() if not isinstance(value, dict | list)}
         for place, turn_id in zip(places, ids, strict=True):
             if place in shown or (turn_id in self._seen and place != places[-1] and not fields.get("id")):

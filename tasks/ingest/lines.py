@@ -15,7 +15,7 @@ from afterword.sql import step
 from afterword.tasks.ingest.bookmarks import Bookmark, Extent
 from afterword.tasks.ingest.reading.files import MAX_RECORD_BYTES, PlainFile, blocks, lines
 from afterword.tasks.ingest.reading.json_records import MAX_DEPTH, line_record
-from afterword.tasks.ingest.rows import FIELDS, Item, Reader, Record, each
+from afterword.tasks.ingest.rows import ALSO_METADATA, FIELDS, Item, Reader, Record, each
 from afterword.tasks.ingest.staging import Staging
 from afterword.tasks.ingest.tables import Plan
 
@@ -32,7 +32,9 @@ def has_fast_path(plan: Plan) -> bool:
     converted = options.set or options.score_scale or options.redact or options.timezone != "UTC" or options.decimal
     # DuckDB's struct keys ignore case, so they must differ in more than that.
     flat = len({path[0].lower() for path in plan.paths.values() if len(path) == 1 and path[0]}) == len(plan.paths)
-    return plan.kind in ("interactions", "outcomes") and flat and not converted
+    # In SQL it is found in the metadata, by its own name.
+    renamed = ALSO_METADATA.get(plan.kind) in plan.renamed
+    return plan.kind in ("interactions", "outcomes") and flat and not converted and not renamed
 
 
 def read_lines(name: str, numbered: Iterable[tuple[int, bytes]], read: Reader) -> Iterator[Item]:
@@ -116,8 +118,8 @@ def _stage_block(staging: Staging, name: str, block: _Block, done: int, plan: Pl
 
 
 def _keys(plan: Plan) -> dict[str, object]:
-    keys = {name: path[0] for name, path in plan.paths.items()}
-    unread = dict.fromkeys((*FIELDS["interactions"], *FIELDS["outcomes"]), _NO_KEY)
+    keys = {name: path[0] for name, path in plan.paths.items() if name != ALSO_METADATA[plan.kind]}
+    unread = dict.fromkeys({*FIELDS["interactions"], *FIELDS["outcomes"]} - {"groups"}, _NO_KEY)
     read = list(keys.values())
     structure = json.dumps(dict.fromkeys([*read, _NO_KEY], "VARCHAR"))
     return unread | keys | {"keys": read, "structure": structure, "without_keys": json.dumps(dict.fromkeys(read))}

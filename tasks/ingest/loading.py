@@ -12,6 +12,11 @@ from afterword.tasks.warehouse.connection import Connection, records
 
 _PREVIEW_ROWS = 3
 _LABELS = {"interactions": "model", "kpis": "name"}
+_ADOPTED = ("outcomes", "kpis")
+_MARKS = """
+    select count(*) from staged_interactions
+    where getvariable('format') <> 'inbox' and (getvariable('public') is not null or serving is not null)
+"""
 
 
 def count(db: Connection, query: str, *parameters: Any) -> int:
@@ -27,6 +32,7 @@ def load(staging: Staging, report: FileReport, *, restating: bool) -> None:
     for kind in kinds:
         db.execute(_step("number_repeats", kind))
         if read_before:
+            _adopt(db, kind, f"staged_{kind}")
             report.replaced += count(
                 db, _step("replace_readings", kind).replace("{label}", _LABELS.get(kind, "tenant"))
             )
@@ -36,15 +42,11 @@ def load(staging: Staging, report: FileReport, *, restating: bool) -> None:
         if forgotten := staging.counts.total() - sum(_staged(db, kind) for kind in kinds):
             report.note(f"{plural(forgotten, 'row')} that `afterword forget` erased stayed out, counted as duplicates.")
     db.execute(step("ingest_inline_outcomes"))
-    if restating and "kpis" in kinds:
-        report.replaced += count(db, step("ingest_restate_kpis"))
+    if count(db, _MARKS):
+        db.execute(step("ingest_mark_loaded"))
     for kind in FIELDS:
         if count(db, f"select count(*) from staged_{kind}"):
-            report.replaced += count(db, _step("deduplicate", kind))
-            if kind == "interactions" and report.replaced:
-                db.execute(step("ingest_drop_stale_feedback"))
-            db.execute(_step("insert", kind) + ("" if staging.in_order else "order by line, seq"))
-            report.kinds[kind] = _staged(db, kind)
+            _insert(staging, report, kind, restating=restating)
     _join_up(db, report)
     report.kinds = {kind: loaded for kind, loaded in report.kinds.items() if loaded}
     report.loaded = sum(report.kinds.values())
@@ -62,6 +64,33 @@ def preview(staging: Staging) -> list[dict[str, Any]]:
             shown = {name: row[name] for name in names if row.get(name) not in (None, "")}
             rows.append({"kind": kind, "line": row["line"], **shown})
     return rows
+
+
+def _insert(staging: Staging, report: FileReport, kind: str, *, restating: bool) -> None:
+    db = staging.db
+    _adopt(db, kind, f"staged_{kind}")
+    if restating and kind == "kpis":
+        report.replaced += count(db, step("ingest_restate_kpis"))
+    report.replaced += count(db, _step("deduplicate", kind))
+    if kind == "interactions" and report.replaced:
+        db.execute(step("ingest_drop_stale_feedback"))
+    db.execute(_step("insert", kind) + ("" if staging.in_order else "order by line, seq"))
+    report.kinds[kind] = _staged(db, kind)
+    for waiting in _ADOPTED if kind == "interactions" else ():
+        _adopt(db, waiting, f"store.{waiting}")
+
+
+def _adopt(db: Connection, kind: str, table: str) -> None:
+    """Give the rows that name no tenant that of the interactions which they are about."""
+    untenanted = (
+        f"select exists (from {table} where tenant = '') and exists (from store.interactions where tenant <> '')"
+    )
+    if kind in _ADOPTED and count(db, untenanted):
+        staged = table.startswith("staged")
+        if staged:
+            db.execute(_step("keep_tenants", kind))
+        adopt = step(f"ingest_adopt_{kind}").replace("{table}", table)
+        db.execute(adopt.replace("{format}", "getvariable('format')" if staged else "o.format"))
 
 
 def _join_up(db: Connection, report: FileReport) -> None:

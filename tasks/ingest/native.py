@@ -91,6 +91,7 @@ class Normaliser:
             fields["metadata"] = fields.get("metadata", {}) | present(tool_calls=reply.get("tool_calls"))
         contexts = decoded(fields.get("contexts"))
         fields["contexts"] = contexts if isinstance(contexts, list) or not contexts else [contexts]
+        fields["groups"] = _json(fields.get("groups"))
         fields["aliases"] = [name for alias in fields.get("aliases", ()) if (name := _name("id", alias))] or None
         self._feedback(fields)
 
@@ -138,7 +139,8 @@ class Normaliser:
         if not _text(fields.get("text")):
             raise RowError("text is missing or empty")
         groups = decoded(fields.get("groups", []))
-        groups = re.split(r"[,;|]", groups) if isinstance(groups, str) else groups
+        if isinstance(groups, str):
+            groups = [name.strip(" []{}\"'") for name in re.split(r"[,;|\n]", groups)]
         names = (_name("groups", group) for group in (groups if isinstance(groups, list) else [groups]))
         fields["groups"] = [name for name in names if name] or None
 

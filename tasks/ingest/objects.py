@@ -48,7 +48,7 @@ def fetched(
 ) -> Iterator[list[FileReport]]:
     """Add copies of the objects to `listing`, for the length of the block, which adds its reports to the list."""
     objects = list({found.name: found for url in urls for found in _list(url, listing)}.values())
-    reading = digest(options.over(run.settings.ingest).model_dump(exclude={"allow"}))
+    reading = digest(options.over(run.settings.ingest).reading())
     marks = {found.name: Bookmark(f"object {found.name}", reading, checksum=found.revision) for found in objects}
     reports: list[FileReport] = []
     if objects and not dry_run:

@@ -13,12 +13,14 @@ SIGNALS = events.SIGNALS
 FIELDS = {
     "interactions": (
         *("id", "tenant", "timestamp", "query", "response", "session_id", "user_id", "task", "model", "system"),
-        *("messages", "contexts", "metadata", *SIGNALS, "trusted"),
+        *("messages", "contexts", "metadata", *SIGNALS, "trusted", "groups"),
     ),
-    "outcomes": ("id", "tenant", "timestamp", "interaction_id", *SIGNALS, "trusted", "metadata"),
+    "outcomes": ("id", "tenant", "timestamp", "interaction_id", *SIGNALS, "trusted", "metadata", "user_id"),
     "kpis": ("id", "tenant", "timestamp", "name", "value", "session_id", "user_id", "metadata"),
     "documents": ("id", "tenant", "timestamp", "text", "title", "source", "groups", "user_id", "metadata"),
 }
+ALSO_METADATA = {"interactions": "groups", "outcomes": "user_id"}
+"""These fields stay in the metadata too, which ids derive from."""
 
 
 class RowError(ValueError):

@@ -20,7 +20,7 @@ _TYPES: dict[str, Any] = {
     **dict.fromkeys(("seq", "line", "timestamp"), pl.Int64),
     **dict.fromkeys(("score", "value"), pl.Float64),
     **dict.fromkeys(("trusted", "repeat", "doubtful"), pl.Boolean),
-    **dict.fromkeys(("aliases", "groups"), pl.List(pl.String)),
+    "aliases": pl.List(pl.String),
 }
 _ARRIVING = {
     kind: {
@@ -29,6 +29,7 @@ _ARRIVING = {
     }
     for kind, names in FIELDS.items()
 }
+_ARRIVING["documents"]["groups"] = pl.List(pl.String)
 
 
 class Staging:
@@ -67,6 +68,11 @@ class Staging:
         """Stage the rows of a query or table that has the columns of `_ARRIVING`, the time as `micros`."""
         [(count,)] = self.db.execute(step(f"ingest_stage_{kind}").replace("{arriving}", query), parameters).fetchall()
         return int(count)
+
+    def read_owners(self) -> None:
+        """Call once all rows are staged."""
+        if self.db.execute(step("ingest_names_owners")).fetchall()[0][0]:
+            self.db.execute(step("ingest_read_owners"))
 
     def _place(self, line: int) -> int:
         """A line's number is in the high bits of `seq`, since one line may hold several rows."""

@@ -10,13 +10,13 @@ from afterword.tasks.ingest.columns import Path, fixed_fields, follow, without
 from afterword.tasks.ingest.dialects import chat_messages, reply_in
 from afterword.tasks.ingest.reading.numbers import is_missing
 from afterword.tasks.ingest.reading.sheets import column_key
-from afterword.tasks.ingest.rows import SIGNALS, Fields, Record, Row, RowError, dig
+from afterword.tasks.ingest.rows import ALSO_METADATA, SIGNALS, Fields, Record, Row, RowError, dig
 
 # How exports and people write "nothing" in a cell. NA may be a region, and None a label.
 _NULLS = {"NULL", "\\N"}
 _BLANKS = {*_NULLS, "null", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "-"}
 _EMPTY_WHEN = dict.fromkeys(("id", "tenant", "task", "model", "system", "tool_output", "metadata"), _NULLS)
-_EMPTY_WHEN |= dict.fromkeys(("response", "messages", "contexts", "title", "source"), _NULLS)
+_EMPTY_WHEN |= dict.fromkeys(("response", "messages", "contexts", "groups", "title", "source"), _NULLS)
 _EMPTY_WHEN |= dict.fromkeys(("session_id", "user_id", "correction", "comment", "follow_up"), _BLANKS)
 
 
@@ -43,7 +43,7 @@ class Plan:
             if path[0] in record.value:
                 cell = follow(record.value, path)
                 fields[name] = None if self.lacks_null and str(cell) in _EMPTY_WHEN.get(name, ()) else cell
-                extras = without(extras, path)
+                extras = extras if name == ALSO_METADATA.get(self.kind) else without(extras, path)
         if self.options.set:
             fields |= fixed_fields(self.options.set, record.value)
         if self.labels is not None:

@@ -1,9 +1,13 @@
 import json
+import shutil
 
+import duckdb
 import pytest
 
 from afterword.settings.ingest import ReadOptions
+from afterword.sql import sql_files
 from afterword.tasks.ingest.stage import ingest_paths
+from afterword.tasks.warehouse.connection import private_file
 from tests.shortcuts import kept_open
 from tests.support import select
 
@@ -39,3 +43,22 @@ def ingest(workspace, new_run, save):
 @pytest.fixture
 def rows(workspace):
     return lambda query: select(workspace, query)
+
+
+@pytest.fixture
+def stored_earlier(workspace):
+    """Give the workspace a warehouse of seven migrations, with these rows in its tables."""
+
+    def store(**tables):
+        workspace.state.mkdir(parents=True, exist_ok=True)
+        with duckdb.connect(private_file(workspace)) as db:
+            db.execute("create schema store; create table store.migrations (name varchar, applied_at timestamptz)")
+            for name, statements in list(sql_files("migrations").items())[:7]:
+                db.execute(statements)
+                db.execute("insert into store.migrations values (?, now())", [name])
+            for table, row in ((table, row) for table, rows in tables.items() for row in rows):
+                values = [json.dumps(v, separators=(",", ":")) if type(v) in (dict, list) else v for v in row.values()]
+                db.execute(f"insert into store.{table} ({', '.join(row)}) values ({', '.join('?' * len(row))})", values)
+        shutil.copyfile(private_file(workspace), workspace.snapshot)
+
+    return store

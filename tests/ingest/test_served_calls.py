@@ -29,7 +29,7 @@ def test_the_drain_loads_each_event_once_and_waits_for_an_unfinished_line(worksp
     (workspace.inbox / "replica.jsonl").write_bytes(segment.read_bytes() + b'{"v":1,"event":"interac')
     summary = drain_inbox(new_run())
     assert (summary.loaded, summary.duplicates, summary.rejected, drain_inbox(new_run()).read) == (1, 2, 0, 0)
-    assert rows("select query, user_id, score, trusted from interactions, outcomes") == [("Hi", "u", 0, False)]
+    assert rows("select query, i.user_id, score, trusted from interactions i, outcomes") == [("Hi", "u", 0, False)]
 
 
 def test_events_of_a_newer_release_are_refused_and_left_unread(save, new_run, rows):
