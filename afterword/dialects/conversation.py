@@ -1,0 +1,198 @@
+"""Walk messages and their parts, whichever dialects they mix, and write them as chat messages."""
+
+import re
+from collections.abc import Callable, Iterator
+from itertools import groupby
+from typing import Any
+
+from afterword.dialects import (
+    anthropic,
+    bedrock,
+    chat,
+    gemini,
+    langchain,
+    llamaindex,
+    otel,
+    pydantic_ai,
+    responses,
+    vercel,
+)
+from afterword.dialects.shapes import UNSPOKEN, Call, Media, Part, Result
+from afterword.dialects.text import joined, transcript
+from afterword.dialects.values import Body, as_text, dig, first, listed, mapping, parsed, present, unknown
+from afterword.messages import Message
+
+_MESSAGES = (langchain.message, otel.message, pydantic_ai.message, responses.message, vercel.message, chat.message)
+_PARTS: tuple[Callable[[Body], Part | None], ...] = tuple(
+    dialect.part
+    for dialect in (responses, chat, anthropic, otel, vercel, pydantic_ai, llamaindex, langchain, bedrock, gemini)
+)
+_ROLES = {
+    **dict.fromkeys(("user", "human", "customer"), "user"),
+    **dict.fromkeys(("assistant", "ai", "gpt", "chatgpt", "model", "bot", "chatbot"), "assistant"),
+    **dict.fromkeys(("bing", "bard", "agent", "function_call"), "assistant"),
+    **dict.fromkeys(("tool", "function", "observation", "ipython", "function_response", "tool_response"), "tool"),
+    "system": "system",
+    "developer": "developer",
+}
+_CONTENT = ("content", "parts", "contents", "blocks", "value", "text", "refusal", "message")
+_CALLS = ("tool_calls", "toolCalls", "function_call")
+_SAYING = frozenset((*_CONTENT, *_CALLS))
+_REASONING = re.compile(r"reasoning|thinking|thought", re.IGNORECASE)
+_MEDIA = re.compile(r"(?:input_|output_)?(?:image|audio|video|file|document|blob|uri|media|binary)(?:[_-]\w+)?")
+
+
+def role_of(given: Body) -> str | None:
+    """HumanMessage, AIMessageChunk and MessageRole.USER name roles too."""
+    for name in (given.get("role"), given.get("from"), given.get("speaker"), given.get("type")):
+        if isinstance(name, str):
+            word = name.lower().removeprefix("messagerole.").removesuffix("chunk").removesuffix("message")
+            if word in _ROLES and (
+                name is not given.get("type") or not word.startswith("function") or "content" in given
+            ):
+                return _ROLES[word]
+    return None
+
+
+def is_spoken(value: Any) -> bool:
+    """Whether this is surely messages or parts, and not some other JSON, such as a structured answer."""
+    if isinstance(value, list):
+        return bool(value) and all(is_spoken(parsed(inner)) or _is_pair(inner) for inner in value)
+    if not isinstance(value, dict):
+        return False
+    if any(rewrite(value) is not None for rewrite in _MESSAGES) or (role_of(value) and not _SAYING.isdisjoint(value)):
+        return True
+    return _part(value) is not None and not (isinstance(_part(value), Media) and "text" not in value)
+
+
+def walk(value: Any, role: str) -> Iterator[Message]:
+    """Yield chat messages; `role` speaks where nobody else is named. A role that is not known stays as it was given."""
+    if isinstance(value, str):
+        found = parsed(value)
+        yield from walk(found, role) if is_spoken(found) else _text(value, role)
+    elif _is_pair(value):
+        yield from _message({"content": value[1]}, _ROLES[value[0]])
+    elif isinstance(value, list):
+        for are_parts, run in groupby(value, _is_lone_part):
+            members = list(run)
+            yield from _lone_parts(members, role) if are_parts else (m for one in members for m in walk(one, role))
+    elif isinstance(value, dict):
+        yield from _object(value, role)
+    elif isinstance(value, int | float):
+        yield {"role": role, "content": as_text(value)}
+    elif value is not None:
+        raise unknown(value, "a message")
+
+
+def _text(text: str, role: str) -> Iterator[Message]:
+    if role == "user" and (turns := transcript(text)):
+        yield from walk(turns, role)
+    elif text:
+        yield {"role": role, "content": text}
+
+
+def _object(given: Body, role: str) -> Iterator[Message]:
+    for rewrite in _MESSAGES:
+        if (rewritten := rewrite(given)) is not None:
+            yield from walk(rewritten, role)
+            return
+    if _is_lone_part(given):
+        yield from _lone_parts([given], role)
+    elif speaker := role_of(given):
+        yield from _message(given, speaker)
+    elif not given.keys().isdisjoint(("content", "parts", "tool_calls", "toolCalls")) or (
+        "from" in given and "value" in given
+    ):
+        yield from _message(given, given["role"] if isinstance(given.get("role"), str) else role)
+    elif given:
+        raise unknown(given, "a message")
+
+
+def _is_pair(value: Any) -> bool:
+    return isinstance(value, list) and len(value) == 2 and isinstance(value[0], str) and value[0] in _ROLES
+
+
+def _is_lone_part(value: Any) -> bool:
+    return isinstance(value, dict) and "role" not in value and "lc" not in value and _part(value) is not None
+
+
+def _lone_parts(parts: list[Body], role: str) -> Iterator[Message]:
+    """Calls and results stand between the messages, in their order."""
+    for kind, run in groupby(
+        parts, lambda one: type(found) if isinstance(found := _part(one), Call | Result) else None
+    ):
+        said = _message({"content": list(run)}, "assistant" if kind is Call else role)
+        yield from (one for one in said if one["content"] or kind)
+
+
+def _part(given: Any) -> Part | None:
+    if not isinstance(given, dict):
+        return given if isinstance(given, str) else None
+    given = otel.unprefixed(given)
+    for read in _PARTS:
+        if (found := read(given)) is not None:
+            return found
+    kind = str(given.get("type"))
+    return UNSPOKEN if _REASONING.search(kind) else Media(given) if _MEDIA.fullmatch(kind) else None
+
+
+def _parts(content: Any) -> list[Part]:
+    """Content in which no part is known is data, such as a tool's rows or a structured answer."""
+    if isinstance(content, str):
+        encoded = parsed(content) if content.startswith("[") else None
+        known = isinstance(encoded, list) and encoded and all(map(_is_lone_part, encoded))
+        return _parts(encoded) if known else [content]
+    given = content if isinstance(content, list) else [] if content is None else [content]
+    found = [_part(one) for one in given]
+    if given and all(part is None for part in found):
+        return [as_text(content)]
+    return [_unknown_part(one) if part is None else part for one, part in zip(given, found, strict=True)]
+
+
+def _unknown_part(given: Any) -> Part:
+    if isinstance(text := dig(given, "text"), str):
+        return text
+    return Media({"type": given["type"]}) if dig(given, "type") else as_text(given)
+
+
+def _message(given: Body, role: str) -> Iterator[Message]:
+    """Tool results among the parts become messages of their own, before what else the message says."""
+    content = next((given[key] for key in _CONTENT if given.get(key) not in (None, "", [])), None)
+    parts = _parts(content)
+    if role == "tool" and not any(isinstance(part, Call | Result) for part in parts):
+        parts = [Result(content, first(given, "tool_call_id", "toolCallId"), given.get("name"))]
+    results = [part for part in parts if isinstance(part, Result)]
+    for result in results:
+        yield {"role": "tool", "content": _output(result.output), **present(tool_call_id=result.id, name=result.name)}
+    calls = _calls(given, parts)
+    spoken = [part for part in parts if isinstance(part, str | Media)]
+    if calls:
+        yield {"role": "assistant", "content": _content(spoken, "assistant") or None, "tool_calls": calls}
+    elif any(spoken) or not results:
+        yield {"role": role, "content": _content(spoken, role), **present(tool_call_id=given.get("tool_call_id"))}
+
+
+def _calls(given: Body, parts: list[Part]) -> list[Body]:
+    """LangChain lists a call both among the parts and beside them."""
+    entries = next(filter(None, (listed(given.get(key)) for key in _CALLS)), [])
+    beside = [Call.of(otel.unprefixed(mapping(entry))) for entry in entries if entry]
+    names = {call.id or call.name for call in beside}
+    among = [part for part in parts if isinstance(part, Call) and (part.id or part.name) not in names]
+    return [call.in_chat() for call in (*beside, *among)]
+
+
+def _content(parts: list[str | Media], role: str) -> str | list[Body]:
+    texts = [part for part in parts if isinstance(part, str)]
+    if role == "user" and len(texts) < len(parts):
+        return [{"type": "text", "text": part} if isinstance(part, str) else part.part for part in parts]
+    return joined(texts) if role == "assistant" else "\n".join(texts)
+
+
+def _output(output: Any) -> str:
+    """Only where all of it is parts is it read as parts, so that no field of a tool's data is lost."""
+    parts = [_part(one) if isinstance(one, dict) else None for one in output] if isinstance(output, list) else []
+    if dig(output, "type") == "text":
+        parts = [_part(output)]
+    if parts and all(isinstance(part, str | Media) for part in parts):
+        return "\n".join(part if isinstance(part, str) else f"[{dig(part, 0, 'type')}]" for part in parts)
+    return "" if output is None else as_text(output)
