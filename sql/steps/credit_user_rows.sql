@@ -1,5 +1,6 @@
 -- Grain: one row per value of a user, and per user who is waiting for one, with its turns oldest first.
 -- A row covers the $window before it; without one, the time since the user's previous row.
+-- With $adds_up, the amounts that follow the same turn are one row.
 with export as (
     select least(now(), coalesce(max(timestamp), max(loaded_at))) as ends_at from kpi_values
 ),
@@ -48,6 +49,22 @@ covered_turns as (
     anti join kpi_values using (tenant, user_id)
     group by tenant, user_id
 ),
+followed_turns as (
+    select
+        *,
+        case
+            when not $adds_up or is_excluded then null
+            when $window::interval is not null then turns[-1]
+            else last_value(turns[-1] ignore nulls) over (partition by tenant, user_id, is_excluded order by timestamp)
+        end as last_turn
+    from covered_turns
+),
+added_rows as (
+    select * replace (sum(value order by timestamp) over same_turn as value)
+    from followed_turns
+    window same_turn as (partition by tenant, user_id, last_turn, if(last_turn is null, timestamp, null))
+    qualify row_number() over (same_turn order by timestamp) = 1
+),
 judged_rows as (
     select
         *,
@@ -60,7 +77,7 @@ judged_rows as (
             when coalesce(last_at + $window::interval, last_at) > (select ends_at from export) then 'pending'
             else 'used'
         end as status
-    from covered_turns
+    from added_rows
 )
 select
     tenant, timestamp, null::varchar as session_id, user_id, null::varchar as part, status,

@@ -69,12 +69,17 @@ def _link(db: Connection, kpi: Kpi, settings: KpiSettings, grain: Grain) -> None
         "when_absent": settings.when_absent,
         "period": f"1 {settings.period or 'day'}",
         "is_total": is_total,
+        "adds_up": is_total and settings.period is None,
     }
     db.execute(*_bound(db, "credit_kpi_values", known))
     [(restated,)] = db.execute("select sum(restated) from kpi_values").fetchall()
-    if restated:
-        advice = " If they are separate amounts, add them up in the export." * is_total
-        kpi.notes.append(f"Restated by a later row for the same {_SUBJECTS[grain]}: {plural(restated, 'row')}.{advice}")
+    if restated and is_total:
+        kpi.notes.append(
+            f"Restated by a later file for the same {'session and time' if grain == 'session' else _SUBJECTS[grain]}: "
+            f"{plural(restated, 'row')}. If they are separate amounts, give each an `id`."
+        )
+    elif restated:
+        kpi.notes.append(f"Restated by a later row for the same {_SUBJECTS[grain]}: {plural(restated, 'row')}.")
     if grain == "system":
         [spacing] = records(db, step("credit_period_spacing"))
         kpi.period = period = settings.period or _nearest_period(spacing["hours"] or 24)

@@ -215,7 +215,5 @@ def test_a_system_wide_row_covers_every_tenant_unless_it_names_one(desk, tenant,
 
 
 def test_rows_that_give_way_to_a_later_one_are_counted(six):
-    [kpi] = six.add(kpis=[row(5, session_id="s0", timestamp=at(9))]).credit(EQUAL + 'kind = "total"').kpis
-    assert kpi.notes == [
-        "Restated by a later row for the same session: 1 row. If they are separate amounts, add them up in the export."
-    ]
+    [kpi] = six.add(kpis=[row(5, session_id="s0", timestamp=at(9))]).credit(EQUAL).kpis
+    assert kpi.notes == ["Restated by a later row for the same session: 1 row."]
