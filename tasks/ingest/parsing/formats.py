@@ -9,7 +9,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from afterword.errors import InputError
+from afterword.tasks.ingest.parsing.errors import UnreadableError as UnreadableError
+from afterword.tasks.ingest.parsing.scans import read_pages
 from afterword.tasks.ingest.parsing.tables import delimited_rows, rows_as_lines
 from afterword.tasks.ingest.parsing.web import declared_encoding, read_page
 from afterword.text import decode
@@ -25,10 +26,6 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
 _OLE_SIGNATURE = b"\xd0\xcf\x11\xe0"
 
 Converted = tuple[str, dict[str, Any]]
-
-
-class UnreadableError(InputError):
-    """Its cause continues a sentence that begins with the file's name."""
 
 
 def text(path: Path) -> Converted:
@@ -74,10 +71,7 @@ def pdf(path: Path) -> Converted:
     reader = pypdf.PdfReader(path)
     if reader.is_encrypted and not reader.decrypt(""):
         raise UnreadableError("is encrypted", "Save a copy without the password.")
-    pages = [page.extract_text().replace("\f", "\n") for page in reader.pages]
-    textless = [number for number, page in enumerate(pages, start=1) if not page.strip()]
-    if len(textless) == len(pages):
-        raise UnreadableError("has no text: it is probably a scan", "Run OCR on it first.")
+    pages, textless = read_pages(reader.pages)
     for level, bookmark in _bookmarks(reader.outline, 1):
         number, title = reader.get_destination_page_number(bookmark), (bookmark.title or "").strip()
         if number is not None and title:

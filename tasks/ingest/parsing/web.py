@@ -4,6 +4,8 @@ import codecs
 import re
 from typing import TYPE_CHECKING
 
+from afterword.tasks.ingest.parsing.grids import unmerge
+
 if TYPE_CHECKING:
     from bs4 import BeautifulSoup
 
@@ -64,3 +66,6 @@ def _tidy(soup: "BeautifulSoup") -> None:
         own = [part for part in table.find_all(_TABLE_PARTS) if part.find_parent("table") is table]
         for part in (table, *own):
             part.name = "div"
+    for table in soup.select("table"):
+        if table.select_one("[rowspan], [colspan]"):
+            unmerge(table, soup)

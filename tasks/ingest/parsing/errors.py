@@ -1,0 +1,7 @@
+"""Why a file cannot be read as a document."""
+
+from afterword.errors import InputError
+
+
+class UnreadableError(InputError):
+    """Its cause continues a sentence that begins with the file's name."""
