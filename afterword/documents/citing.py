@@ -8,6 +8,7 @@ from typing import Any
 from afterword.contexts import Context
 from afterword.documents.asides import is_aside
 from afterword.documents.labels import label
+from afterword.documents.numbering import without_numbering
 from afterword.documents.sentences import Claim, claims_in, sentence_spans
 from afterword.documents.wording import Wording, names_in, share, wording_of
 from afterword.encoder import Embed
@@ -130,8 +131,12 @@ def _windows(number: int | None, context: Context) -> Iterator[_Window]:
             yield _Window(number, context, spans[first : first + size])
 
 
+def _statement(claim: Claim) -> str:
+    return without_numbering(_ATTRIBUTION.sub("", claim.words)).strip()
+
+
 def _states_something(claim: Claim, *, last: bool) -> bool:
-    words = _ATTRIBUTION.sub("", claim.words)
+    words = _statement(claim)
     return not is_aside(words, last=last or bool(claim.cited)) and bool(wording_of(words).terms)
 
 
@@ -139,7 +144,7 @@ class _Check:
     """Support is the mean of a cosine and two shares: of the sentence's terms, and of those it adds to the query."""
 
     def __init__(self, claim: Claim, query: str, embed: Embed) -> None:
-        self._text, self._embed = _ATTRIBUTION.sub("", claim.words), embed
+        self._text, self._embed = _statement(claim), embed
         self._stated, asked = wording_of(self._text), wording_of(query).terms
         # A sentence that only confirms what was asked vouches for all of it.
         self._added = self._stated.terms - asked or self._stated.terms

@@ -11,8 +11,8 @@ _LETTERS = rf"(?:[^\W_{UNSPACED}]+|[\u0300-\u036f\u0900-\u0963\u0970-\u0dff]+)+"
 _NUMBER = r"\d{1,3}(?:,\d{3})+\b(?:\.\d+)?|\d+\.\d+"
 _WORD = re.compile(rf"[{UNSPACED}]|{_NUMBER}|{_LETTERS}")
 _ASCII_WORD = re.compile(rf"{_NUMBER}|[A-Za-z0-9]+")
-_NUMERALS = "two three four five six seven eight nine ten eleven twelve"
-_DIGITS = {word: str(number) for number, word in enumerate(_NUMERALS.split(), start=2)}
+NUMERALS = "two three four five six seven eight nine ten eleven twelve"
+_DIGITS = {word: str(number) for number, word in enumerate(NUMERALS.split(), start=2)}
 _HUMP = re.compile(r"(?<=[a-z]{2})(?=[A-Z][a-z])")
 _ACCENT = re.compile("[\u0300-\u036f]")
 _COMMON = """

@@ -9,7 +9,7 @@ from afterword.contexts import Context, Scope
 from afterword.documents.lexicon import Lexicon
 from afterword.documents.sentences import claims_in
 from afterword.documents.terms import terms
-from afterword.documents.wording import Wording, share, wording_of
+from afterword.documents.wording import Wording, claim_of, share, units_of, wording_of
 
 SYSTEM_PROMPT = "the system prompt"
 
@@ -45,7 +45,7 @@ class _Rule:
 
     @property
     def wording(self) -> Wording:
-        return wording_of(self.sentence)
+        return claim_of(self.sentence)
 
     @property
     def words(self) -> frozenset[str]:
@@ -75,9 +75,9 @@ class Precedence:
     def _reason(self, context: Context) -> str | None:
         question = wording_of(_question(context))
         for claim in claims_in(context.response or context.text):
-            stated, related = wording_of(claim.words), list(self._related(context, claim.words))
+            stated, related = claim_of(claim.words), list(self._related(context, claim.words))
             current = [rule for rule in related if rule.of.current]
-            if rule := _contradicting(stated, question, current):
+            if rule := _contradicting(claim.words, question, current):
                 return f'{rule.of.origin} says: "{rule.sentence}"'
             if rule := _withdrawn(stated, question, current, [rule for rule in related if not rule.of.current]):
                 return f'{rule.of.origin} no longer says: "{rule.sentence}"'
@@ -118,14 +118,18 @@ def _matter(stated: Wording, question: Wording, rule: _Rule) -> float:
     return max(share(words, rule.words) * (len(words & rule.words) > 1) for words in subjects)
 
 
-def _contradicting(stated: Wording, question: Wording, current: Sequence[_Rule]) -> _Rule | None:
-    """A rule on the same matter gives another figure or denies it, and none that is as close agrees."""
+def _contradicting(claim: str, question: Wording, current: Sequence[_Rule]) -> _Rule | None:
+    """A rule on the same matter gives another figure of that kind or denies it, and none that is as close agrees."""
+    stated = claim_of(claim)
     matters = [(_matter(stated, question, rule), rule) for rule in current]
     least = max([_SAME_MATTER, *(matter - _AS_CLOSE for matter, _ in matters)])
     close = [rule for matter, rule in sorted(matters, key=lambda pair: -pair[0]) if matter >= least]
     unbacked = stated.figures - question.figures - {figure for rule in close for figure in rule.wording.figures}
-    if unbacked and (other := [rule for rule in close if rule.wording.figures - stated.figures]):
-        return other[0]
+    for rule in close if unbacked else ():
+        if other := rule.wording.figures - stated.figures:
+            ours, theirs = units_of(claim, unbacked), units_of(rule.sentence, other)
+            if ours & theirs or None in ours | theirs:
+                return rule
     same = [
         rule
         for rule in close

@@ -40,8 +40,8 @@ def read_precedence(db: Connection, chunked: Chunked, settings: DocumentSettings
     return Precedence(texts)
 
 
-def recheck(run: Run, precedence: Precedence, judge: Llm | None) -> int:
-    """Supersede what is overruled, unless a person pinned it, and restore what no longer is. Count the former."""
+def recheck(run: Run, precedence: Precedence, judge: Llm | None) -> None:
+    """Supersede what is overruled, unless a person pinned it, and restore what no longer is."""
     with run.warehouse() as db:
         listings = [each for each in read_listings(db).values() if each.status in ("active", "pending", "superseded")]
     checked = [listing for listing in listings if listing.review != "pinned"]
@@ -59,7 +59,14 @@ def recheck(run: Run, precedence: Precedence, judge: Llm | None) -> int:
         with run.warehouse() as db, transaction(db):
             db.register("changes", pl.DataFrame(changes, schema=_CHANGE_COLUMNS, orient="row"))
             db.execute(step("documents_supersede"))
-    return sum(status == "superseded" for _, _, status, _, _ in changes)
+
+
+def count_superseded(run: Run) -> int:
+    """How many contexts this run has superseded, whether they were served before or it has only just made them."""
+    query = "select count(distinct context_id) from store.context_history where run_id = ? and status = 'superseded'"
+    with run.warehouse() as db:
+        [(count,)] = db.execute(query, [run.id]).fetchall()
+    return int(count)
 
 
 def _judged(listings: Sequence[Listing], precedence: Precedence, judge: Llm) -> dict[str, str | None]:

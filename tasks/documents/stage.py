@@ -31,7 +31,6 @@ class DocumentUpdate:
     documents: int = 0
     added: int = 0
     retired: int = 0
-    superseded: int = 0
     outcomes: int = 0
     fusion: Fusion | None = None
     gaps: int = 0
@@ -51,8 +50,6 @@ class DocumentUpdate:
             )
         if self.gaps:
             yield f"{plural(self.gaps, 'knowledge gap')}: see `afterword review gaps`."
-        if self.superseded:
-            yield f"{plural(self.superseded, 'learned context')} superseded by a document or the system prompt."
 
 
 @dataclass
@@ -88,12 +85,9 @@ def index_documents(
         precedence = read_precedence(db, served, run.settings.documents)
         if not served:
             keep_findings(db, None, [], [])
-    counts = (
-        len(documents),
-        len(active - before),
-        len(before - active),
-        0 if held_out else recheck(run, precedence, judge),
-    )
+    counts = len(documents), len(active - before), len(before - active)
+    if not held_out:
+        recheck(run, precedence, judge)
     if not served:
         return DocumentUpdate(None, "", precedence, *counts)
     fingerprint = digest(library.key, sorted(active))
