@@ -39,6 +39,9 @@ class Store:
                 data = files.cat_file(f"{root}/{CURRENT}")
             except FileNotFoundError:
                 return None
+        return self.parse(data)
+
+    def parse(self, data: bytes) -> dict[str, Any]:
         try:
             state: dict[str, Any] = json.loads(data)
             newer = state["format"] > FORMAT

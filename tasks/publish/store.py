@@ -2,16 +2,13 @@
 
 import json
 import re
-import uuid
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from afterword.artifact import CURRENT, MANIFEST, current_version, read_manifest, verify
 from afterword.errors import AfterwordError, ArtifactError
-from afterword.files import write_text
 from afterword.progress import log
 from afterword.serving.experiments import Canary
 from afterword.serving.journal import withdrawn_ids
@@ -20,15 +17,22 @@ from afterword.serving.store import FORMAT, Store, folder_of
 from afterword.settings import Settings
 from afterword.storage import VERSIONS, StoreError, opened_store
 from afterword.summary import plural
+from afterword.tasks.publish.ownership import (
+    NotOwnerError,
+    check_not_a_copy,
+    check_owner,
+    is_signed_here,
+    new_signature,
+)
+from afterword.tasks.publish.pointer import Pointer
 from afterword.tasks.publish.rejections import renew_withdrawals
 from afterword.tasks.publish.versions import artifacts_lock, stored_versions
+from afterword.tasks.warehouse.origin import become_original
 from afterword.tasks.warehouse.runs import Run
 from afterword.workspace import Workspace
 
 # Nothing else in a store is ever deleted.
 _OUR_FOLDER = re.compile(rf"{VERSIONS}/v\d+-[0-9a-f]{{32}}(?=/)")
-# Kept among the artifacts, so that it is backed up with them.
-_SIGNATURES = ".owner"
 
 
 @dataclass(frozen=True)
@@ -44,17 +48,20 @@ class Pushed:
         yield f"{self.store} serves {self.serving or 'no version'} ({moved})."
 
 
-def update_store(run: Run) -> Pushed | None:
+def update_store(run: Run, *, take_over: bool = False) -> Pushed | None:
     """Upload what serves, swap `CURRENT`, then delete what the workspace no longer has. None if no store is set."""
     if run.settings.scale.store is None:
         return None
     try:
         with artifacts_lock(run.workspace, run.holder):
-            return _push(run, Store(run.settings.scale.store))
+            return _push(run, Store(run.settings.scale.store), take_over=take_over)
     except AfterwordError as error:
+        then = (
+            "" if isinstance(error, NotOwnerError) else " Then `afterword versions --push` is all that is left to do."
+        )
         raise StoreError(
             f"The workspace is up to date, but not its store, nor the apps that load from there. {error.cause}",
-            f"{error.remedy} Then `afterword versions --push` is all that is left to do.",
+            f"{error.remedy}{then}",
         ) from error
 
 
@@ -77,25 +84,36 @@ def wanted_state(workspace: Workspace, settings: Settings) -> dict[str, Any]:
 def own_state(workspace: Workspace, store: Store) -> dict[str, Any] | None:
     """What `CURRENT` says now. Raises unless this workspace wrote it."""
     state = store.read()
-    if state and state.pop("owner", None) not in _signatures(workspace):
-        raise StoreError(
-            f"Another workspace publishes to {store.name}, or this one is a copy or a backup that is behind it.",
-            f"Name another folder as `scale.store`, or delete {CURRENT} there to take it over. "
-            "That serves again whatever has been forgotten, rejected or rolled back only in the other.",
-        )
+    if state:
+        check_owner(workspace, store, str(state.pop("owner", "")))
+    else:
+        check_not_a_copy(workspace, store)
     return state
 
 
-def _push(run: Run, store: Store) -> Pushed:
-    workspace, before = run.workspace, own_state(run.workspace, store)
-    renew_withdrawals(run)
-    state = wanted_state(workspace, run.settings)
+def _push(run: Run, store: Store, *, take_over: bool) -> Pushed:
+    workspace = run.workspace
+    workspace.artifacts.mkdir(exist_ok=True)
     with opened_store(store.url) as (files, root):
+        pointer = Pointer.read(files, f"{root}/{CURRENT}")
+        before = store.parse(pointer.data) if pointer.data is not None else None
+        signature = str(before.pop("owner", "")) if before else ""
         listed = files.find(f"{root}/{VERSIONS}", detail=True)
         sizes = {path.removeprefix(f"{root}/"): entry["size"] for path, entry in listed.items()}
+        if before and not take_over:
+            check_owner(workspace, store, signature)
+        elif not take_over and not any(map(_OUR_FOLDER.match, sizes)):
+            check_not_a_copy(workspace, store)
+        renew_withdrawals(run)
+        state = wanted_state(workspace, run.settings)
         uploaded = sum(_upload(files, root, sizes, workspace, version) for version in state["versions"])
-        if state != before:
-            _swap(files, f"{root}/{CURRENT}", json.dumps(state | {"owner": _new_signature(workspace)}, indent=2))
+        if state != before or take_over or not is_signed_here(workspace, signature):
+            if not pointer.swap(json.dumps(state | {"owner": new_signature(workspace)}, indent=2).encode()):
+                raise NotOwnerError(
+                    f"Another workspace wrote to {store.name} during this upload.",
+                    "Run `afterword doctor` in both to see which one publishes there.",
+                )
+            become_original(workspace)
         kept = set(_kept_folders(workspace))
         stale = [name for name in sizes if (folder := _OUR_FOLDER.match(name)) and folder[0] not in kept]
         for name in stale:
@@ -119,27 +137,7 @@ def _upload(files: Any, root: str, sizes: dict[str, int], workspace: Workspace, 
     return len(lacking)
 
 
-def _swap(files: Any, path: str, text: str) -> None:
-    """An object is replaced whole by nature; a file on a mounted disk is not."""
-    if getattr(files, "local_file", False):
-        write_text(Path(path), text)
-    else:
-        files.pipe_file(path, text.encode())
-
-
 def _kept_folders(workspace: Workspace) -> Iterator[str]:
     for version in stored_versions(workspace):
         with suppress(ArtifactError):
             yield folder_of(version, read_manifest(workspace.artifacts / version).stamp)
-
-
-def _signatures(workspace: Workspace) -> list[str]:
-    path = workspace.artifacts / _SIGNATURES
-    return path.read_text(encoding="utf-8").split() if path.exists() else []
-
-
-def _new_signature(workspace: Workspace) -> str:
-    """Each `CURRENT` has its own, noted here first. A copy of the workspace lacks those from after it was made."""
-    signature = uuid.uuid4().hex
-    write_text(workspace.artifacts / _SIGNATURES, "\n".join([*_signatures(workspace), signature]))
-    return signature
