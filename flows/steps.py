@@ -11,6 +11,7 @@ from prefect.runtime import deployment
 
 from afterword.errors import AfterwordError, InputError
 from afterword.flows.mapped import flow_workers
+from afterword.flows.temporary_server import guard_temporary_servers
 from afterword.tasks.warehouse.runs import Run, recorded_run
 from afterword.workspace import Workspace
 
@@ -18,6 +19,8 @@ Result = TypeVar("Result")
 
 HOUR = 3600
 _RETRY_DELAYS = [2.0, 15.0]
+
+guard_temporary_servers()
 
 
 def step(name: str, work: Callable[[], Result], /, **options: Any) -> Result:

@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ import duckdb
 from afterword.errors import AfterwordError, InputError
 from afterword.files import replacing
 from afterword.tasks.warehouse.locks import locked
+from afterword.tasks.warehouse.origin import note_origin
 from afterword.tasks.warehouse.schema import pending_migrations, upgrade
 from afterword.workspace import Workspace
 
@@ -35,8 +36,11 @@ def open_warehouse(
     """
     path = private_file(workspace)
     with locked(workspace, "warehouse", holder=holder):
-        if not path.exists() and workspace.snapshot.exists():
-            _copy(workspace.snapshot, path)
+        note_origin(workspace)
+        if not path.exists():
+            _drop_logs(path)
+            if workspace.snapshot.exists():
+                _copy(workspace.snapshot, path)
         with _connect(path, read_only=False) as db:
             upgrade(db)
             yield db
@@ -44,6 +48,8 @@ def open_warehouse(
                 db.execute("checkpoint")
         if rewrite:
             _rewrite(path)
+            _drop_scratch(path)
+            _drop_scratch(workspace.snapshot)
         if snapshot:
             _copy(path, workspace.snapshot)
 
@@ -63,6 +69,8 @@ def open_snapshot(workspace: Workspace) -> Iterator[Connection]:
             f"{workspace.root} has no warehouse yet.",
             "Run `afterword ingest`, or name another folder with --workspace.",
         )
+    with suppress(OSError):  # An analyst may be allowed only to read.
+        _drop_logs(workspace.snapshot)
     with _connect(workspace.snapshot, read_only=True) as db:
         pending_migrations(db)
         yield db
@@ -95,6 +103,20 @@ def set_variables(db: Connection, **values: Any) -> None:
 def _copy(source: Path, target: Path) -> None:
     with replacing(target) as scratch:
         shutil.copyfile(source, scratch)
+        _drop_logs(target)
+
+
+def _drop_logs(path: Path) -> None:
+    """DuckDB replays a write-ahead log into whichever file has its name. The snapshot's can only be an analyst's."""
+    for log in path.parent.glob(f"{path.name}.wal*"):
+        log.unlink(missing_ok=True)
+
+
+def _drop_scratch(path: Path) -> None:
+    """Killed processes leave rows in half-written copies, and in the folder that DuckDB spills to."""
+    shutil.rmtree(path.with_name(f"{path.name}.tmp"), ignore_errors=True)
+    for copy in path.parent.glob(f".{path.name}.*.tmp*"):
+        shutil.rmtree(copy) if copy.is_dir() else copy.unlink(missing_ok=True)
 
 
 def _rewrite(path: Path) -> None:
