@@ -1,8 +1,8 @@
 """Amazon Bedrock's Converse API, whose parts Strands Agents also uses."""
 
-from afterword.dialects.parameters import json_format, sampling
+from afterword.dialects.parameters import json_format
 from afterword.dialects.shapes import UNSPOKEN, Call, Envelope, Media, Part, Piece, Result
-from afterword.dialects.values import Body, as_text, dig, first, mapping, present, snake_keys
+from afterword.dialects.values import Body, as_text, dig, first, mapping, present
 
 _EVENTS = ("messageStart", "contentBlockStart", "contentBlockDelta", "contentBlockStop", "messageStop")
 
@@ -11,7 +11,7 @@ def request(body: Body) -> Envelope | None:
     if "messages" not in body or body.keys().isdisjoint(("modelId", "inferenceConfig", "toolConfig")):
         return None
     schema = dig(body, "outputConfig", "textFormat", "structure", "jsonSchema", "schema")
-    parameters = sampling(snake_keys(mapping(body.get("inferenceConfig"))))
+    parameters = dict(mapping(body.get("inferenceConfig")))
     parameters |= present(tools=dig(body, "toolConfig", "tools"), response_format=schema and json_format(schema))
     return Envelope(body["messages"], body.get("system"), parameters, model=body.get("modelId"))
 

@@ -18,8 +18,8 @@ from afterword.dialects import (
     vercel,
 )
 from afterword.dialects.shapes import UNSPOKEN, Call, Media, Part, Result
-from afterword.dialects.text import joined, transcript
-from afterword.dialects.values import Body, as_text, dig, first, listed, mapping, parsed, present, unknown
+from afterword.dialects.text import is_cut_json, joined, transcript
+from afterword.dialects.values import Body, DecodeError, as_text, dig, first, listed, mapping, parsed, present, unknown
 from afterword.messages import Message
 
 _MESSAGES = (langchain.message, otel.message, pydantic_ai.message, responses.message, vercel.message, chat.message)
@@ -87,6 +87,8 @@ def walk(value: Any, role: str) -> Iterator[Message]:
 def _text(text: str, role: str) -> Iterator[Message]:
     if role == "user" and (turns := transcript(text)):
         yield from walk(turns, role)
+    elif is_cut_json(text):
+        raise DecodeError("the JSON is cut off", "Raise the limit on the length of a logged value.")
     elif text:
         yield {"role": role, "content": text}
 
@@ -166,8 +168,11 @@ def _message(given: Body, role: str) -> Iterator[Message]:
         yield {"role": "tool", "content": _output(result.output), **present(tool_call_id=result.id, name=result.name)}
     calls = _calls(given, parts)
     spoken = [part for part in parts if isinstance(part, str | Media)]
+    untrained = {"weight": 0} if given.get("weight") == 0 else {}
     if calls:
-        yield {"role": "assistant", "content": _content(spoken, "assistant") or None, "tool_calls": calls}
+        yield {"role": "assistant", "content": _content(spoken, "assistant") or None, "tool_calls": calls} | untrained
+    elif role == "assistant" and (any(spoken) or not results):
+        yield {"role": role, "content": _content(spoken, role)} | untrained
     elif any(spoken) or not results:
         yield {"role": role, "content": _content(spoken, role), **present(tool_call_id=given.get("tool_call_id"))}
 

@@ -1,6 +1,6 @@
 """Gemini and Vertex AI, and the requests, responses and events of Google's Agent Development Kit."""
 
-from afterword.dialects.parameters import json_format, sampling
+from afterword.dialects.parameters import json_format
 from afterword.dialects.shapes import UNSPOKEN, Call, Envelope, Media, Part, Piece, Result
 from afterword.dialects.values import Body, dig, first, listed, mapping, present, snake_keys
 
@@ -20,7 +20,7 @@ def request(body: Body) -> Envelope | None:
         contents = {"role": "user", "content": contents}
     schema = first(given, "response_json_schema", "response_schema")
     wanted = json_format(schema) if schema or given.get("response_mime_type") == "application/json" else None
-    parameters = sampling(given) | present(tools=given.get("tools"), response_format=wanted)
+    parameters = given | present(response_format=wanted)
     return Envelope(contents, given.get("system_instruction"), parameters, model=given.get("model"))
 
 

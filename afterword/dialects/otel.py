@@ -9,12 +9,14 @@ CHOICE = "gen_ai.choice"
 _ENCODED = "gen_ai.event.content"
 
 
-def subtree(attributes: Body, prefix: str) -> Any:
-    """Rebuild what was flattened under `prefix`. Numbered keys become a list in their order."""
-    if prefix in attributes:
-        return attributes[prefix]
-    start = f"{prefix}."
-    return _nested({key[len(start) :]: value for key, value in attributes.items() if key.startswith(start)})
+def nested(flat: Body) -> Any:
+    """Rebuild what was flattened into dotted keys. Numbered keys become a list in their order."""
+    members: dict[str, Body] = {}
+    for key, value in flat.items():
+        head, _, rest = key.partition(".")
+        members.setdefault(head, {})[rest] = value
+    built = {head: inner[""] if "" in inner else nested(inner) for head, inner in members.items()}
+    return [built[head] for head in sorted(filter(str.isdecimal, built), key=int)] or built
 
 
 def message(given: Body) -> Any:
@@ -24,11 +26,13 @@ def message(given: Body) -> Any:
         speaker = name.split(".")[1] if name.startswith("gen_ai.") and name.endswith(".message") else "assistant"
         own = {key: value for key, value in given.items() if key != "event.name" and value is not None}
         linked = present(tool_call_id=own.get("id") if speaker == "tool" else None)
-        return {"role": speaker} | linked | (mapping(own.get("message")) or own)
+        return {"role": speaker} | linked | (inner if "content" in (inner := mapping(own.get("message"))) else own)
     if "message.role" in given or "message.content" in given:
-        return subtree(given, "message")
+        return nested(given)["message"]
     if len(given) == 1 and "role" in mapping(given.get("message")):
         return given["message"]
+    if given.get("role") in ("thinking", "reasoning"):
+        return []
     if "function_call_name" in given:
         call = {"name": given["function_call_name"], "arguments": given.get("function_call_arguments_json")}
         return {"role": "assistant", "content": given.get("content"), "tool_calls": [call]}
@@ -40,7 +44,10 @@ def part(given: Body) -> Part | None:
     if kind in ("tool_call", "invalid_tool_call") and (given.get("name") or dig(given, "function", "name")):
         return Call.of(given)
     if kind in ("tool_call_response", "function_result"):
-        return Result(first(given, "response", "result"), first(given, "id", "call_id"), given.get("name"))
+        output = first(given, "response", "result")
+        if (inner := mapping(output)).get("type") == "function_result":  # Microsoft's Agent Framework wraps it twice.
+            output = inner.get("result")
+        return Result(output, first(given, "id", "call_id"), given.get("name"))
     if kind == "uri" and given.get("modality") == "image":
         return Media.image(given.get("uri"))
     return Media.image(url) if kind == "image" and (url := dig(given, "image", "image", "url")) else None
@@ -50,7 +57,7 @@ def unprefixed(given: Body) -> Body:
     """OpenInference keeps each part and each call under a name of its own."""
     for prefix in ("message_content", "tool_call"):
         if given and all(key == prefix or str(key).startswith(f"{prefix}.") for key in given):
-            return mapping(subtree(given, prefix)) or given
+            return mapping(nested(given)[prefix]) or given
     return given
 
 
@@ -60,16 +67,7 @@ def reply(body: Body) -> Piece | None:
     if body.get("event.name") != CHOICE:
         return None
     said = parsed(body.get("message"))
-    if not isinstance(said, dict):
+    if not isinstance(said, dict) or said.keys().isdisjoint(("role", "content", "tool_calls")):
         said = {"content": first(body, "message", "content")}
     calls = present(tool_calls=said.get("tool_calls") or listed(body.get("tool_calls")))
     return Piece(said | calls | {"role": "assistant"}, finish_reason=body.get("finish_reason"))
-
-
-def _nested(flat: Body) -> Any:
-    members: dict[str, Body] = {}
-    for key, value in flat.items():
-        head, _, rest = key.partition(".")
-        members.setdefault(head, {})[rest] = value
-    built = {head: inner[""] if "" in inner else _nested(inner) for head, inner in members.items()}
-    return [built[head] for head in sorted(built, key=int)] if all(map(str.isdecimal, built)) else built

@@ -1,5 +1,6 @@
 """A call's parameters: which of them a replay sends again, and tools and formats in the shape of chat completions."""
 
+import re
 from typing import Any
 
 from afterword.dialects.values import Body, dig, first, listed, mapping, parsed, present, snake_keys
@@ -20,34 +21,27 @@ _NOT_REPEATED = (
     *("stream", "stream_options", "background", "store", "metadata", "user", "safety_identifier", "afterword"),
     *("extra_headers", "extra_query", "timeout", "api_key", "anthropic_version", "prompt_cache_key"),
 )
-_SAMPLING = {
-    "temperature": ("temperature",),
-    "top_p": ("top_p",),
-    "max_tokens": ("max_tokens", "max_output_tokens"),
-    "stop": ("stop", "stop_sequences"),
-    "seed": ("seed",),
-}
+_NUMBERS = ("temperature", "top_p", "seed", "frequency_penalty", "presence_penalty", "top_k")
+_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+# Tracers log these for a parameter that was left out.
+_UNSET = {"top_p": 1, "frequency_penalty": 0, "presence_penalty": 0}
+_NUMBER = re.compile(r"-?\d{1,20}(\.\d+)?")
+_WORDS = {"true": True, "false": False, "null": None, "None": None, "": None}
 _SCHEMAS = ("parameters", "input_schema", "parameters_json_schema")
 
 
 def repeatable(body: Body, api: str, *, exact: bool) -> Body:
     """An `exact` body was sent to the API. Any other may hold a framework's settings, which the API would refuse."""
-    names = (name for name in body if name not in _NOT_REPEATED) if exact else _KNOWN[api]
-    kept = {name: body[name] for name in names if _is_given(body.get(name))}
-    if not exact:
-        kept = {name: parsed(value) for name, value in kept.items() if value not in ("", -1)}
-    if api == "chat" and (not exact or not all(dig(tool, "type") for tool in listed(kept.get("tools")))):
-        kept.pop("tools", None)
-        kept |= present(tools=chat_tools(body.get("tools") or body.get("functions")))
-    if api == "chat" and not exact:
-        wanted, choice = chat_format(kept.pop("response_format", None)), _chat_choice(kept.pop("tool_choice", None))
-        kept |= present(response_format=wanted, tool_choice=choice if "tools" in kept else None)
-    return kept
-
-
-def sampling(settings: Body) -> Body:
-    """Another API's sampling settings, under the names of chat completions."""
-    return present(**{name: first(settings, *names) for name, names in _SAMPLING.items()})
+    if exact:
+        kept = {name: value for name, value in body.items() if name not in _NOT_REPEATED and _is_given(value)}
+        if api == "chat" and not all(dig(tool, "type") for tool in listed(kept.get("tools"))):
+            kept["tools"] = chat_tools(kept["tools"])
+        return kept
+    given = snake_keys(body)
+    given = _in_chat(given) if api == "chat" else given
+    typed = {name: _typed(name, given[name]) for name in _KNOWN[api] if name in given}
+    unused = () if typed.get("tools") else ("tool_choice", "parallel_tool_calls")
+    return {name: value for name, value in typed.items() if _is_given(value) and name not in unused}
 
 
 def chat_tools(tools: Any) -> list[Body]:
@@ -84,6 +78,30 @@ def chat_format(wanted: Any) -> Body | None:
 def json_format(schema: Any, name: str = "response") -> Body:
     found = _json_schema(mapping(schema))
     return {"type": "json_schema", "json_schema": {"name": name, "schema": found}} if found else {"type": "json_object"}
+
+
+def _in_chat(given: Body) -> Body:
+    """Another API's settings, under the names and in the shapes of chat completions."""
+    return given | {
+        "max_tokens": first(given, "max_tokens", "max_output_tokens"),
+        "stop": first(given, "stop", "stop_sequences"),
+        "tools": chat_tools(given.get("tools") or given.get("functions")),
+        "tool_choice": _chat_choice(parsed(given.get("tool_choice"))),
+        "response_format": chat_format(given.get("response_format") or mapping(given.get("text")).get("format")),
+    }
+
+
+def _typed(name: str, value: Any) -> Any:
+    """Tracers write every value as text."""
+    value = parsed(value)
+    if name in _NUMBERS or name in _LIMITS:
+        number = float(value) if _NUMBER.fullmatch(str(value)) else None
+        if number is None or number == _UNSET.get(name) or (name in _LIMITS and number <= 0):
+            return None
+        return int(value) if str(value).isdecimal() else int(number) if number.is_integer() else number
+    if name == "stop" and isinstance(value, dict):
+        return None
+    return _WORDS.get(value, value) if isinstance(value, str) else value
 
 
 def _is_given(value: Any) -> bool:

@@ -20,7 +20,7 @@ from afterword.dialects import (
 )
 from afterword.dialects.conversation import is_spoken, walk
 from afterword.dialects.shapes import Call, Piece
-from afterword.dialects.text import joined, server_events, without_reasoning
+from afterword.dialects.text import is_cut_json, joined, printed, server_events, without_reasoning
 from afterword.dialects.values import Body, DecodeError, as_text, dig, first, parsed, plain, present, unknown, unquoted
 from afterword.messages import Message, text_of
 
@@ -180,14 +180,21 @@ def _decoded(value: Any, *, structured: bool, traced: bool) -> Reply:
             inner = parsed(said.get("content"))
             pieces = (isinstance(inner, dict) and _pieces(inner)) or [_message_piece(said)]
     if pieces is None:
-        if not isinstance(value, str | dict | list | int | float | None):
-            raise unknown(value, "a reply")
-        text = None if body in (None, [], {}) and not structured else as_text(value)
-        return Reply(without_reasoning(text or "") or None if value is not None else None, bare=True)
+        return Reply(None if body in (None, [], {}) and not structured else _bare_text(value, structured), bare=True)
     stream = Stream()
     for piece in pieces:
         stream.take(piece)
     return stream.reply()
+
+
+def _bare_text(value: Any, structured: bool) -> str | None:
+    if not isinstance(value, str | dict | list | int | float | None):
+        raise unknown(value, "a reply")
+    text = "" if value is None else as_text(value)
+    if not structured and is_cut_json(text):
+        raise DecodeError("the JSON is cut off", "Raise the limit on the length of a logged value.")
+    # LlamaIndex prints a reply with its role.
+    return without_reasoning((printed(text) or {}).get("content", text).removeprefix("assistant: ")) or None
 
 
 def _pieces(body: Any) -> list[Piece] | None:

@@ -1,18 +1,20 @@
 """What hides in plain text: reasoning in tags, a conversation with its speakers' names, and a stream's events."""
 
 import ast
+import json
 import re
 from collections.abc import Iterable
 from typing import Any
 
-from afterword.dialects.values import Body, parsed
+from afterword.dialects.values import Body, parsed, present
 
 _LEADING_TAGS = {f"<{name}>": f"</{name}>" for name in ("think", "thinking", "thought", "reasoning")}
 _LEADING_TAGS |= {"[THINK]": "[/THINK]", "<|channel|>analysis": "<|channel|>final<|message|>"}
 # A tag that is quoted, or that stands between two words, is being talked about.
 _THINK = re.compile(r"""```|(?<![`"'])(?!(?<=\w )</?think>[ .,])</?think>""")
 _SPEAKER = re.compile(r"^(system|developer|user|human|assistant|ai|tool|model): ", re.IGNORECASE | re.MULTILINE)
-_PRINTED = re.compile(r"(?:\w*Message\()?(?:role|content)=['\"<]")
+_PRINTED = re.compile(r"\w*(?:Message|Completion|Response)\(\w+=|(?:role|content)=['\"<]")
+_LOGGED_JSON = re.compile(r'[\[\s]*\{.{0,300}?"(?:role|messages|contents|choices|candidates|kwargs)"\s*:', re.DOTALL)
 _ROLE = re.compile(r"role=(?:<\S+ )?'(\w+)'|^(\w+Message)\(")
 _CONTENT = re.compile(r"""\bcontent=('(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+")""")
 
@@ -45,12 +47,31 @@ def joined(texts: Iterable[str]) -> str:
     return "".join(pieces)
 
 
+def is_cut_json(text: str) -> bool:
+    """Whether this began as a request or a reply in JSON, and a log's limit on length ended it."""
+    if not _LOGGED_JSON.match(text):
+        return False
+    try:
+        json.JSONDecoder(strict=False).raw_decode(text.lstrip())
+    except ValueError:
+        return True
+    return False
+
+
+def printed(text: str) -> Body | None:
+    """The message in what Python prints for a library's object."""
+    if not _PRINTED.match(text) or not ("=None" in text or "={}" in text):
+        return None
+    role, content = _ROLE.search(text), _CONTENT.search(text)
+    if not role and not content:
+        return None
+    return present(role=role and (role[1] or role[2])) | {"content": ast.literal_eval(content[1]) if content else ""}
+
+
 def transcript(text: str) -> list[Body] | None:
     """Some tracers flatten a request into lines such as "user: Hello", or print each message's object."""
-    if _PRINTED.match(text) and ("=None" in text or "={}" in text):
-        role, content = _ROLE.search(text), _CONTENT.search(text)
-        said = {"content": ast.literal_eval(content[1]) if content else ""}
-        return [said | {"role": role[1] or role[2]} if role else said]
+    if message := printed(text):
+        return [message]
     before, *turns = _SPEAKER.split(text)
     if before.strip() or not turns or not any(name.lower() in ("user", "human") for name in turns[::2]):
         return None

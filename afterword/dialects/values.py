@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
+from functools import lru_cache
 from typing import Any
 
 from afterword.errors import InputError
@@ -106,7 +107,12 @@ def listed(value: Any) -> list[Any]:
 
 def snake_keys(body: Body) -> Body:
     """Wire formats and JavaScript write finishReason where Python writes finish_reason."""
-    return {re.sub(r"(?<=[a-z])(?=[A-Z])", "_", str(key)).lower(): value for key, value in body.items()}
+    return {_snake(key): value for key, value in body.items()}
+
+
+@lru_cache(1024)
+def _snake(key: object) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", str(key)).lower()
 
 
 def unknown(value: Any, what: str) -> DecodeError:

@@ -32,12 +32,24 @@ create or replace temp macro earlier_readings(file) as file || chr(31);
 create or replace temp macro merged_metadata(extras, metadata) as
     nullif(if(extras is null, json(metadata), json_merge_patch('{}', extras, coalesce(metadata, '{}'))), '{}');
 
+-- What a reader adds for replay does not make a call another call. Ids and erasures derive from the fingerprint.
+create or replace temp macro identifying(metadata) as if(
+    (metadata ->> '$.request.api') is null,
+    metadata,
+    nullif(json_merge_patch(
+        metadata,
+        '{"response_id":null}',
+        if((metadata ->> 'finish_reason') in ('stop', 'tool_calls'), '{"finish_reason":null}', '{}'),
+        if(coalesce(metadata -> '$.request.tools', metadata -> '$.request.response_format') is null, '{"request":null}', '{}')
+    ), '{}')
+);
+
 -- An exported call's history is covered by `turn`, which the removal of injected examples leaves unchanged.
 create or replace temp macro interaction_fingerprint(r) as md5_number(concat(
     r.tenant, chr(31), r.micros, chr(31), r.query, chr(31), r.response, chr(31), r.session_id, chr(31),
     r.user_id, chr(31), r.task, chr(31), r.model, chr(31), r.system, chr(31), coalesce(r.turn, r.messages::varchar),
-    chr(31), r.contexts, chr(31), r.metadata, chr(31), r.score, chr(31), r.correction, chr(31), r.comment, chr(31),
-    r.follow_up, chr(31), r.tool_output, chr(31), r.trusted
+    chr(31), r.contexts, chr(31), if(r.turn is null, r.metadata, identifying(r.metadata)), chr(31), r.score, chr(31),
+    r.correction, chr(31), r.comment, chr(31), r.follow_up, chr(31), r.tool_output, chr(31), r.trusted
 ));
 
 create or replace temp macro outcome_fingerprint(r) as md5_number(concat(

@@ -61,6 +61,10 @@ judged_fields as (
                 else is_plain_text(response)
             end
             and not regexp_matches(concat(query, system), '</(sources|guidance|examples)>')
+            -- It may hold reasoning, or be a logger's placeholder.
+            and not regexp_matches(concat(response), '^\s*(<|\[THINK)|</think>')
+            and not (strlen(query) < 50 and regexp_matches(query, '(?i)redacted|^<')) is true
+            and not (strlen(response) < 50 and regexp_matches(response, '(?i)redacted|^\[')) is true
             and not contains(raw, '\u0000') and not contains(raw, 'NaN') and not contains(raw, 'Infinity'),
             false
         ) as plain

@@ -15,7 +15,7 @@ from afterword.tasks.ingest.bookmarks import Bookmark, Extent, find_bookmark, in
 from afterword.tasks.ingest.checks import Check, run_checks, undeclared_scale
 from afterword.tasks.ingest.columns import fixed_fields
 from afterword.tasks.ingest.detection import LogFile
-from afterword.tasks.ingest.formats import inbox
+from afterword.tasks.ingest.formats import EDITION, inbox
 from afterword.tasks.ingest.injected import Examples, learned_examples
 from afterword.tasks.ingest.lines import stage_lines
 from afterword.tasks.ingest.loading import count, load, preview
@@ -58,7 +58,8 @@ class Loader:
         for note in (note for file in files for note in file.plain.notes):
             report.note(note)
         by_line = head.plain.shape == "jsonl" and head.plan is not None and not head.plan.holds_conversations
-        settings = digest(self.options.reading(), by_line, head.format.name)
+        reader = head.format.name if head.plan else f"{head.format.name} {EDITION}"
+        settings = digest(self.options.reading(), by_line, reader)
         settings += f":{self.options.sheet or ''}"
         old = find_bookmark(self.db, name)
         extent = measure([file.plain.path for file in files], old, by_line=by_line)
@@ -109,6 +110,10 @@ class Loader:
         if staging.rejected:
             self.db.execute(step("forget_withhold_rejects").replace("{rejects}", "staged_rejects"))
         self._note_rejects(report)
+        report.skipped = staging.skipped
+        for text, (file, line) in staging.noted.items():
+            place = f"{'' if file == report.file else file + ', '}line {line}"
+            report.note(f"{text} ({plural(staging.notes[text], 'time')}, first in {place}).")
         staging.read_owners()
         report.preview = preview(staging) if self.dry_run else []
         with transaction(self.db, keep=not self.dry_run):

@@ -1,48 +1,104 @@
-"""Download new traces and scores from Langfuse's public API, as JSON lines that the Langfuse reader takes."""
+"""Download new observations and scores from Langfuse's public API, as JSON lines that the Langfuse reader takes."""
 
 import json
 import os
-from collections.abc import Iterator
-from datetime import datetime, timedelta
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime, timedelta
 from itertools import count
 from pathlib import Path
 
 from afterword.errors import AfterwordError, InputError
-from afterword.tasks.ingest.rows import Fields, dig, first, present
-from afterword.tasks.ingest.web import fetching, public_name
+from afterword.tasks.ingest.rows import Fields, dig, present
+from afterword.tasks.ingest.web import NotFoundError, fetching, public_name
 
 _KEYS = ("LANGFUSE_PUBLIC_KEY", "LANGFUSE_SECRET_KEY")
-_PAGE_SIZE = 100
+_OBSERVATIONS = {"fields": "core,basic,io,metadata,model,usage,trace_context", "limit": 500}
+_SCORES = {"fields": "details,subject", "limit": 100}
+_NUMBERED_PAGE_SIZE = 100
 # Events reach Langfuse after the time that they carry, so each pull reaches back into the one before.
 _OVERLAP = timedelta(hours=1)
 
 
 def download_traces(url: str, path: Path, since: datetime | None, until: datetime) -> int:
-    """Return the number of traces and scores written. A fixed end keeps the pages from shifting meanwhile."""
+    """Return the number of records written. A fixed end keeps the pages from shifting meanwhile."""
     if missing := [name for name in _KEYS if not os.environ.get(name)]:
         raise InputError(f"{missing[0]} is not set.", "Put the Langfuse project's keys in the environment.")
-    start, end = since and (since - _OVERLAP).isoformat(), until.isoformat()
-    window = present(fromTimestamp=start, toTimestamp=end)
-    listed = _pages(url, "traces", window)
-    traces: dict[str, Fields] = {trace["id"]: trace | {"observations": [], "scores": []} for trace in listed}
-    if traces:
-        for observation in _pages(url, "observations", present(fromStartTime=start, toStartTime=end)):
-            if observation.get("traceId") in traces:
-                traces[observation["traceId"]]["observations"].append(observation)
+    start = since and since - _OVERLAP
     # A score is given long after its trace, so scores have a window of their own.
-    scores = [score for score in _pages(url, "v2/scores", window) if first(score, "traceId", "sessionId")]
+    window = _window("Timestamp", start, until)
+    lists = (
+        _either(lambda: _observations(url, start, until), lambda: _traces(url, start, until)),
+        _either(lambda: _by_cursor(url, "v3/scores", window | _SCORES), lambda: _by_page(url, "v2/scores", window)),
+    )
+    written = 0
     with path.open("w", encoding="utf-8") as file:
-        file.writelines(json.dumps(record) + "\n" for record in (*traces.values(), *scores))
-    return len(traces) + len(scores)
+        for record in (record for records in lists for record in records):
+            file.write(json.dumps(record) + "\n")
+            written += 1
+    return written
 
 
-def _pages(url: str, resource: str, filters: Fields) -> Iterator[Fields]:
-    address, keys = f"{url.rstrip('/')}/api/public/{resource}", tuple(os.environ[name] for name in _KEYS)
-    for page in count(1):
-        with fetching(address, params=filters | {"page": page, "limit": _PAGE_SIZE}, auth=keys) as response:
-            body = response.json()
-        if not isinstance(dig(body, "data"), list) or not isinstance(dig(body, "meta", "totalPages"), int):
-            raise AfterwordError(f"{public_name(address)} does not answer as Langfuse does.", "Check the address.")
+def _either(current: Callable[[], Iterator[Fields]], older: Callable[[], Iterator[Fields]]) -> Iterator[Fields]:
+    """A self-hosted Langfuse 3 has only the endpoints that version 4 and the cloud have removed."""
+    records = current()
+    try:
+        head = next(records, None)
+    except NotFoundError:
+        yield from older()
+        return
+    if head is not None:
+        yield head
+        yield from records
+
+
+def _observations(url: str, start: datetime | None, until: datetime) -> Iterator[Fields]:
+    """A trace that began before the window is completed from the hour before it."""
+    traces = set()
+    for one in _by_cursor(url, "v2/observations", _window("StartTime", start, until) | _OBSERVATIONS):
+        traces.add(one.get("traceId"))
+        yield one
+    if start and traces:
+        earlier = _by_cursor(url, "v2/observations", _window("StartTime", start - _OVERLAP, start) | _OBSERVATIONS)
+        yield from (one for one in earlier if one.get("traceId") in traces)
+
+
+def _traces(url: str, start: datetime | None, until: datetime) -> Iterator[Fields]:
+    traces = set()
+    for trace in _by_page(url, "traces", _window("Timestamp", start, until)):
+        traces.add(trace["id"])
+        yield trace | {"observations": [], "scores": []}
+    if traces:
+        observations = _by_page(url, "observations", _window("StartTime", start, until))
+        yield from (one for one in observations if one.get("traceId") in traces)
+
+
+def _window(field: str, start: datetime | None, end: datetime) -> Fields:
+    edges = {f"from{field}": start, f"to{field}": end}
+    return present(**{name: edge and edge.astimezone(UTC).isoformat() for name, edge in edges.items()})
+
+
+def _by_cursor(url: str, resource: str, query: Fields) -> Iterator[Fields]:
+    cursor = None
+    while True:
+        body = _get(url, resource, query | present(cursor=cursor))
         yield from body["data"]
-        if page >= body["meta"]["totalPages"] or not body["data"]:
+        previous, cursor = cursor, dig(body, "meta", "cursor")
+        if cursor in (None, "", previous):
             return
+
+
+def _by_page(url: str, resource: str, query: Fields) -> Iterator[Fields]:
+    for page in count(1):
+        body = _get(url, resource, query | {"page": page, "limit": _NUMBERED_PAGE_SIZE})
+        yield from body["data"]
+        if page >= (dig(body, "meta", "totalPages") or 0) or not body["data"]:
+            return
+
+
+def _get(url: str, resource: str, query: Fields) -> Fields:
+    address = f"{url.rstrip('/')}/api/public/{resource}"
+    with fetching(address, params=query, auth=tuple(os.environ[name] for name in _KEYS)) as response:
+        body: Fields = response.json()
+    if not isinstance(dig(body, "data"), list) or not all(isinstance(one, dict) for one in body["data"]):
+        raise AfterwordError(f"{public_name(address)} does not answer as Langfuse does.", "Check the address.")
+    return body

@@ -13,6 +13,10 @@ from afterword.tasks.warehouse.connection import Connection, records
 _PREVIEW_ROWS = 3
 _LABELS = {"interactions": "model", "kpis": "name"}
 _ADOPTED = ("outcomes", "kpis")
+_PROVIDERS_IDS = """
+    select count(*) from staged_interactions
+    where getvariable('format') not in ('inbox', 'native') and contains(metadata, '"response_id"')
+"""
 _MARKS = """
     select count(*) from staged_interactions
     where getvariable('format') <> 'inbox' and (getvariable('public') is not null or serving is not null)
@@ -36,6 +40,8 @@ def load(staging: Staging, report: FileReport, *, restating: bool) -> None:
             report.replaced += count(
                 db, _step("replace_readings", kind).replace("{label}", _LABELS.get(kind, "tenant"))
             )
+    if count(db, _PROVIDERS_IDS):
+        db.execute(step("ingest_reused_ids"))
     if count(db, "select count(*) from store.tombstones"):
         db.execute(step("ingest_drop_forgotten"))
         blank_buried_turns(db, "staged_interactions")

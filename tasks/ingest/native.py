@@ -5,12 +5,13 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from afterword.dialects import without_reasoning
 from afterword.errors import InputError
 from afterword.messages import text_of
 from afterword.privacy import redact_all
 from afterword.settings.ingest import ReadOptions
 from afterword.tasks.ingest.conversations import Conversations, request_fields
-from afterword.tasks.ingest.dialects import as_text, chat_messages, reply_in
+from afterword.tasks.ingest.dialects import answer_of, as_text, chat_messages, refuse_placeholder, reply_facts
 from afterword.tasks.ingest.injected import Examples, own_words, without_blocks
 from afterword.tasks.ingest.reading.json_records import decoded
 from afterword.tasks.ingest.reading.numbers import answer_in, decimal_marks, is_missing, shown
@@ -86,9 +87,13 @@ class Normaliser:
         if isinstance(fields.get("system"), str):
             fields["system"] = without_blocks(fields["system"])
         if dig(fields.get("response"), "role") or dig(fields.get("response"), "choices"):
-            reply = reply_in(fields["response"]) or {}
-            fields["response"] = reply.get("content")
-            fields["metadata"] = fields.get("metadata", {}) | present(tool_calls=reply.get("tool_calls"))
+            reply = answer_of(fields["response"])
+            fields["response"], fields["metadata"] = reply.text, fields.get("metadata", {}) | reply_facts(reply)
+        elif isinstance(fields.get("response"), str):
+            fields["response"] = without_reasoning(fields["response"])
+        if "serving" not in fields:
+            refuse_placeholder("the query", query)
+            refuse_placeholder("the response", fields.get("response"))
         contexts = decoded(fields.get("contexts"))
         fields["contexts"] = contexts if isinstance(contexts, list) or not contexts else [contexts]
         fields["groups"] = _json(fields.get("groups"))

@@ -5,6 +5,9 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from afterword.dialects.values import dig as dig
+from afterword.dialects.values import first as first
+from afterword.dialects.values import present as present
 from afterword.serving import events
 
 Fields = dict[str, Any]
@@ -56,7 +59,17 @@ class Reject:
     reason: str
 
 
-Item = Row | Reject
+@dataclass(slots=True)
+class Note:
+    """Something to know about a record. The summary counts those with the same text."""
+
+    record: Record
+    text: str
+    skipped: bool = False
+    """Whether the record holds nothing to load."""
+
+
+Item = Row | Reject | Note
 Reader = Callable[[Iterable[Record]], Iterator[Item]]
 
 
@@ -82,21 +95,3 @@ def guarded(record: Record, convert: Callable[..., Iterable[Item]], *arguments: 
 def each(convert: Callable[[Record], Iterable[Item]]) -> Reader:
     """Make a reader for a format whose records stand alone."""
     return lambda records: (item for record in records for item in guarded(record, convert, record))
-
-
-def dig(value: Any, *path: str | int) -> Any:
-    """Follow keys and list indexes; None where the path ends early."""
-    for key in path:
-        try:
-            value = None if isinstance(value, str) else value[key]
-        except (LookupError, TypeError):
-            return None
-    return value
-
-
-def first(fields: Fields, *names: str) -> Any:
-    return next((fields[name] for name in names if fields.get(name) not in (None, "")), None)
-
-
-def present(**fields: Any) -> Fields:
-    return {name: value for name, value in fields.items() if value not in (None, "", [], {})}

@@ -9,7 +9,7 @@ import polars as pl
 from afterword.privacy import redact
 from afterword.sql import step
 from afterword.tasks.ingest.native import Normaliser
-from afterword.tasks.ingest.rows import FIELDS, Fields, Item, Reject
+from afterword.tasks.ingest.rows import FIELDS, Fields, Item, Note, Reject
 from afterword.tasks.warehouse.connection import Connection
 from afterword.text import storable
 
@@ -37,7 +37,10 @@ class Staging:
         self.db = db
         self.counts: Counter[str] = Counter()
         """Rows staged, by kind."""
-        self.rejected = 0
+        self.rejected = self.skipped = 0
+        self.notes: Counter[str] = Counter()
+        self.noted: dict[str, tuple[str, int]] = {}
+        """Where each note first arose."""
         self.in_order = True
         self._normaliser, self._redacting = normaliser, redacting
         self._rows: defaultdict[str, list[Fields]] = defaultdict(list)
@@ -48,6 +51,11 @@ class Staging:
     def add(self, items: Iterable[Item], *, among_lines: bool = False) -> None:
         """Type and stage rows in Python. With `among_lines` they take their line's place among the fast path's rows."""
         for item in items:
+            if isinstance(item, Note):
+                self.notes[item.text] += 1
+                self.noted.setdefault(item.text, (item.record.file, item.record.line))
+                self.skipped += item.skipped
+                continue
             for typed in [item] if isinstance(item, Reject) else self._normaliser.rows(item):
                 record = typed.record
                 if isinstance(typed, Reject):

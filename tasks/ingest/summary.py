@@ -26,6 +26,8 @@ class FileReport:
     rejected: int = 0
     held: int = 0
     """Readable rows of a batch that was stopped. They stay in their file."""
+    skipped: int = 0
+    """Records with nothing to load, such as spans that are no model call. They are not among the rows read."""
     replaced: int = 0
     """How many of the loaded rows are new versions of earlier ones."""
     kinds: dict[str, int] = field(default_factory=dict)
@@ -40,7 +42,7 @@ class FileReport:
             self.notes.append(text)
 
     def include(self, part: "FileReport") -> None:
-        for name in (*_COUNTS, "replaced"):
+        for name in (*_COUNTS, "replaced", "skipped"):
             setattr(self, name, getattr(self, name) + getattr(part, name))
         self.kinds = dict(Counter(self.kinds) + Counter(part.kinds))
         self.error, self.preview = part.error, part.preview

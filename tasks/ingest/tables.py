@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from afterword.hashing import digest
 from afterword.settings.ingest import ReadOptions
 from afterword.tasks.ingest.columns import Path, fixed_fields, follow, without
-from afterword.tasks.ingest.dialects import chat_messages, reply_in
+from afterword.tasks.ingest.dialects import answer_of, chat_messages
 from afterword.tasks.ingest.reading.numbers import is_missing
 from afterword.tasks.ingest.reading.sheets import column_key
-from afterword.tasks.ingest.rows import ALSO_METADATA, SIGNALS, Fields, Record, Row, RowError, dig
+from afterword.tasks.ingest.rows import ALSO_METADATA, SIGNALS, Fields, Record, Row, RowError, dig, present
 
 # How exports and people write "nothing" in a cell. NA may be a region, and None a label.
 _NULLS = {"NULL", "\\N"}
@@ -63,9 +63,10 @@ class Plan:
         elif fields.get("response") is None:
             yield Row("conversation", fields, record)
         else:
-            messages, reply = chat_messages(fields["messages"]), reply_in(fields["response"])
+            messages, reply = chat_messages(fields["messages"]), answer_of(fields["response"], structured=True)
+            extras |= present(finish_reason=reply.finish_reason)
             request = messages[:-1] if dig(messages, -1, "role") == "assistant" else messages
-            yield Row("call", fields | {"messages": request, "reply": reply}, record)
+            yield Row("call", fields | {"messages": request, "reply": reply.message}, record)
 
     def _is_feedback(self, record: Record, fields: Fields) -> bool:
         """A log may hold its feedback on lines between its interactions."""

@@ -15,6 +15,10 @@ _TIMEOUT_SECONDS = (10, 120)
 _RETRIES = 3
 
 
+class NotFoundError(AfterwordError):
+    """The server has nothing at this address."""
+
+
 def public_name(url: str) -> str:
     """The URL without its password and query, where signed links keep their secret."""
     parts = urlsplit(url)
@@ -36,7 +40,8 @@ def fetching(url: str, **options: Any) -> Iterator["requests.Response"]:
                 remedy = (
                     "Check its keys." if response.status_code in (401, 403) else "Check the address and the service."
                 )
-                raise AfterwordError(f"{public_name(url)} answered {response.status_code} {response.reason}.", remedy)
+                kind = NotFoundError if response.status_code == 404 else AfterwordError
+                raise kind(f"{public_name(url)} answered {response.status_code} {response.reason}.", remedy)
             yield response
     except requests.RequestException as error:
         raise AfterwordError(

@@ -124,7 +124,7 @@ def test_records_past_the_limits_are_rejected_and_large_ordinary_ones_load(inges
     assert rows("select line, reason from rejects order by 1") == [
         (3, "it is nested more than 100 levels deep"),
         (4, "it is nested more than 100 levels deep"),
-        (5, "it is larger than the limit of 64 MB"),
+        (5, "it is larger than the limit of 128 MB"),
     ]
 
 

@@ -1,6 +1,7 @@
 import base64
 import json
 import threading
+from collections import defaultdict
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.parse import parse_qsl, urlsplit
@@ -9,12 +10,13 @@ import pytest
 
 from afterword.tasks.ingest.stage import pull_sources
 
-# From Langfuse's API definition: each list's time field, and the parameters that bound it from and before.
-LISTS = {
-    "/api/public/traces": ("timestamp", "fromTimestamp", "toTimestamp"),
-    "/api/public/observations": ("startTime", "fromStartTime", "toStartTime"),
-    "/api/public/v2/scores": ("timestamp", "fromTimestamp", "toTimestamp"),
+# From Langfuse's API definition: each list's time field, the parameters that bound it, and its largest page.
+OBSERVATIONS, SCORES = ("startTime", "fromStartTime", "toStartTime"), ("timestamp", "fromTimestamp", "toTimestamp")
+VERSIONS = {
+    3: {"traces": (*SCORES, 100), "observations": (*OBSERVATIONS, 100), "v2/scores": (*SCORES, 100)},
+    4: {"v2/observations": (*OBSERVATIONS, 1000), "v3/scores": (*SCORES, 100)},
 }
+GROUPS = {"input": "io", "output": "io", "userId": "basic", "subject": "subject", "comment": "details"}
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -22,21 +24,29 @@ class Handler(BaseHTTPRequestHandler):
         url = urlsplit(self.path)
         if self.server.faults:
             self.answer(self.server.faults.pop(), "")
-        elif url.path in LISTS:
-            self.answer(*self.page(url.path, dict(parse_qsl(url.query))))
+        elif url.path.startswith("/api/public/"):
+            self.answer(*self.page(url.path.removeprefix("/api/public/"), dict(parse_qsl(url.query))))
         else:
             self.answer(*((200, self.server.csv) if self.headers["Authorization"] == "Bearer sesame" else (403, "")))
 
     def page(self, path, query):
-        field, low, high = LISTS[path]
+        if path not in VERSIONS[self.server.version]:
+            return 404, ""
+        field, low, high, most = VERSIONS[self.server.version][path]
         if self.headers["Authorization"] != "Basic " + base64.b64encode(b"pk:sk").decode():
             return 401, ""
-        page, limit = int(query.get("page", 1)), int(query.get("limit", 50))
-        if query.keys() - {"page", "limit", low, high} or limit > 100 or page < 1:
+        paging = {"page"} if self.server.version == 3 else {"cursor", "fields"}
+        limit = int(query.get("limit", 50))
+        if query.keys() - {"limit", low, high, *paging} or limit > most:
             return 400, ""
         found = [one for one in self.server.lists[path] if query.get(low, "") <= one[field] < query.get(high, "9")]
-        meta = {"page": page, "limit": limit, "totalItems": len(found), "totalPages": -(-len(found) // limit)}
-        return 200, json.dumps({"data": found[(page - 1) * limit : page * limit], "meta": meta})
+        if self.server.version == 3:
+            page = int(query.get("page", 1))
+            meta = {"totalPages": -(-len(found) // limit)}
+            return 200, json.dumps({"data": found[(page - 1) * limit : page * limit], "meta": meta})
+        start, groups = int(query.get("cursor", 0)), [None, *query.get("fields", "").split(",")]
+        data = [{key: one[key] for key in one if GROUPS.get(key) in groups} for one in found[start : start + 50]]
+        return 200, json.dumps({"data": data, "meta": {"cursor": str(start + 50)} if found[start + 50 :] else {}})
 
     def answer(self, status, body):
         self.send_response(status)
@@ -52,7 +62,7 @@ def server(monkeypatch):
     for name, value in {"LANGFUSE_PUBLIC_KEY": "pk", "LANGFUSE_SECRET_KEY": "sk", "no_proxy": "127.0.0.1"}.items():
         monkeypatch.setenv(name, value)
     with HTTPServer(("127.0.0.1", 0), Handler) as running:
-        running.lists, running.faults = {path: [] for path in LISTS}, []
+        running.lists, running.faults, running.version = defaultdict(list), [], 4
         running.url = f"http://127.0.0.1:{running.server_port}"
         threading.Thread(target=running.serve_forever, args=(0.01,)).start()
         yield running
@@ -61,39 +71,68 @@ def server(monkeypatch):
 
 def add_trace(server, name, **ago):
     at = (datetime.now(UTC) - timedelta(**ago)).isoformat()
-    server.lists["/api/public/traces"].append(
-        {"id": name, "timestamp": at, "userId": "u", "observations": [f"g{name}"]}
-    )
+    server.lists["traces"].append({"id": name, "timestamp": at, "userId": "u", "observations": [f"g{name}"]})
     call = {"id": f"g{name}", "traceId": name, "type": "GENERATION", "startTime": at, "input": name, "output": "a"}
-    server.lists["/api/public/observations"].append(call)
+    server.lists["observations"].append(call)
+    server.lists["v2/observations"].append(call | {"userId": "u"})
     return at
 
 
-def test_langfuse_is_pulled_page_by_page_and_then_only_what_is_new(server, new_run, rows):
-    run = new_run(f'[ingest.sources.app]\nlocation = "{server.url}"\napi = "langfuse"')
+def add_score(server, at, kind, subject, value, name="user-feedback", data_type="BOOLEAN"):
+    score = {"id": name + subject, "name": name, "dataType": data_type, "timestamp": at}
+    server.lists["v2/scores"].append(score | {f"{kind}Id": subject, "value": value})
+    server.lists["v3/scores"].append(score | {"subject": {"kind": kind, "id": subject}, "value": value})
+
+
+def pulling(server, new_run):
+    return new_run(f'[ingest.sources.app]\nlocation = "{server.url}"\napi = "langfuse"')
+
+
+@pytest.mark.parametrize(("version", "no"), [(3, 0), (4, False)])
+def test_langfuse_is_pulled_page_by_page_and_then_only_what_is_new(server, new_run, rows, version, no):
+    run, server.version = pulling(server, new_run), version
     for number in range(120):
         add_trace(server, f"t{number}", days=3)
     server.faults.append(429)
     assert pull_sources(run).loaded == 120
-    late = add_trace(server, "late", minutes=10)
-    score = {"id": "s", "traceId": "t5", "name": "user-feedback", "value": 0, "dataType": "BOOLEAN", "timestamp": late}
-    server.lists["/api/public/v2/scores"].append(score)
+    add_score(server, add_trace(server, "late", minutes=10), "trace", "t5", no)
     summary = pull_sources(run)
     assert (summary.read, summary.loaded) == (2, 2)
-    assert rows("select query, user_id, score from interactions i join outcomes on interaction_id = i.id") == [
+    assert rows("select query, i.user_id, score from interactions i join outcomes on interaction_id = i.id") == [
         ("t5", "u", 0)
     ]
 
 
-def test_a_pulled_score_on_a_session_is_a_kpi(server, new_run, rows):
-    score = {"id": "s", "traceId": None, "sessionId": "c1", "name": "resolved", "value": 0, "dataType": "BOOLEAN"}
-    server.lists["/api/public/v2/scores"].append(score | {"timestamp": "2025-03-01T09:00:00Z"})
-    pull_sources(new_run(f'[ingest.sources.app]\nlocation = "{server.url}"\napi = "langfuse"'))
-    assert rows("select name, session_id, value from kpis") == [("resolved", "c1", 0)]
+def test_a_pulled_score_of_any_type_reaches_its_subject(server, new_run, rows):
+    at = add_trace(server, "t", days=1)
+    add_score(server, at, "session", "c1", True, "resolved")
+    add_score(server, at, "observation", "gt", "thumbs_down", data_type="CATEGORICAL")
+    add_score(server, at, "trace", "t", "b", "output", "CORRECTION")
+    add_score(server, at, "experiment", "e", 0.5, data_type="NUMERIC")
+    [report] = pull_sources(pulling(server, new_run)).files
+    assert (report.rejected, report.skipped) == (0, 1)
+    assert rows("select name, session_id, value from kpis") == [("resolved", "c1", 1)]
+    assert rows("select interaction_id, score, correction from outcomes order by 2") == [
+        ("gt", 0, None),
+        ("gt", None, "b"),
+    ]
+
+
+def test_a_trace_that_began_before_the_window_is_read_whole(server, new_run, rows):
+    run = pulling(server, new_run)
+    for name, minutes in (("asks", 70), ("judges", 50)):
+        add_trace(server, name, minutes=minutes)
+        server.lists["v2/observations"][-1] |= {"traceId": "t", "output": name, "parentObservationId": "root"}
+    root = server.lists["v2/observations"][0] | {"id": "root", "type": "SPAN", "parentObservationId": None}
+    server.lists["v2/observations"].append(root)
+    pull_sources(run)
+    add_score(server, datetime.now(UTC).isoformat(), "trace", "t", True)
+    assert pull_sources(run).loaded == 1
+    assert rows("select interaction_id from outcomes") == [("gasks",)]
 
 
 def test_a_failed_pull_is_reported_and_loses_nothing(server, new_run, cli, monkeypatch):
-    new_run(f'[ingest.sources.app]\nlocation = "{server.url}"\napi = "langfuse"')
+    pulling(server, new_run)
     add_trace(server, "old", days=3)
     monkeypatch.setenv("LANGFUSE_SECRET_KEY", "wrong")
     result = cli("ingest")

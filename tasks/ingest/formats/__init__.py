@@ -5,37 +5,28 @@ from importlib.metadata import entry_points
 
 from afterword.errors import InputError
 from afterword.tasks.ingest.formats import (
+    bodies,
     inbox,
     langfuse,
     langsmith,
     litellm,
     openai_batch,
-    openai_chat,
     openai_finetune,
-    openai_responses,
-    openinference,
-    otel_genai,
     sharegpt,
+    spans,
 )
 from afterword.tasks.ingest.rows import Fields, Format, Record, Reject, Row, each
 
 __all__ = ["Format", "Record", "Reject", "Row", "each"]
 
 NATIVE = "native"
+EDITION = 2
+"""Raised when the readers find more in a file than they did, so that one which was loaded before is read again."""
 
 # Those that wrap another format's bodies come before it.
 _BUILT_IN = (
-    inbox,
-    litellm,
-    openai_batch,
-    langfuse,
-    langsmith,
-    openinference,
-    otel_genai,
-    sharegpt,
-    openai_finetune,
-    openai_chat,
-    openai_responses,
+    *(inbox.FORMAT, litellm.FORMAT, openai_batch.FORMAT, langfuse.FORMAT, langsmith.FORMAT),
+    *(spans.OPENINFERENCE, spans.GENAI, sharegpt.FORMAT, openai_finetune.FORMAT, bodies.CHAT, bodies.RESPONSES),
 )
 
 
@@ -50,7 +41,7 @@ def known_formats() -> dict[str, Format]:
             raise InputError(
                 f"The format {entry.value} cannot be loaded: {error}.", "Repair or uninstall it."
             ) from error
-    return {one.name: one for one in (*formats, *(module.FORMAT for module in _BUILT_IN))}
+    return {one.name: one for one in (*formats, *_BUILT_IN)}
 
 
 def recognise(value: Fields) -> Format | None:

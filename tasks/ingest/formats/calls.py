@@ -1,69 +1,85 @@
-"""What the readers of request and response bodies share."""
+"""What the readers of model calls share: the row that a request and its reply make."""
 
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from afterword.tasks.ingest.dialects import chat_messages, reply_in
-from afterword.tasks.ingest.reading.json_records import decoded
-from afterword.tasks.ingest.rows import SIGNALS, Fields, dig, first, present
+from afterword.dialects import Reply, Request
+from afterword.dialects.values import first, mapping, present, snake_keys
+from afterword.messages import last_user_turn, query_of
+from afterword.serving.owners import groups_in, tenant_in
+from afterword.tasks.ingest.dialects import answer_of, refuse_placeholder, request_of
+from afterword.tasks.ingest.rows import SIGNALS, Fields, Item, Note, Record, Row
 
-_OWN_FIELDS = ("id", "timestamp", "session_id", "user_id", "tenant", "task", *SIGNALS, "trusted")
+_OWN_FIELDS = ("id", "timestamp", "session_id", "user_id", "tenant", "groups", "task", *SIGNALS, "trusted")
 _TOKEN_NAMES = {
-    "input_tokens": ("input_tokens", "prompt_tokens", "promptTokens", "prompt", "input"),
-    "output_tokens": ("output_tokens", "completion_tokens", "completionTokens", "completion", "output"),
+    "input_tokens": ("input_tokens", "prompt_tokens", "prompt_token_count", "prompt", "input"),
+    "output_tokens": ("output_tokens", "completion_tokens", "candidates_token_count", "completion", "output"),
 }
 
 
-def call_fields(request: Fields, response: Any, **metadata: Any) -> Fields:
-    """The fields of a "call" row, from bodies of OpenAI's chat or Responses API. A failed call has no response."""
-    body = response if isinstance(response, dict) else {}
-    error = body.get("error")
-    given = request.get("metadata") if isinstance(request.get("metadata"), dict) else {}
-    details = {"usage": usage_in(body.get("usage")), "request": request_options(request), "error": error_text(error)}
+def exchange(asked: Any, said: Any) -> tuple[Request, Reply]:
+    """Decode the two bodies of one call. Each tells something of how to read the other."""
+    request = request_of(asked)
+    reply = answer_of(said, structured=bool(request.response_format))
+    if reply.api == "anthropic" and request.api == "chat" and mapping(asked).keys() >= {"messages", "max_tokens"}:
+        request = request_of(asked, "anthropic")
+    elif reply.api == "responses" and request.api == "chat" and "input" in mapping(asked):
+        request = request_of(asked, "responses")
+    return request, reply
+
+
+def call_fields(request: Request, reply: Reply, given: Any = None, **metadata: Any) -> Fields:
+    """The fields of a "call" row. `given` is the body that was sent, with the app's own user and metadata."""
+    body, own = mapping(given), mapping(mapping(given).get("metadata"))
+    facts = {"usage": usage_in(reply.usage), "request": request.recorded(), "error": reply.error}
+    ending = present(response_id=reply.id, finish_reason=reply.finish_reason)
     return {
-        "messages": chat_messages(request),
-        "reply": reply_in(response) if not body or first(body, "choices", "content") or body.get("output") else None,
-        "id": body.get("id"),
-        "timestamp": first(body, "created", "created_at"),
-        "model": body.get("model") or request.get("model"),
-        "user_id": first(request, "user", "safety_identifier"),
-        "metadata": present(**given or {}) | present(**details) | present(**metadata),
+        "messages": request.messages,
+        "reply": reply.message,
+        "id": reply.id,
+        "timestamp": reply.created,
+        "model": reply.model or request.model,
+        "user_id": first(body, "user", "safety_identifier")
+        or (own.get("user_id") if reply.api == "anthropic" else None),
+        "metadata": present(**own) | present(**facts) | present(**metadata) | ending,
     }
+
+
+def call_rows(record: Record, request: Request, reply: Reply, fields: Fields) -> Iterator[Item]:
+    """The row, and a note of whatever in it may not be what was meant."""
+    refuse_placeholder("the query", query_of(request.messages))
+    refuse_placeholder("the response", reply.text)
+    yield Row("call", fields, record)
+    if reply.bare and not request.response_format and (reply.text or "").startswith(('{"', "{'", "{\n", "[{")):
+        yield Note(record, "An answer is JSON in no known dialect, and was stored as it is")
+    if request.messages and last_user_turn(request.messages) is None:
+        yield Note(record, "A request has no user message, so its last message is the query")
+
+
+def numbering_reused_ids(items: Iterable[Item]) -> Iterator[Item]:
+    """Some servers give many responses one id. A number keeps their sessions apart until the load names each call."""
+    seen: Counter[str] = Counter()
+    for item in items:
+        if isinstance(item, Row) and item.kind == "call" and (name := item.fields["metadata"].get("response_id")):
+            seen[str(name)] += 1
+            if item.fields["id"] == name and seen[str(name)] > 1:
+                item.fields["id"] = f"{name}~{seen[str(name)]}"
+        yield item
 
 
 def own_fields(value: Fields) -> Fields:
     """Native fields that a log keeps beside the bodies."""
-    return present(**{name: value.get(name) for name in _OWN_FIELDS})
+    return owners_in(value.get("metadata")) | present(**{name: value.get(name) for name in _OWN_FIELDS})
+
+
+def owners_in(*metadata: Any) -> Fields:
+    """The tenant and the groups that an app has named in its metadata."""
+    merged = {key: value for one in metadata for key, value in mapping(one).items() if value != ""}
+    return present(tenant=tenant_in(merged), groups=groups_in(merged)) if merged else {}
 
 
 def usage_in(usage: Any) -> Fields:
-    counts = decoded(usage)
-    found = {name: first(counts, *names) for name, names in _TOKEN_NAMES.items()} if isinstance(counts, dict) else {}
-    digits = {name: str(count).removesuffix(".0") for name, count in found.items()}
+    counts = snake_keys(mapping(usage))
+    digits = {name: str(first(counts, *names)).removesuffix(".0") for name, names in _TOKEN_NAMES.items()}
     return {name: int(count) for name, count in digits.items() if count.isdecimal()}
-
-
-def request_options(request: Fields) -> Fields:
-    """What a replay must send again, in the chat API's shape."""
-    tools = [
-        _chat_tool(decoded(tool))
-        for tool in decoded(request.get("tools")) or ()
-        if dig(decoded(tool), "type") or dig(tool, "name")
-    ]
-    wanted = request.get("response_format") or dig(request, "text", "format")
-    if dig(wanted, "schema"):
-        wanted = {"type": "json_schema", "json_schema": {key: wanted[key] for key in wanted if key != "type"}}
-    return present(tools=tools, response_format=None if wanted == {"type": "text"} else wanted)
-
-
-def error_text(error: Any) -> str | None:
-    while isinstance(error, dict) and (inner := first(error, "message", "error")):
-        error = inner
-    return str(error) if error else None
-
-
-def _chat_tool(tool: Fields) -> Fields:
-    if "name" not in tool:
-        return tool
-    parameters = decoded(first(tool, "parameters", "input_schema"))
-    function = present(name=tool["name"], description=tool.get("description"), parameters=parameters)
-    return {"type": "function", "function": function}

@@ -1,29 +1,31 @@
 """Langfuse traces, observations and scores: nested as the interface downloads them, or each on its own."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from afterword.tasks.ingest.dialects import chat_messages
-from afterword.tasks.ingest.formats.calls import request_options, usage_in
-from afterword.tasks.ingest.formats.traces import Span, trace_rows
-from afterword.tasks.ingest.reading.json_records import decoded
-from afterword.tasks.ingest.rows import Fields, Format, Item, Record, Row, RowError, dig, first, guarded, present
+from afterword.dialects.values import dig, first, listed, mapping, parsed, present, snake_keys
+from afterword.tasks.ingest.dialects import answer_of
+from afterword.tasks.ingest.formats.attributes import describe
+from afterword.tasks.ingest.formats.calls import owners_in, usage_in
+from afterword.tasks.ingest.formats.reports import Span
+from afterword.tasks.ingest.formats.traces import trace_rows
+from afterword.tasks.ingest.rows import Fields, Format, Item, Note, Record, Row, RowError, guarded
 
-_ROLES = {"GENERATION": "call", "TOOL": "tool", "AGENT": "agent", "RETRIEVER": "retriever"}
+Members = dict[str | None, tuple[Record, Fields]]
+"""A trace's observations by their ids, and the trace itself under None."""
+Traces = defaultdict[str, Members]
 
-
-def _cells(value: Fields) -> Fields:
-    """The API writes traceId, exports to storage write trace_id, and so does the CSV reader."""
-    return {re.sub(r"(?<=[a-z])(?=[A-Z])", "_", key).lower(): inner for key, inner in value.items()}
+_ROLES = {"GENERATION": "call", "TOOL": "tool", "AGENT": "agent", "RETRIEVER": "retriever", "EMBEDDING": "embedding"}
+_EMPTY = (None, "", "{}", "null", {}, [])
 
 
 def _kind(value: Fields) -> str | None:
-    if isinstance(value.get("trace"), dict) and "observations" in value:
-        return "download"
+    """The API writes traceId, exports to storage write trace_id, and so does the CSV reader."""
+    if "id" not in value and "observations" in value:
+        return "download" if isinstance(value.get("trace"), dict) or dig(value, "observations", 0, "traceId") else None
     if "id" not in value or "query" in value:
         return None
-    keys = _cells(value).keys()
+    keys = snake_keys(value).keys()
     if keys >= {"trace_id", "type", "start_time"}:
         return "observation"
     if keys >= {"name", "data_type"} or keys >= {"trace_id", "name", "value", "source"}:
@@ -33,87 +35,115 @@ def _kind(value: Fields) -> str | None:
 
 
 def _read(records: Iterable[Record]) -> Iterator[Item]:
-    traces: defaultdict[str, list[Span]] = defaultdict(list)
-
-    def add(record: Record) -> Iterator[Item]:
-        kind, cells = _kind(record.value), _cells(record.value)
-        if kind is None:
-            raise RowError("it is not a Langfuse trace, observation or score")
-        if kind == "score":
-            yield _score(record, cells)
-        elif kind == "observation":
-            traces[str(cells["trace_id"])].append(_observation(record, cells))
-        else:
-            trace = _cells(cells["trace"]) if kind == "download" else cells
-            listed = [decoded(cells.get("observations")), decoded(trace.get("observations"))]
-            nested = [_observation(record, _cells(one)) for some in listed for one in some or () if type(one) is dict]
-            traces[str(trace["id"])] += [_root(record, trace), *nested]
-            for score in decoded(trace.get("scores") or cells.get("scores")) or ():
-                yield from [_score(record, {"trace_id": trace["id"]} | _cells(score))] if type(score) is dict else ()
-
+    traces: Traces = defaultdict(dict)
     for record in records:
-        yield from guarded(record, add, record)
-    for trace_id, spans in traces.items():
-        root = next((span for span in reversed(spans) if span.id == trace_id), None)
-        if root and root.output and not any(span.role == "call" and span.messages for span in spans):
-            root.role, spans = "call", [root]
-        yield from trace_rows(trace_id, spans)
+        yield from guarded(record, _take, record, traces)
+    for trace_id in list(traces):
+        members = traces.pop(trace_id)
+        yield from guarded(next(iter(members.values()))[0], _trace, trace_id, members)
+
+
+def _take(record: Record, traces: Traces) -> Iterator[Item]:
+    """A download lists each observation twice, once without its text. All that is said of one id is put together."""
+
+    def keep(trace_id: object, name: str | None, cells: Fields) -> None:
+        _, known = traces[str(trace_id)].setdefault(name, (record, {}))
+        known |= {key: value for key, value in cells.items() if value not in _EMPTY}
+
+    kind, cells = _kind(record.value), snake_keys(record.value)
+    if kind is None:
+        raise RowError("it is not a Langfuse trace, observation or score")
+    if kind == "score":
+        yield _score(record, cells)
+    elif kind == "observation":
+        keep(cells["trace_id"], str(cells["id"]), cells)
+    else:
+        trace = snake_keys(mapping(cells.get("trace"))) if kind == "download" else cells
+        holders = [trace, cells] if kind == "download" else [trace]
+        if trace:
+            keep(trace["id"], None, trace)
+        for one in _nested(holders, "observations"):
+            keep(trace.get("id") or one["trace_id"], str(one["id"]), one)
+        for one in _nested(holders, "scores", "corrections"):
+            yield from guarded(record, lambda score: [_score(record, score)], {"trace_id": trace.get("id")} | one)
+
+
+def _nested(holders: list[Fields], *keys: str) -> list[Fields]:
+    found = (one for holder in holders for key in keys for one in listed(holder.get(key)))
+    return [snake_keys(one) for one in found if isinstance(one, dict)]
+
+
+def _trace(trace_id: str, members: Members) -> list[Item]:
+    spans = [_observation(record, cells) for name, (record, cells) in members.items() if name]
+    for span in spans:
+        span.parent = span.parent if span.parent in members else trace_id
+    return trace_rows(trace_id, [*([_root(*members[None])] if None in members else []), *spans])
 
 
 def _root(record: Record, trace: Fields) -> Span:
-    """The trace itself. It stands for the call where the export has no generations."""
-    fields = present(user_id=trace.get("user_id"), session_id=trace.get("session_id"))
-    messages, output = chat_messages(_unquoted(trace.get("input"))), _unquoted(trace.get("output"))
-    metadata = present(tags=decoded(trace.get("tags")), trace_name=trace.get("name"))
-    start = trace.get("timestamp")
-    return Span(
-        str(trace["id"]), None, record, start=start, messages=messages, output=output, fields=fields, metadata=metadata
-    )
-
-
-def _observation(record: Record, cells: Fields) -> Span:
-    parent, role = str(first(cells, "parent_observation_id", "trace_id")), _ROLES.get(cells["type"], "other")
-    span = Span(
-        str(cells["id"]), parent, record, role, cells.get("name"), cells.get("start_time"), cells.get("end_time")
-    )
-    asked, span.output = _unquoted(cells.get("input")), _unquoted(cells.get("output"))
-    span.fields = present(user_id=cells.get("user_id"), session_id=cells.get("session_id"))
-    if role == "retriever" and isinstance(asked, str):
-        span.question = asked
-    if role == "call":
-        span.messages = chat_messages(asked)
-        span.fields |= present(model=first(cells, "model", "provided_model_name"))
-        span.metadata = present(
-            usage=usage_in(cells.get("usage_details") or cells.get("usage")),
-            cost=first(cells, "total_cost", "calculated_total_cost"),
-            request=request_options({"tools": dig(decoded(asked), "tools")}),
-            error=(cells.get("status_message") or "the call failed") if cells.get("level") == "ERROR" else None,
-        )
+    span = Span(str(trace["id"]), None, record, "trace", start=trace.get("timestamp"), fields=_owners(trace))
+    span.tell([trace.get("input")], [trace.get("output")])
+    span.metadata = present(tags=parsed(trace.get("tags")), trace_name=trace.get("name"))
     return span
 
 
-def _score(record: Record, cells: Fields) -> Row:
-    target, text = first(cells, "observation_id", "trace_id"), cells.get("string_value")
+def _observation(record: Record, cells: Fields) -> Span:
+    parent, model = str(cells.get("parent_observation_id")), first(cells, "model", "provided_model_name")
+    role = "embedding" if "embed" in str(model) else _ROLES.get(cells["type"], "other")
+    span = Span(
+        str(cells["id"]), parent, record, role, cells.get("name"), cells.get("start_time"), cells.get("end_time")
+    )
+    span.tell([cells.get("input")], [cells.get("output")])
+    own = mapping(cells.get("metadata"))
+    span.fields = _owners(cells) | present(model=model if role == "call" else None)
+    if role == "call":
+        given = snake_keys(mapping(cells.get("model_parameters")))
+        given.pop("system", None)  # The AI SDK names the provider so.
+        span.settings = present(**given) | present(**{key: own.get(key) for key in ("tools", "response_format")})
+        span.metadata = present(
+            usage=usage_in(cells.get("usage_details") or cells.get("usage")),
+            cost=first(cells, "total_cost", "calculated_total_cost"),
+            error=(cells.get("status_message") or "the call failed") if cells.get("level") == "ERROR" else None,
+            tags=parsed(cells.get("tags")),
+            trace_name=cells.get("trace_name"),
+        )
+    # What came over OpenTelemetry keeps its attributes, which often tell more than the input and the output.
+    flat = {key.removeprefix("attributes."): value for key, value in own.items() if key.startswith("attributes.")}
+    if attributes := mapping(own.get("attributes")) | flat:
+        known = span.fields
+        describe(span, attributes)
+        span.fields = {key: value for key, value in span.fields.items() if key != "session_id"} | known
+    return span
+
+
+def _owners(cells: Fields) -> Fields:
+    return owners_in(cells.get("metadata")) | present(user_id=cells.get("user_id"), session_id=cells.get("session_id"))
+
+
+def _score(record: Record, cells: Fields) -> Item:
+    if subject := mapping(cells.get("subject")):
+        cells = cells | {f"{subject.get('kind')}_id": subject.get("id")}
+    target, kind = first(cells, "observation_id", "trace_id"), cells.get("data_type")
+    text = first(cells, "long_string_value", "string_value", "value")
     fields = {
         "id": cells.get("id"),
         "timestamp": cells.get("timestamp"),
         "metadata": present(source=cells.get("source")),
     }
-    if not target and cells.get("session_id") and cells.get("data_type") in ("NUMERIC", "BOOLEAN"):
+    if not target and cells.get("session_id") and kind in ("NUMERIC", "BOOLEAN"):
         return Row("kpis", fields | {key: cells[key] for key in ("name", "value", "session_id")}, record)
+    if not target and first(cells, "session_id", "experiment_id", "dataset_run_id"):
+        return Note(record, "A score on an experiment, or a text score on a session, was skipped", skipped=True)
+    if not target:
+        raise RowError("the score does not say what it is about; ask the API for fields=details,subject")
     fields |= {"interaction_id": target, "comment": cells.get("comment")}
-    if cells.get("data_type") in ("CORRECTION", "TEXT"):
-        signal = "correction" if cells["data_type"] == "CORRECTION" else "comment"
-        return Row("outcomes", fields | {signal: text or cells.get("value")}, record)
-    value = text if cells.get("data_type") == "CATEGORICAL" else cells.get("value")
+    if kind == "CORRECTION":
+        better = answer_of(text, structured=True)
+        return Row("outcomes", fields | {"correction": better.message if better.tool_calls else better.text}, record)
+    if kind == "TEXT":
+        return Row("outcomes", fields | {"comment": text}, record)
+    value = text if kind == "CATEGORICAL" else cells.get("value")
     return Row("outcomes", fields | {"score_name": cells["name"], "score": value}, record)
-
-
-def _unquoted(value: object) -> object:
-    """Plain text is often JSON-encoded too."""
-    quoted = isinstance(value, str) and value.startswith('"') and value.endswith('"')
-    listed = decoded(f"[{value}]") if quoted else None
-    return listed[0] if isinstance(listed, list) and len(listed) == 1 else value
 
 
 FORMAT = Format("langfuse", lambda value: _kind(value) is not None, _read, joins_files=True)

@@ -3,13 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from afterword.tasks.ingest.dialects import as_text, chat_messages
-from afterword.tasks.ingest.formats.calls import error_text, request_options, usage_in
-from afterword.tasks.ingest.formats.traces import Span, trace_rows
-from afterword.tasks.ingest.reading.json_records import decoded
-from afterword.tasks.ingest.rows import Fields, Format, Item, Record, Reject, Row, dig, first, guarded, present
+from afterword.dialects.replies import error_text
+from afterword.dialects.values import as_text, dig, first, mapping, parsed, present
+from afterword.tasks.ingest.formats.calls import owners_in, usage_in
+from afterword.tasks.ingest.formats.reports import Span
+from afterword.tasks.ingest.formats.traces import trace_rows
+from afterword.tasks.ingest.rows import Fields, Format, Item, Record, Reject, Row, guarded
 
-_ROLES = {"llm": "call", "tool": "tool", "retriever": "retriever"}
+_ROLES = {"llm": "call", "tool": "tool", "retriever": "retriever", "embedding": "embedding"}
 
 
 def _is_run(value: Fields) -> bool:
@@ -43,14 +44,12 @@ def _read(records: Iterable[Record]) -> Iterator[Item]:
     for run_id, record in runs.items():
         yield from guarded(record, add, run_id, record)
     for trace_id, spans in traces.items():
-        if len(spans) == 1 and spans[0].id == trace_id and spans[0].role == "other" and spans[0].output:
-            spans[0].role, spans[0].messages = "call", chat_messages(spans[0].record.value.get("inputs"))
         yield from trace_rows(trace_id, spans)
 
 
 def _merge(runs: dict[str, Record], record: Record) -> None:
     merged = runs.setdefault(str(record.value["id"]), Record(record.file, record.line, {}))
-    merged.value |= {key: decoded(value) for key, value in record.value.items() if value not in (None, "", {})}
+    merged.value |= {key: parsed(value) for key, value in record.value.items() if value not in (None, "", {})}
     for child in merged.value.pop("child_runs", None) or ():
         if isinstance(child, dict) and _is_run(child):
             _merge(runs, Record(record.file, record.line, child))
@@ -68,26 +67,20 @@ def _span(record: Record) -> Span:
         run.get("start_time"),
         run.get("end_time"),
     )
-    inputs, span.output = run.get("inputs") or {}, run.get("outputs")
+    outputs = run.get("outputs")
+    # The tracer wraps whatever a function returns that is no object.
+    wrapped = isinstance(outputs, dict) and outputs.keys() == {"output"}
+    span.tell([run.get("inputs")], [outputs["output"] if wrapped else outputs])
     # A run's own session_id names the tracing project, not a conversation.
-    span.fields = present(
+    span.fields = owners_in(own) | present(
         user_id=own.get("user_id"), session_id=first(own, "session_id", "thread_id", "conversation_id")
     )
-    if role == "retriever" and isinstance(dig(inputs, "query"), str):
-        span.question = inputs["query"]
     if role == "call":
-        options = {**inputs, **(dig(run, "extra", "invocation_params") or {})}
-        said = dig(span.output, "generations", 0, 0, "message", "kwargs") or span.output or {}
-        answered = said.get("response_metadata") or said
-        span.messages = chat_messages(inputs.get("prompts") or inputs)
-        span.fields |= present(
-            model=first(answered, "model_name", "model") or first(options, "model") or own.get("ls_model_name")
-        )
+        span.settings = mapping(dig(run, "extra", "invocation_params"))
+        span.settings |= present(model=first(span.settings, "model", "model_name") or own.get("ls_model_name"))
         span.metadata = present(
-            usage=usage_in(first(said, "usage_metadata", "usage") or run),
+            usage=usage_in(dig(outputs, "usage_metadata") or run),
             cost=run.get("total_cost"),
-            request=request_options(options),
-            response_id=answered.get("id"),
             error=error_text(run.get("error")),
         )
     return span
@@ -95,7 +88,7 @@ def _span(record: Record) -> Span:
 
 def _feedback(record: Record) -> Row:
     value = record.value
-    correction = decoded(value.get("correction"))
+    correction = parsed(value.get("correction"))
     if isinstance(correction, dict) and len(correction) == 1:
         correction = as_text(*correction.values())
     fields = {"id": value.get("id"), "interaction_id": value["run_id"], "timestamp": value.get("created_at")}

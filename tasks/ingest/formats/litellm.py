@@ -1,38 +1,70 @@
-"""LiteLLM's standard logging payload."""
+"""LiteLLM's standard logging payload, and the rows of its proxy's spend log."""
 
 from collections.abc import Iterator
 
-from afterword.tasks.ingest.formats.calls import call_fields, usage_in
-from afterword.tasks.ingest.reading.json_records import decoded
-from afterword.tasks.ingest.rows import Format, Record, Row, RowError, dig, each, first, present
+from afterword.dialects.parameters import repeatable
+from afterword.dialects.values import dig, first, mapping, parsed, present
+from afterword.tasks.ingest.dialects import refuse_placeholder
+from afterword.tasks.ingest.formats.calls import (
+    call_fields,
+    call_rows,
+    exchange,
+    numbering_reused_ids,
+    owners_in,
+    usage_in,
+)
+from afterword.tasks.ingest.reading.sheets import column_key
+from afterword.tasks.ingest.rows import Fields, Format, Item, Note, Record, RowError, each
 
-_OTHER_CALLS = ("embedding", "rerank", "image", "speech", "transcription", "moderation")
+_OTHER_CALLS = ("embedding", "rerank", "image", "speech", "transcription", "moderation", "mcp", "batch", "file")
 
 
-def _convert(record: Record) -> Iterator[Row]:
-    log = {key: decoded(value) for key, value in record.value.items()}
-    if any(word in log["call_type"] for word in _OTHER_CALLS):
-        raise RowError(f"it is a call of type {log['call_type']}, not a completion")
-    failed = log.get("status") == "failure"
-    error = log.get("error_str") or dig(log, "error_information", "error_message") or "the call failed"
+def _convert(record: Record) -> Iterator[Item]:
+    log = {column_key(key): parsed(value) for key, value in record.value.items()}
+    if any(word in (log["call_type"] or "") for word in _OTHER_CALLS):
+        yield Note(record, "A call that is no completion was skipped", skipped=True)
+        return
+    own, body = mapping(log.get("metadata")), _body(log)
+    failed = "failure" in (log.get("status"), own.get("status"))
+    refuse_placeholder("the response", dig(log, "response", "text"))
+    request, reply = exchange(body, None if failed else log.get("response"))
+    if not request.messages:
+        raise RowError("it has no messages; turn on store_prompts_in_spend_logs in the proxy's general_settings")
+    # The proxy adds keys of its own, some with the caller's headers.
+    request.parameters = repeatable(request.parameters, request.api, exact=False)
+    error = log.get("error_str") or dig(own | log, "error_information", "error_message") or "the call failed"
     fields = call_fields(
-        {**(log.get("model_parameters") or {}), "messages": log["messages"]},
-        None if failed else log.get("response"),
+        request,
+        reply,
+        log.get("model_parameters"),
         usage=usage_in(log),
         cost=first(log, "response_cost", "spend"),
         trace_id=log.get("trace_id"),
         tags=log.get("request_tags"),
         error=error if failed else None,
     )
+    fields |= owners_in(body.get("metadata"), own, own.get("spend_logs_metadata"), own.get("requester_metadata"))
     fields |= present(
         id=first(log, "id", "request_id"),
-        timestamp=log.get("startTime"),
+        timestamp=log.get("start_time"),
         model=fields["model"] or log.get("model"),
-        user_id=log.get("end_user") or dig(log, "metadata", "user_api_key_user_id"),
+        user_id=log.get("end_user") or own.get("user_api_key_user_id") or log.get("user"),
         session_id=log.get("session_id"),
-        aliases=[fields["id"], log.get("trace_id")],
+        aliases=[reply.id, log.get("trace_id")],
     )
-    yield Row("call", fields, record)
+    yield from call_rows(record, request, reply, fields)
 
 
-FORMAT = Format("litellm", lambda value: "call_type" in value and "startTime" in value, each(_convert))
+def _body(log: Fields) -> Fields:
+    """A spend log keeps the request in a field of its own, and leaves `messages` empty."""
+    if log.get("messages"):
+        return mapping(log.get("model_parameters")) | {"messages": log["messages"]}
+    sent = mapping(log.get("proxy_server_request") or dig(log, "metadata", "proxy_server_request"))
+    return mapping(sent.get("body")) or sent
+
+
+def _recognises(value: Fields) -> bool:
+    return "call_type" in value and ("startTime" in value or ("start_time" in value and "query" not in value))
+
+
+FORMAT = Format("litellm", _recognises, lambda records: numbering_reused_ids(each(_convert)(records)))

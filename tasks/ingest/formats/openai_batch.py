@@ -4,8 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
 
-from afterword.tasks.ingest.formats.calls import call_fields, error_text
-from afterword.tasks.ingest.rows import Format, Item, Record, Reject, Row, dig, guarded
+from afterword.dialects.replies import error_text
+from afterword.dialects.values import dig
+from afterword.tasks.ingest.formats.calls import call_fields, call_rows, exchange, numbering_reused_ids
+from afterword.tasks.ingest.rows import Format, Item, Record, Reject, RowError, guarded
 
 
 def _read(records: Iterable[Record]) -> Iterator[Item]:
@@ -44,17 +46,18 @@ def _error(result: Record) -> str | None:
     return error or (None if status == "200" else f"status {status}")
 
 
-def _convert(request: Record, result: Record) -> Iterator[Row]:
-    name = request.value["custom_id"]
-    fields = call_fields(
-        request.value["body"], dig(result.value, "response", "body"), error=_error(result), custom_id=name
-    )
-    yield Row("call", fields | {"aliases": [name]}, request)
+def _convert(asked: Record, result: Record) -> Iterator[Item]:
+    name, body, error = asked.value["custom_id"], asked.value["body"], _error(result)
+    if "embeddings" in str(asked.value.get("url")):
+        raise RowError("it asks for embeddings, not a completion")
+    request, reply = exchange(body, None if error else dig(result.value, "response", "body"))
+    fields = call_fields(request, reply, body, error=error, custom_id=name)
+    yield from call_rows(asked, request, reply, fields | {"aliases": [name]})
 
 
 FORMAT = Format(
     "openai-batch",
     lambda value: "custom_id" in value and ("body" in value or ("response" in value and "query" not in value)),
-    _read,
+    lambda records: numbering_reused_ids(_read(records)),
     joins_files=True,
 )

@@ -1,33 +1,30 @@
 """Find the model calls in a trace, whichever product recorded it, and the one among them that answered."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from typing import Any
 
-from afterword.messages import SYSTEM_ROLES, Message, query_of, text_of
-from afterword.tasks.ingest.dialects import reply_in
+from afterword.dialects import Reply, Request
+from afterword.dialects.values import present
+from afterword.messages import last_user_turn, query_of, system_of
+from afterword.tasks.ingest.dialects import chat_messages
+from afterword.tasks.ingest.formats.calls import call_fields, call_rows
+from afterword.tasks.ingest.formats.reports import Span, input_text, output_text, reported_call, tool_result
 from afterword.tasks.ingest.reading.times import microseconds
-from afterword.tasks.ingest.rows import Fields, Item, Record, Reject, Row, dig, guarded, present
+from afterword.tasks.ingest.rows import Fields, Item, Note, Reject, RowError, guarded
+
+Above = Mapping[Span, list[Span]]
+
+# LangSmith's tracer for the Claude Agent SDK writes this for the input of every turn but the first.
+_LOST_INPUT = [{"role": "user", "content": "role"}]
 
 
 @dataclass(eq=False)
-class Span:
-    id: str
-    parent: str | None
-    record: Record
-    role: str = "other"
-    """call, tool, agent, retriever or other"""
-    name: str | None = None
-    start: Any = None
-    end: Any = None
-    messages: list[Message] = field(default_factory=list)
-    """A call's request."""
-    output: Any = None
-    question: str | None = None
-    """What a retriever searched for."""
-    fields: Fields = field(default_factory=dict)
-    """model, user_id, session_id and tenant. A call takes those that it lacks from the spans around it."""
-    metadata: Fields = field(default_factory=dict)
+class Call:
+    span: Span
+    request: Request
+    reply: Reply
 
 
 def trace_rows(trace_id: str, spans: Iterable[Span]) -> list[Item]:
@@ -37,46 +34,125 @@ def trace_rows(trace_id: str, spans: Iterable[Span]) -> list[Item]:
 
 def _rows(trace_id: str, by_id: Mapping[str, Span]) -> Iterator[Item]:
     above = {span: _ancestors(span, by_id) for span in by_id.values()}
-    claimed = [span for span in by_id.values() if span.role == "call"]
-    spoken = [span for span in claimed if span.messages]
-    # Frameworks report one call at several levels. Only the innermost report with its text counts.
-    wrappers = {outer for span in spoken for outer in _same_call(above[span])}
-    calls = sorted((span for span in spoken if span not in wrappers), key=lambda span: _time(span.end or span.start))
-    for span in claimed:
-        mute = not span.messages and span not in wrappers and not any(s.role == "call" for s in _same_call(above[span]))
-        if mute:
-            yield Reject(span.record, f"the model call {span.id} has no messages; turn on the capture of content")
-    if not calls:
+    claimed = sorted((span for span in above if span.role == "call"), key=lambda span: _time(span.start))
+    claimed = _with_halves_joined(claimed, above)
+    if not any(span.inputs for span in claimed) and (whole := _stand_in(trace_id, above)):
+        yield from whole
         return
-    reports = {span: [span, *(one for one in _same_call(above[span]) if one.role == "call")] for span in calls}
-    replies = {span: next(filter(None, (reply_in(one.output) for one in reports[span])), None) for span in calls}
-    answer = _answering(calls, replies, above)
-    questions = [span.question for span in by_id.values() if span.question]
-    shared = {key: value for span in by_id.values() for key, value in span.fields.items() if key != "model"}
-    for span in calls:
-        fields = {"session_id": trace_id} | shared
-        for around in (*reversed(above[span]), span):
+    yield from _passed_over(above, claimed)
+    calls: list[Call] = []
+    yield from _find_calls(claimed, above, calls)
+    if calls:
+        _continue_conversations(calls, [span for span in above if span.role == "tool"])
+        yield from _call_rows(trace_id, sorted(calls, key=lambda call: _time(call.span.end or call.span.start)), above)
+
+
+def _find_calls(claimed: Sequence[Span], above: Above, calls: list[Call]) -> Iterator[Item]:
+    """Frameworks report one call at several levels. The innermost report with its text counts, and the rest help."""
+    spoken = [span for span in claimed if span.inputs]
+    wrappers = {outer for span in spoken for outer in _same_call(above[span])}
+    innermost = [span for span in spoken if span not in wrappers]
+    wrapped = Counter(outer for span in innermost for outer in _same_call(above[span]))
+    for span in innermost:
+        reports = [span, *(one for one in _same_call(above[span]) if one.role == "call" and wrapped[one] == 1)]
+        try:
+            calls.append(Call(span, *reported_call(reports)))
+        except RowError as error:
+            yield Reject(span.record, f"the model call {span.id} is left out: {error}")
+    for span in claimed:
+        if span.inputs or span in wrappers or any(one.role == "call" for one in _same_call(above[span])):
+            continue
+        if spoken and not span.outputs:
+            yield Note(span.record, "A model call with neither input nor output was skipped", skipped=True)
+        else:
+            yield Reject(span.record, f"the model call {span.id} has no messages; turn on the capture of content")
+
+
+def _passed_over(above: Above, claimed: Sequence[Span]) -> Iterator[Note]:
+    """The spans around a call become part of its row."""
+    around = {outer for span in claimed for outer in above[span]}
+    for span in above:
+        if span.role != "call" and span not in around:
+            yield Note(span.record, "A span or trace that holds no model call was skipped", skipped=True)
+
+
+def _with_halves_joined(claimed: Sequence[Span], above: Above) -> list[Span]:
+    """Some frameworks report a call's start with its input, and its end with its output."""
+    joined: list[Span] = []
+    started = None
+    for span in claimed:
+        if span.outputs and not span.inputs and started and started not in above[span]:
+            started.outputs, started.end, started = span.outputs, span.end, None
+            continue
+        if span.inputs:
+            started = None if span.outputs or "error" in span.metadata else span
+        joined.append(span)
+    return joined
+
+
+def _stand_in(trace_id: str, above: Above) -> list[Item]:
+    """Where no model call has its text, the app's own input and output are the interaction."""
+    tops = [span for span, outer in above.items() if all(one.role == "trace" for one in outer) and span.inputs]
+    told = [span for span in tops if span.role == "trace" or (span.role in ("other", "agent") and span.outputs)]
+    if not told:
+        return []
+    top = max(told, key=lambda span: (bool(span.outputs), span.role == "trace"))
+    try:
+        request, reply = reported_call([top], traced=True)
+    except RowError as error:
+        return [Reject(top.record, f"the trace {trace_id} has no model call with messages, and {error}")]
+    span = replace(top, id=trace_id)
+    # Each of the other spans was a part of this one.
+    others = [one for one in above if one is not top]
+    return list(_call_rows(trace_id, [Call(span, request, reply)], {span: [*others, top]}))
+
+
+def _continue_conversations(calls: Sequence[Call], tools: Sequence[Span]) -> None:
+    """Where the provider holds the history, a request has only the tools' results. It goes on from the call before."""
+    made: dict[Any, Call] = {}
+    for place, call in enumerate(calls):
+        said = call.request.messages
+        results = [message for message in said if message["role"] == "tool"]
+        if place and (said == _LOST_INPUT or (results and last_user_turn(said) is None)):
+            before = made.get(results[0].get("tool_call_id") if results else None, calls[place - 1])
+            since, until = _time(before.span.start), _time(call.span.start)
+            results = results or [tool_result(tool) for tool in tools if since <= _time(tool.start) < until]
+            call.request.messages = chat_messages([*before.request.messages, before.reply.message, *results])
+        made |= {one["id"]: call for one in call.reply.tool_calls if one["id"]}
+
+
+def _call_rows(trace_id: str, calls: Sequence[Call], above: Above) -> Iterator[Item]:
+    answer = _answering(calls, above)
+    questions = [input_text(span) for span in above if span.role == "retriever"]
+    shared = {key: value for span in above for key, value in span.fields.items() if key != "model"}
+    for call in calls:
+        span, outer = call.span, above[call.span]
+        fields = call_fields(call.request, call.reply) | {"session_id": trace_id} | shared
+        for around in (*reversed(outer), span):
             fields |= around.fields
-        wrapping = _same_call(above[span])
+        wrapping = _same_call(outer)
         metadata = {key: value for one in (*reversed(wrapping), span) for key, value in one.metadata.items()}
-        names = [one.id for one in wrapping if one.role == "call" and one not in above[answer]]
-        if span is answer:
-            names = [trace_id, *(one.id for one in above[span])]
-        elif _system(span) != _system(answer):
-            fields["task"] = next((one.name for one in above[span] if one.role == "agent"), span.name)
-        fields |= {"id": span.id, "timestamp": span.start, "messages": span.messages, "reply": replies[span]}
-        fields |= {"metadata": metadata | {"trace_id": trace_id}, "aliases": [*names, metadata.get("response_id")]}
-        yield Row("call", fields | _bare_question(span, questions), span.record)
+        metadata = fields["metadata"] | metadata | {"trace_id": trace_id}
+        names = [one.id for one in wrapping if one.role == "call" and one not in above[answer.span]]
+        if call is answer:
+            names = [trace_id, *(one.id for one in outer)]
+        elif system_of(call.request.messages) != system_of(answer.request.messages):
+            fields["task"] = next((one.name for one in outer if one.role == "agent"), span.name)
+        fields |= {"id": span.id, "timestamp": span.start, "metadata": metadata}
+        fields |= {"aliases": [*names, metadata.get("response_id")]} | _bare_question(call.request, questions)
+        yield from guarded(span.record, call_rows, span.record, call.request, call.reply, fields)
 
 
-def _answering(calls: Sequence[Span], replies: Mapping[Span, Message | None], above: Mapping[Span, list[Span]]) -> Span:
+def _answering(calls: Sequence[Call], above: Above) -> Call:
     """The call whose text is the trace's output, so not a judge that ran after it; else the top agent's last."""
-    roots = {above[span][-1] for span in calls if above[span]}
-    outputs = {text_of(dig(reply_in(root.output), "content")).strip() for root in roots}
+    tops = {
+        one for call in calls for one in above[call.span][-2:] if all(o.role == "trace" for o in above.get(one, ()))
+    }
+    outputs = set(map(output_text, tops)) if calls[1:] else set()
 
-    def claim(span: Span) -> tuple[bool, bool, bool]:
-        text = text_of(dig(replies[span], "content")).strip()
-        return bool(text) and text in outputs, not any(one.role == "tool" for one in above[span]), bool(text)
+    def claim(call: Call) -> tuple[bool, bool, bool]:
+        text = (call.reply.text or "").strip()
+        return bool(text) and text in outputs, not any(one.role == "tool" for one in above[call.span]), bool(text)
 
     return max(reversed(calls), key=claim)
 
@@ -94,15 +170,11 @@ def _same_call(ancestors: Sequence[Span]) -> Sequence[Span]:
     return ancestors[: next((at for at, one in enumerate(ancestors) if one.role in ("tool", "agent")), None)]
 
 
-def _bare_question(span: Span, questions: Sequence[str]) -> Fields:
+def _bare_question(request: Request, questions: Sequence[str]) -> Fields:
     """Where the user message is a filled template, the query is what the retriever was asked."""
-    asked = query_of(span.messages)
-    question = next((text for text in questions if text in asked and 2 * len(text) < len(asked) - 100), None)
+    asked = query_of(request.messages)
+    question = next((text for text in questions if text and text in asked and 2 * len(text) < len(asked) - 100), None)
     return present(query=question)
-
-
-def _system(span: Span) -> list[Any]:
-    return [message["content"] for message in span.messages if message["role"] in SYSTEM_ROLES]
 
 
 def _time(value: Any) -> int:

@@ -18,7 +18,7 @@ import duckdb
 
 from afterword.errors import InputError
 
-MAX_RECORD_BYTES = 64 << 20
+MAX_RECORD_BYTES = 128 << 20
 HEAD_BYTES = 1 << 20
 LENIENT = "afterword-windows-1252"
 """A decoding error handler: bytes that are not UTF-8 are read as Windows-1252."""

@@ -112,7 +112,9 @@ def _csv_rows(name: str, stream: Iterator[str], delimiter: str) -> Iterator[Reco
             del taken[1:]
             reader = csv.reader(feed(), delimiter=delimiter, skipinitialspace=True, strict=True)
             if "limit" in str(error):
-                yield Reject(Record(name, number, None, taken[0][:10_000]), "a cell is over the limit of 64 MB")
+                yield Reject(
+                    Record(name, number, None, taken[0][:10_000]), f"a cell is over {MAX_RECORD_BYTES >> 20} MB"
+                )
             elif taken[0].count('"') % 2:
                 reason = "a quote is not closed" if taken[0].endswith(("\n", "\r")) else CUT_OFF
                 yield Reject(Record(name, number, None, taken[0].rstrip("\r\n")), reason)
