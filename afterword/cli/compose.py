@@ -12,6 +12,7 @@ from afterword.errors import InputError
 from afterword.messages import text_of
 from afterword.progress import log
 from afterword.serving.loading import load
+from afterword.serving.placing import content_of, role_of
 from afterword.serving.prompt import Prompt
 from afterword.serving.request import Options, Request
 from afterword.text import decode
@@ -73,7 +74,7 @@ def _print(prompt: Prompt, args: Namespace) -> None:
     if args.json:
         print_json(prompt.to_dict() | ({"explanation": prompt.explain()} if args.explain else {}))
         return
-    blocks = [f"[{message.get('role')}]\n{text_of(message.get('content'))}" for message in prompt.messages]
+    blocks = [f"[{role_of(message)}]\n{text_of(content_of(message))}" for message in prompt.messages]
     print(printable("\n\n".join([*blocks, *([prompt.explain()] if args.explain else [])])))
     if args.file is not None:
         print("-" * 40)

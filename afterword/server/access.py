@@ -18,7 +18,7 @@ NEEDS_TRUST = f"Send the key in {_TRUSTED_KEY_VARIABLE}, which the server must h
 
 
 class Refusal(Exception):
-    """Answered as an error in OpenAI's shape."""
+    """Answered as an error that OpenAI's and Anthropic's clients both read."""
 
     def __init__(self, status: int, cause: str, remedy: str) -> None:
         super().__init__(f"{cause} {remedy}")
@@ -86,9 +86,10 @@ async def read_object(request: Request, limit: int) -> dict[str, Any]:
 
 
 def _presents(request: Request, key: str | None) -> bool:
-    scheme, _, given = request.headers.get("authorization", "").partition(" ")
-    matches = hmac.compare_digest(given.strip().encode("latin-1"), (key or "").encode())
-    return key is not None and scheme.lower() == "bearer" and matches
+    """Some of Anthropic's clients send their key in a header of its own."""
+    scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
+    given = [*request.headers.getlist("x-api-key"), *([bearer] if scheme.lower() == "bearer" else [])]
+    return key is not None and any(hmac.compare_digest(one.strip().encode("latin-1"), key.encode()) for one in given)
 
 
 def _host_of(address: str) -> str:

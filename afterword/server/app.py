@@ -14,12 +14,19 @@ from afterword.server.access import Keys, Refusal
 from afterword.server.metrics import Health, Measured
 from afterword.server.proxy import Proxy
 from afterword.server.service import Service, json_response
+from afterword.serving.moderation import Moderator
 from afterword.workspace import Workspace
 
 
-def create_app(workspace: Workspace, keys: Keys, upstream: str | None = None, store: str | None = None) -> FastAPI:
+def create_app(
+    workspace: Workspace,
+    keys: Keys,
+    upstream: str | None = None,
+    store: str | None = None,
+    moderator: Moderator | None = None,
+) -> FastAPI:
     """`upstream` is the model's base URL, in place of `models.target.base_url`. Versions come from `store`."""
-    service, registry = Service(workspace, keys, store), CollectorRegistry()
+    service, registry = Service(workspace, keys, store, moderator), CollectorRegistry()
     target = service.releases.lineup.settings.models.target
     proxy = Proxy(service, target.model_copy(update={"base_url": upstream or target.base_url}))
     registry.register(Health(service.afterword))
@@ -59,7 +66,9 @@ def create_app(workspace: Workspace, keys: Keys, upstream: str | None = None, st
 
 async def _explained(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
-        error = Refusal(error.status_code, f"There is no {request.method} {request.url.path}.", "See docs/serving.md.")
+        error = Refusal(error.status_code, f"There is no {request.method} {request.url.path}.", "See docs/server.md.")
     status = error.status if isinstance(error, Refusal) else 400
     kind = "invalid_request_error" if status < 500 else "server_error"
-    return json_response({"error": {"message": " ".join(str(error).splitlines()), "type": kind}}, status)
+    return json_response(
+        {"type": "error", "error": {"message": " ".join(str(error).splitlines()), "type": kind}}, status
+    )

@@ -1,4 +1,4 @@
-"""The OpenAI-compatible routes: add contexts, relay the model's answer byte for byte, and record it."""
+"""OpenAI's and Anthropic's routes: add contexts, relay the model's answer byte for byte, and record it."""
 
 import json
 import os
@@ -10,10 +10,10 @@ from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from afterword.server.access import Refusal, read_bytes
-from afterword.server.relay import Relay, is_stream
+from afterword.server.relay import Relay, is_stream, screened
 from afterword.server.service import Service
 from afterword.serving.calls import OPTIONS_FIELD, Call
-from afterword.serving.dialects import ChatCompletions, Dialect, Responses
+from afterword.serving.placing import Dialect
 from afterword.settings.models import Endpoint
 
 _ID_HEADER = "x-afterword-id"
@@ -22,8 +22,12 @@ _OPTION_HEADERS = {
     f"x-afterword-{name.replace('_', '-')}": name
     for name in ("id", "tenant", "groups", "task", "user_id", "session_id")
 }
-_SENT_ON = ("openai-", "idempotency-key", "traceparent", "tracestate")
-_PASSED_BACK = ("content-type", "retry-after", "x-request-id", "x-ratelimit-", "x-should-retry", "openai-")
+_SENT_ON = ("openai-", "anthropic-", "idempotency-key", "traceparent", "tracestate")
+_PASSED_BACK = (
+    *("content-type", "retry-after", "x-request-id", "request-id", "x-ratelimit-", "x-should-retry"),
+    *("openai-", "anthropic-"),
+)
+_KEY_VARIABLES = {"api.openai.com": "OPENAI_API_KEY", "api.anthropic.com": "ANTHROPIC_API_KEY"}
 # As long as the openai client waits.
 _READ_SECONDS = 600
 
@@ -42,11 +46,15 @@ class Proxy:
 
         @router.post("/chat/completions")
         async def chat_completions(request: Request) -> Response:
-            return await self._composed(request, "chat/completions", ChatCompletions())
+            return await self._composed(request, "chat/completions", "chat")
 
         @router.post("/responses")
         async def responses(request: Request) -> Response:
-            return await self._composed(request, "responses", Responses())
+            return await self._composed(request, "responses", "responses")
+
+        @router.post("/messages")
+        async def messages(request: Request) -> Response:
+            return await self._composed(request, "messages", "anthropic")
 
         @router.get("/models")
         @router.get("/models/{name:path}")
@@ -55,14 +63,15 @@ class Proxy:
         @router.post("/conversations")
         @router.post("/embeddings")
         @router.post("/moderations")
+        @router.post("/messages/count_tokens")
         async def unchanged(request: Request) -> Response:
             name = request.path_params.get("name", "")
             if {".", ".."} & set(name.split("/")):
                 raise Refusal(404, f"{name!r} is not an id.", "Give the id of a model or a response.")
             path = request.scope["route"].path_format.removeprefix("/v1/").format(name=quote(name, safe="/:"))
             answer = await self._send(request, path, await read_bytes(request, self._service.body_limit))
-            if is_stream(answer):
-                return Relay(answer, Call(self._service.calls, Responses(), {}, {}, None), _passed_back(answer))
+            if path.startswith("responses/") and answer.is_success:
+                return await _answered(self._service.calls.resumed(name), answer)
             return Response(answer.content, answer.status_code, _passed_back(answer))
 
         return router
@@ -78,24 +87,23 @@ class Proxy:
         except Refusal as refusal:
             call.finish(f"HTTP {refusal.status}")
             raise
-        headers = _passed_back(answer) | ({_ID_HEADER: call.id.encode().decode("latin-1")} if _fits(call.id) else {})
-        if is_stream(answer):
-            return Relay(answer, call, headers)
-        if answer.is_success:
-            call.observe(answer.json)
-        call.finish(None if answer.is_success else f"HTTP {answer.status_code}")
-        return Response(answer.content, answer.status_code, headers)
+        return await _answered(call, answer)
 
     async def _send(self, request: Request, path: str, content: bytes) -> httpx2.Response:
         """The answer has been read, unless it is a stream."""
         if not (base_url := self._upstream.base_url):
             raise Refusal(503, "There is no model to call.", "Start with --upstream, or set `models.target.base_url`.")
         url = httpx2.URL(base_url)
-        url = url.copy_with(path=f"{url.path.rstrip('/')}/{path}")
+        base = url.path.rstrip("/")
+        if _is_anthropics(request):  # Its clients take a base URL without the version.
+            base = base.removesuffix("/v1") + "/v1"
+        url = url.copy_with(path=f"{base}/{path}")
         if request.query_params:
             url = url.copy_with(params=httpx2.QueryParams(request.url.query).merge(url.params))
         try:
-            outgoing = self.client.build_request(request.method, url, content=content, headers=self._headers(request))
+            outgoing = self.client.build_request(
+                request.method, url, content=content, headers=self._headers(request, url)
+            )
             answer = await self.client.send(outgoing, stream=True)
             if not is_stream(answer):
                 await answer.aread()
@@ -107,15 +115,36 @@ class Proxy:
             ) from error
         return answer
 
-    def _headers(self, request: Request) -> dict[bytes, bytes]:
+    def _headers(self, request: Request, url: httpx2.URL) -> dict[bytes, bytes]:
         """The caller's key goes on only where it cannot be one of this server's."""
         keys, wanted = self._service.keys, [*_SENT_ON]
         headers = {b"content-type": b"application/json"}
-        if key := os.environ.get(self._upstream.api_key_env, "").strip():
-            headers[b"authorization"] = f"Bearer {key}".encode()
+        variable, anthropics = self._upstream.api_key_env, _is_anthropics(request)
+        if "api_key_env" not in self._upstream.model_fields_set:  # No provider is sent the other's key.
+            variable = _KEY_VARIABLES.get(url.host, "ANTHROPIC_API_KEY" if anthropics else "OPENAI_API_KEY")
+        if key := os.environ.get(variable, "").strip():
+            apart = anthropics and "x-api-key" in request.headers
+            headers |= {b"x-api-key": key.encode()} if apart else {b"authorization": f"Bearer {key}".encode()}
         elif not keys.ordinary and not keys.trusts(request):
-            wanted.append("authorization")
+            wanted += ["authorization", "x-api-key"]
         return headers | {name: value for name, value in request.headers.raw if name.decode().startswith((*wanted,))}
+
+
+async def _answered(call: Call, answer: httpx2.Response) -> Response:
+    headers = _passed_back(answer) | ({_ID_HEADER: call.id.encode().decode("latin-1")} if _fits(call.id) else {})
+    if is_stream(answer):
+        return Relay(answer, call, headers)
+    content = answer.content
+    if answer.is_success:
+        if call.calls.moderator:
+            [content] = await screened(call, [content])
+        call.observe(lambda: json.loads(content))
+    call.finish(None if answer.is_success else f"HTTP {answer.status_code}")
+    return Response(content, answer.status_code, headers)
+
+
+def _is_anthropics(request: Request) -> bool:
+    return "anthropic-version" in request.headers or request.scope["route"].path_format.startswith("/v1/messages")
 
 
 def _options_in(request: Request) -> dict[str, object]:

@@ -7,16 +7,16 @@ from functools import partial
 
 import anyio
 import httpx2
+from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
+from afterword.server.access import Refusal
 from afterword.serving.calls import Call
+from afterword.serving.screening import screen
 
 _BLANK_LINE = re.compile(rb"(?:\r\n|\n|\r(?!\n)){2}")
 _DONE = b"[DONE]"
-_BROKE_OFF = "The model's stream broke off."
-# One event that OpenAI's and Anthropic's clients both raise as an error.
-_ERROR = {"type": "error", "message": _BROKE_OFF, "error": {"type": "api_error", "message": _BROKE_OFF}}
 
 
 def is_stream(answer: httpx2.Response) -> bool:
@@ -44,7 +44,8 @@ async def _relayed(answer: httpx2.Response, call: Call) -> AsyncIterator[bytes]:
     """The call is recorded before its last event is passed on, so that feedback can follow at once."""
     done, failure = False, None
     try:
-        async for event in _events(answer.aiter_bytes()):
+        events = _events(answer.aiter_bytes())
+        async for event in _held(call, events) if call.calls.moderator else events:
             if (data := _data(event)) == _DONE:
                 done = True
                 call.finish()
@@ -53,11 +54,42 @@ async def _relayed(answer: httpx2.Response, call: Call) -> AsyncIterator[bytes]:
             yield event
     except httpx2.HTTPError as error:
         failure = error
+    except Refusal as refusal:
+        yield _error_event(str(refusal))
+        return
     # A connection with no stated length may also be cut without any error.
-    if not done and not call.reply.error and not call.reply.whole and (failure or not call.reply.finish_reason):
+    reply = call.reply
+    if not (done or call.whole or reply.error) and (failure or reply.finish_reason in (None, "interrupted")):
         call.finish(failure or "the stream broke off")
-        yield b"event: error\ndata: " + json.dumps(_ERROR).encode() + b"\n\n"
+        yield _error_event("The model's stream broke off.")
     call.finish()
+
+
+async def screened(call: Call, documents: list[bytes]) -> list[bytes]:
+    """Moderate the JSON of a whole answer, or of all a stream's events. Unchecked text is never passed on."""
+    assert call.calls.moderator is not None
+    try:
+        pieces = [json.loads(data) if data not in (b"", _DONE) else None for data in documents]
+        changed = await run_in_threadpool(screen, pieces, call.calls.moderator)
+    except Exception as error:
+        call.finish(error)
+        call.calls.problems.warn(f"An answer was withheld, since moderating it raised {type(error).__name__}.")
+        raise Refusal(500, "The answer could not be moderated.", "See the server's log.") from error
+    pairs = zip(pieces, documents, strict=True)
+    return [json.dumps(piece).encode() if changed and piece else data for piece, data in pairs]
+
+
+async def _held(call: Call, events: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    held = [event async for event in events]
+    for event, data in zip(held, await screened(call, [*map(_data, held)]), strict=True):
+        others = [line for line in event.splitlines() if line and not line.startswith(b"data:")]
+        yield event if data == _data(event) else b"\n".join([*others, b"data: " + data, b"\n"])
+
+
+def _error_event(message: str) -> bytes:
+    """OpenAI's and Anthropic's clients both raise this as their own error."""
+    error = {"type": "error", "message": message, "error": {"type": "api_error", "message": message}}
+    return f"event: error\ndata: {json.dumps(error)}\n\n".encode()
 
 
 async def _events(pieces: AsyncIterator[bytes]) -> AsyncIterator[bytes]:

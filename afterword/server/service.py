@@ -5,17 +5,19 @@ from typing import Any
 from fastapi import Request, Response
 
 from afterword.server.access import Keys, read_object
-from afterword.serving.calls import Calls
 from afterword.serving.client import Afterword
 from afterword.serving.events import encoded
 from afterword.serving.loading import open_releases, open_store
+from afterword.serving.moderation import Moderator
 from afterword.serving.problems import Problems
 from afterword.serving.recorder import LocalRecorder
 from afterword.workspace import Workspace
 
 
 class Service:
-    def __init__(self, workspace: Workspace, keys: Keys, store: str | None = None) -> None:
+    def __init__(
+        self, workspace: Workspace, keys: Keys, store: str | None = None, moderator: Moderator | None = None
+    ) -> None:
         problems = Problems()
         self.keys = keys
         if store:
@@ -23,8 +25,10 @@ class Service:
         else:
             self.releases = open_releases(workspace, problems, strict=False)
             self.recorder = LocalRecorder(self.releases, problems)
-        self.afterword = Afterword(self.releases, self.recorder, problems, shadow=None, strict=False)
-        self.calls = Calls(self.afterword, problems, self.releases.workspace.inbox)
+        self.afterword = Afterword(
+            self.releases, self.recorder, problems, shadow=None, strict=False, moderator=moderator
+        )
+        self.calls = self.afterword.calls
 
     @property
     def body_limit(self) -> int:

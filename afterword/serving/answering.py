@@ -1,9 +1,10 @@
 """Answer from the documents: compose, generate, verify, and abstain where nothing relevant was found."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
+from afterword.composer import render
 from afterword.contexts import Context
 from afterword.documents.asides import DECLINES
 from afterword.documents.citing import Citations
@@ -12,9 +13,7 @@ from afterword.generation import Generate
 from afterword.messages import Message, last_user_turn, surrounded
 from afterword.serving.prompt import Prompt
 from afterword.settings.documents import DocumentSettings
-
-if TYPE_CHECKING:
-    from afterword.serving.client import Afterword
+from afterword.settings.layout import Layout
 
 _REQUEST = "Answer from the sources only, and cite them by number, like [1]. If they do not say, reply: I don't know."
 # The answer to a question this similar is evidence too, as when someone has corrected it.
@@ -43,14 +42,26 @@ class Answer:
         return {**fields, "citations": self.citations.to_dict()}
 
 
+class Serving(Protocol):
+    """What answering needs of the object that an app holds."""
+
+    @property
+    def record(self) -> Callable[..., str]: ...
+
+    @property
+    def feedback(self) -> Callable[..., None]: ...
+
+    def cite(self, prompt: Prompt, response: str) -> Citations: ...
+
+    def moderate(self, response: str) -> str | None: ...
+
+
 def grounds(contexts: Sequence[Context]) -> list[Context]:
     """What an answer may rest on."""
     return [c for c in contexts if c.kind == "document" or (c.response and _relevance(c) >= _SAME_QUESTION)]
 
 
-def answer(
-    aw: "Afterword", prompt: Prompt, generate: Generate, model: str | None, settings: DocumentSettings
-) -> Answer:
+def answer(aw: Serving, prompt: Prompt, generate: Generate, model: str | None, settings: DocumentSettings) -> Answer:
     """Where an experiment withholds the contexts, the model answers without them, and is not marked down for it."""
     withheld = prompt.arm in ("control", "shadow")
     enough = settings.enough_relevance(max((c.details.get("among", 0) for c in prompt.contexts), default=0))
@@ -78,8 +89,12 @@ def _relevance(context: Context) -> float:
     return float(context.details.get("relevance", context.why.get("similarity", 0.0)))
 
 
-def _generated(aw: "Afterword", prompt: Prompt, generate: Generate, model: str | None) -> str:
-    messages: list[Message] = list(prompt.messages)
+def _generated(aw: Serving, prompt: Prompt, generate: Generate, model: str | None) -> str:
+    messages: list[Message] = (
+        list(prompt.messages)
+        if prompt.request.dialect == "chat"
+        else render(prompt.request.messages, prompt.contexts, prompt.layout or Layout())
+    )
     turn = last_user_turn(messages)
     if turn is not None and any(context.kind == "document" for context in prompt.contexts):
         messages[turn] = surrounded(messages[turn], after=_REQUEST)

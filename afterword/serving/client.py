@@ -5,14 +5,18 @@ import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self, TypeVar, Unpack, cast
 
+from pydantic import BaseModel
+
+from afterword.dialects import decode_reply, without_reasoning
 from afterword.documents.citing import Citations, cite
 from afterword.errors import InputError
 from afterword.generation import Generate, generator
 from afterword.messages import query_of
+from afterword.serving.adapters import wrap
 from afterword.serving.answering import Answer, answer, grounds
 from afterword.serving.audiences import Audiences
 from afterword.serving.background import Poller
-from afterword.serving.calls import Calls
+from afterword.serving.calls import Calls, facts_of, text_in
 from afterword.serving.composing import compose_all, unchanged
 from afterword.serving.events import document_event, interaction_event, outcome_event
 from afterword.serving.latest import expect_calls, get_latest
@@ -22,7 +26,7 @@ from afterword.serving.prompt import Prompt
 from afterword.serving.recorder import Recorder
 from afterword.serving.releases import Releases
 from afterword.serving.request import Chat, Name, Options, Request, check_options, groups_from, metadata_from
-from afterword.serving.wrapper import wrap
+from afterword.serving.values import storable
 
 Client = TypeVar("Client")
 
@@ -49,7 +53,7 @@ class Afterword:
         self._problems = problems
         self._shadow = shadow
         self._strict = strict
-        self._calls = Calls(self, problems, releases.workspace.inbox, moderator)
+        self.calls = Calls(self._compose, self.record, problems, releases.workspace.inbox, moderator)
         self._moderator = moderator
         self._audiences = Audiences()
         # Two threads, so that loading a large version holds up neither feedback nor events.
@@ -86,17 +90,26 @@ class Afterword:
     def record(
         self,
         prompt: Prompt,
-        response: str | None,
+        response: str | BaseModel | None,
         *,
         model: str | None = None,
         metadata: Mapping[str, Any] | None = None,
     ) -> str:
-        """Log the model's response (None if the call failed), and return the interaction's id."""
+        """Log the model's response, and return the interaction's id.
+
+        `response` is its text, the reply of an OpenAI, Anthropic or LangChain client, or None if the call failed.
+        """
         if not isinstance(prompt, Prompt):
             raise InputError(
                 f"`record` was given a {type(prompt).__name__}.", "Give the prompt that `compose` returned."
             )
-        event = interaction_event(prompt, response, model, metadata_from(metadata))
+        metadata = metadata_from(metadata)
+        if isinstance(response, BaseModel):
+            reply = decode_reply(storable(response))
+            response, model, metadata = text_in(reply), model or reply.model, facts_of(reply) | metadata
+        elif isinstance(response, str):
+            response = without_reasoning(response)
+        event = interaction_event(prompt, response, model, metadata)
         self._audiences.narrow(event, lambda: self._releases.has_private_documents(prompt.request.scope))
         self._accept(event)
         return prompt.id
@@ -139,9 +152,10 @@ class Afterword:
         return str(event["id"])
 
     def wrap(self, client: Client, **options: Unpack[Options]) -> Client:
-        """Return a copy of an OpenAI client that composes and records its chat completions and responses.
+        """Return a copy of an OpenAI or Anthropic client, or of a LangChain chat model, that composes and records.
 
-        `options` apply to every call; one call adds its own with `extra_body={"afterword": {...}}`.
+        `options` apply to every call. One call adds its own with `extra_body={"afterword": {...}}`, or in LangChain
+        with `config={"metadata": {"afterword": {...}}}`.
         """
         check_options(options)
         if options.get("id") is not None:
@@ -149,7 +163,7 @@ class Afterword:
         if "groups" in options:
             options["groups"] = groups_from(options["groups"])
         expect_calls()
-        return cast(Client, wrap(self._calls, client, options))
+        return cast(Client, wrap(self.calls, client, options))
 
     @property
     def last_interaction_id(self) -> str | None:
@@ -202,7 +216,7 @@ class Afterword:
         _open.discard(self)
         for poller in self._pollers:
             poller.stop()
-        self._calls.close()
+        self.calls.close()
         self._recorder.close()
         _delivering.discard(self)
 
@@ -241,7 +255,7 @@ class Afterword:
         self._releases.refresh()
 
     def _follow_feedback(self) -> None:
-        self._calls.finish_abandoned()
+        self.calls.finish_abandoned()
         self._recorder.tick()
         self._stay_while_delivering()
         self._releases.follow_journal()

@@ -3,17 +3,18 @@
 from collections.abc import Sequence
 from typing import Any
 
-from afterword.composer import render
 from afterword.contexts import Context
-from afterword.messages import query_of
+from afterword.messages import SYSTEM_ROLES, query_of
 from afterword.query import Query, embed_conversations
 from afterword.serving.events import exposures
 from afterword.serving.experiments import Choice, draw
 from afterword.serving.moderation import Moderator, moderated_contexts
+from afterword.serving.placing import placed, role_of
 from afterword.serving.prompt import Arm, Prompt
 from afterword.serving.release import Release
 from afterword.serving.releases import Lineup
 from afterword.serving.request import Request
+from afterword.settings.layout import Layout
 
 _UNSENT = {"control": "withheld from the control group", "shadow": "would have been served"}
 
@@ -39,11 +40,14 @@ def compose_all(
 
 
 def unchanged(request: Request, version: str | None) -> Prompt:
-    return Prompt(request.id, version, [dict(message) for message in request.given], [], "failed", request)
+    return Prompt(request.id, version, placed(request.given, [], Layout(), request.dialect), [], "failed", request)
 
 
 def _prompt(request: Request, candidates: list[Context], release: Release, lineup: Lineup, shadow: bool) -> Prompt:
     settings, layout = lineup.settings.serving, release.retriever.layout
+    if request.dialect == "anthropic" and role_of(request.given[0]) not in SYSTEM_ROLES:
+        # The app sends its system prompt apart from these messages, and they cannot start with another.
+        layout = layout.model_copy(update={"examples_as": "turns", "instructions_in": "user"})
     explore = 0.0 if shadow else settings.explore
     luck = draw(request, "explore", query_of(request.messages)) if explore else 0.0
     choice = Choice.explore(candidates, layout, explore, luck)
@@ -56,7 +60,7 @@ def _prompt(request: Request, candidates: list[Context], release: Release, lineu
     return Prompt(
         request.id,
         release.version,
-        render(request.given, contexts, layout),
+        placed(request.given, contexts, layout, request.dialect),
         contexts,
         arm,
         request,

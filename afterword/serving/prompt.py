@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from afterword.contexts import Context
-from afterword.messages import Message
+from afterword.dialects import plain
 from afterword.serving.request import Request
 from afterword.settings.layout import Layout
 
@@ -23,11 +23,11 @@ _SHOWN_CHARACTERS = 200
 
 @dataclass(frozen=True)
 class Prompt:
-    """Send `messages` to the model. `contexts` are the ones in them, best first."""
+    """Send `messages`, in the app's own dialect, to the model. `contexts` are the ones in them, best first."""
 
     id: str
     version: str | None
-    messages: list[Message]
+    messages: list[Any]
     contexts: list[Context]
     arm: Arm
     request: Request = field(repr=False)
@@ -39,7 +39,8 @@ class Prompt:
 
     def to_dict(self) -> dict[str, Any]:
         contexts = [context.to_dict() for context in self.contexts]
-        return {"id": self.id, "version": self.version, "messages": self.messages, "contexts": contexts}
+        messages = [message if isinstance(message, dict) else plain(message) for message in self.messages]
+        return {"id": self.id, "version": self.version, "messages": messages, "contexts": contexts}
 
     def explain(self) -> str:
         """Say why each context was chosen, and why the runners-up were not."""

@@ -3,14 +3,18 @@
 import numbers
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self, TypedDict
 
 from afterword.contexts import Scope
+from afterword.dialects import DecodeError, chat_format, chat_tools, decode_request
 from afterword.documents.filters import Where, checked_filter
 from afterword.errors import InputError
 from afterword.messages import SYSTEM_ROLES, Message, query_of
-from afterword.serving.values import plain
+from afterword.serving.conversations import dialect_of, own_messages
+from afterword.serving.owners import groups_in, tenant_in
+from afterword.serving.placing import Dialect, role_of
+from afterword.serving.values import storable
 
 GENERATED_ID = "aw_"
 
@@ -29,30 +33,45 @@ class Options(TypedDict, total=False):
     session_id: Name | None
     metadata: Mapping[str, Any] | None
     where: Where | None
+    tools: Sequence[Any] | None
+    response_format: Mapping[str, Any] | type | None
+    api: Dialect | None
 
 
 @dataclass(frozen=True)
 class Request:
     id: str
     messages: list[Message]
+    """In chat shape: what is searched with, and recorded."""
     scope: Scope
     metadata: Mapping[str, Any]
     where: Where | None = None
     given: Sequence[Any] = ()
-    """The app's own messages. `messages` are what is searched with and recorded."""
+    """The app's own messages, which are sent."""
+    dialect: Dialect = "chat"
 
     @classmethod
     def of(cls, chat: Chat, options: Mapping[str, Any]) -> Self:
+        given = own_messages(chat)
+        messages = given if isinstance(chat, str) else _in_chat_shape(given)
+        return replace(cls.decoded(messages, options), given=given, dialect=dialect_of(given, options.get("api")))
+
+    @classmethod
+    def decoded(cls, messages: list[Message], options: Mapping[str, Any]) -> Self:
         check_options(options)
+        metadata = metadata_from(options.get("metadata"))
         names = {key: name_from(key, options.get(key)) for key in ("tenant", "task", "user_id", "session_id")}
-        given = _messages(chat)
+        names["tenant"] = names["tenant"] or tenant_in(metadata)
+        if shape := _shape(options):
+            earlier = metadata.get("request")
+            metadata["request"] = (earlier if isinstance(earlier, dict) else {}) | shape
         return cls(
             name_from("id", options.get("id")) or new_id(),
-            plain(given),
-            Scope(groups=groups_from(options.get("groups")), **names),
-            metadata_from(options.get("metadata")),
+            messages,
+            Scope(groups=groups_from(options.get("groups")) or tuple(groups_in(metadata)), **names),
+            metadata,
             checked_filter(options.get("where")),
-            given,
+            messages,
         )
 
     @classmethod
@@ -61,10 +80,10 @@ class Request:
         chat = record.get("messages") or record.get("query")
         if chat is None:
             raise InputError("There is neither `query` nor `messages`.", "Give one of them.")
-        chat, query = _messages(chat), record.get("query")
-        if query and chat[-1].get("role") in ("assistant", *SYSTEM_ROLES) and query != query_of(chat):
-            chat += _messages(query)
-        if record.get("system") and not any(message.get("role") in SYSTEM_ROLES for message in chat):
+        chat, query = own_messages(chat), record.get("query")
+        if query and role_of(chat[-1]) in ("assistant", *SYSTEM_ROLES) and query != query_of(_in_chat_shape(chat)):
+            chat += own_messages(query)
+        if record.get("system") and not any(role_of(message) in SYSTEM_ROLES for message in chat):
             chat.insert(0, {"role": "system", "content": record["system"]})
         own = {key: record[key] for key in Options.__annotations__ if record.get(key) is not None}
         return cls.of(chat, {**defaults, **own})
@@ -95,21 +114,26 @@ def groups_from(value: object) -> tuple[str, ...]:
 def metadata_from(value: object) -> dict[str, Any]:
     if value is not None and not isinstance(value, Mapping):
         raise InputError(f"`metadata` is of type {type(value).__name__}.", "Give a mapping of JSON values.")
-    return dict(plain(value or {}))
+    return dict(storable(value or {}))
 
 
-def _messages(chat: object) -> list[Message]:
-    if isinstance(chat, str):
-        return [{"role": "user", "content": chat}]
-    if isinstance(chat, list | tuple) and chat:
-        messages = [item.model_dump(exclude_none=True) if hasattr(item, "model_dump") else item for item in chat]
-        if all(isinstance(message, Mapping) and _is_content(message.get("content")) for message in messages):
-            return [dict(message) for message in messages]
-    raise InputError(
-        "The query is neither a string nor a list of messages.",
-        'Give text, or messages such as [{"role": "user", "content": "..."}].',
-    )
+def _in_chat_shape(given: list[Any]) -> list[Message]:
+    try:
+        return decode_request(storable(given)).messages
+    except DecodeError as error:
+        raise InputError(f"The messages cannot be read: {error.cause}.", error.remedy) from None
 
 
-def _is_content(content: object) -> bool:
-    return content is None or isinstance(content, str | list | tuple)
+def _shape(options: Mapping[str, Any]) -> dict[str, Any]:
+    """What the answer may call and how it must look, as a replay sends them."""
+    tools, wanted = storable(options.get("tools") or None), storable(options.get("response_format") or None)
+    if tools is not None and not (isinstance(tools, list) and all(isinstance(tool, dict) for tool in tools)):
+        raise InputError("`tools` is not a list of tools.", 'Give [{"type": "function", "function": {"name": ...}}].')
+    if not isinstance(wanted, dict | type | None):
+        raise InputError(
+            f"`response_format` is of type {type(wanted).__name__}.",
+            'Give {"type": "json_schema", "json_schema": {...}}, or a pydantic class.',
+        )
+    shape = {"tools": chat_tools(tools), "response_format": chat_format(wanted)}
+    given = {name: value for name, value in shape.items() if value}
+    return given and given | {"api": "chat"}

@@ -3,25 +3,22 @@
 from collections.abc import Mapping
 from typing import Any
 
-# JSON readers give up at a few hundred levels, and an event that cannot be read is lost.
-DEEPEST = 100
+from afterword.dialects import plain
+
+# Ingest refuses an event that is nested over 100 deep, and an event adds a few levels of its own.
+_DEEPEST = 90
 CUT = "[nested too deeply]"
 
 
-def plain(value: Any, _holders: tuple[int, ...] = ()) -> Any:
-    """Copy a value. A client library's object becomes the JSON that it stands for, without what `parse` added.
-
-    What lies deeper than `DEEPEST`, or holds itself, becomes `CUT`.
-    """
+def storable(value: Any, _holders: tuple[int, ...] = ()) -> Any:
+    """Copy a value. What lies deeper than `_DEEPEST`, or holds itself, becomes `CUT`."""
     if value is None or isinstance(value, str | int | float | type):
         return value
-    if len(_holders) >= DEEPEST or id(value) in _holders:
+    if len(_holders) >= _DEEPEST or id(value) in _holders:
         return CUT
     holders = (*_holders, id(value))
     if hasattr(value, "model_dump"):
-        # OpenAI's and Anthropic's objects, which have `to_dict`, list every field that the API may send.
-        added, sparse = getattr(value, "__api_exclude__", None), hasattr(value, "to_dict")
-        value = value.model_dump(by_alias=True, exclude_unset=sparse, exclude=added, warnings=False)
+        value = plain(value)
     if isinstance(value, Mapping):
-        return {key: plain(inner, holders) for key, inner in value.items()}
-    return [plain(inner, holders) for inner in value] if isinstance(value, list | tuple) else value
+        return {key: storable(inner, holders) for key, inner in value.items()}
+    return [storable(inner, holders) for inner in value] if isinstance(value, list | tuple) else value

@@ -42,7 +42,7 @@ def aw(desk, load):
 
 @pytest.fixture(autouse=True)
 def no_keys(monkeypatch):
-    for name in ("OPENAI_API_KEY", "AFTERWORD_API_KEY", "AFTERWORD_TRUSTED_KEY"):
+    for name in ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "AFTERWORD_API_KEY", "AFTERWORD_TRUSTED_KEY"):
         monkeypatch.delenv(name, raising=False)
 
 
@@ -57,8 +57,8 @@ def serve(workspace):
     """Start the server in a thread, and return it with its `.url` and `.stop()`."""
     with ExitStack() as stack:
 
-        def start(upstream=None, *, key=None, trusted=None, port=None):
-            app, port = create_app(workspace, Keys(key, trusted), upstream), port or free_port()
+        def start(upstream=None, *, key=None, trusted=None, port=None, moderate=None):
+            app, port = create_app(workspace, Keys(key, trusted), upstream, None, moderate), port or free_port()
             server = uvicorn.Server(uvicorn.Config(app, port=port, log_config=None, ws="none"))
             thread = threading.Thread(target=server.run)
 

@@ -7,8 +7,8 @@ import pytest
 from openai import APIError, OpenAI, RateLimitError
 from pydantic import BaseModel
 
+from afterword.dialects import Stream
 from afterword.encoder import OnnxEncoder
-from afterword.serving.dialects import ChatCompletions, Reply
 from tests.servers import eventually
 from tests.serving.support import CARD, DESK, RULE, events
 from tests.serving.upstream import FLAT_TOOL, TOOL, TOOL_CALL
@@ -94,7 +94,10 @@ def test_stream_that_breaks_off_raises_and_is_recorded_as_failed(workspace, clie
 def test_tool_call_is_recorded_and_its_result_becomes_its_outcome(workspace, client, stream):
     list(client.chat.completions.create(model="m", messages=ASK, tools=[TOOL], stream=stream))
     first = recorded(workspace)
-    assert (first["metadata"]["tool_calls"], first["metadata"]["request"]) == ([TOOL_CALL], {"tools": [TOOL]})
+    assert (first["metadata"]["tool_calls"], first["metadata"]["request"]) == (
+        [TOOL_CALL],
+        {"api": "chat", "tools": [TOOL]},
+    )
     turns = [
         {"role": "assistant", "tool_calls": [TOOL_CALL]},
         {"role": "tool", "tool_call_id": "call_1", "content": "lost"},
@@ -155,7 +158,10 @@ def test_response_that_continues_another_is_retrieved_with_its_history(workspace
 def test_function_output_in_responses_is_the_outcome_of_its_call(workspace, client, model, stream):
     list(client.responses.create(model="m", input="Track my card", tools=[FLAT_TOOL], stream=stream))
     first = recorded(workspace)
-    assert (first["metadata"]["tool_calls"], first["metadata"]["request"]) == ([TOOL_CALL], {"tools": [TOOL]})
+    assert (first["metadata"]["tool_calls"], first["metadata"]["request"]) == (
+        [TOOL_CALL],
+        {"api": "responses", "tools": [FLAT_TOOL]},
+    )
     output = [{"type": "function_call_output", "call_id": "call_1", "output": "lost"}]
     client.responses.create(model="m", input=output, tools=[FLAT_TOOL], previous_response_id="resp_1")
     assert model.requests[1]["input"] == output
@@ -189,7 +195,8 @@ def test_call_goes_through_unchanged_when_afterword_fails(workspace, client, mod
 
 def test_response_is_recorded_by_the_time_its_last_event_is_read(workspace, client):
     stream = client.responses.create(model="m", input="Where is my card?", stream=True)
-    assert [next(stream).type, next(stream).type][-1] == "response.completed"
+    while next(stream).type != "response.completed":
+        pass
     assert events(workspace)[0]["metadata"]["finish_reason"] == "stop"
 
 
@@ -203,7 +210,7 @@ def test_tools_result_alone_keeps_the_examples_that_it_is_logged_with(client, mo
 
 @pytest.mark.parametrize("numbering", [{}, {"index": None}, {"index": 0}])
 def test_tool_calls_that_a_provider_numbers_alike_stay_apart(numbering):
-    reply, calls = Reply(), [TOOL_CALL, TOOL_CALL | {"id": "call_2"}]
+    stream, calls = Stream(), [TOOL_CALL, TOOL_CALL | {"id": "call_2"}]
     for call in calls:
-        ChatCompletions().read(reply, {"choices": [{"delta": {"tool_calls": [call | numbering]}}]})
-    assert list(reply.tool_calls.values()) == calls
+        stream.add({"choices": [{"delta": {"tool_calls": [call | numbering]}}]})
+    assert stream.reply().tool_calls == calls

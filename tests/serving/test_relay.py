@@ -69,7 +69,7 @@ def test_deeply_nested_message_is_sent_whole_and_recorded(workspace, aw, serve, 
         sent = model.requests[0]["messages"]
     [event] = events(workspace)
     assert (sent[-1]["extra"], len(sent) > 1) == (messages[0]["extra"], True)
-    assert (event["query"], event["response"], json.dumps(event).count(CUT)) == ("Where is my card?", model.text, 2)
+    assert (event["query"], event["response"], CUT in json.dumps(event)) == ("Where is my card?", model.text, True)
 
 
 def test_metadata_that_holds_itself_is_recorded(workspace, load):

@@ -19,7 +19,9 @@ def plain(model):
 def test_reply_carries_the_id_that_feedback_takes_and_keeps_it_out_of_its_json(aw, plain):
     reply = aw.wrap(plain).chat.completions.create(**ASK)
     assert reply.interaction_id == aw.last_interaction_id
-    assert reply.model_dump_json(warnings="error") == plain.chat.completions.create(**ASK).model_dump_json()
+    assert reply.model_dump_json(warnings="error") == plain.chat.completions.create(**ASK).model_dump_json().replace(
+        "chatcmpl-2", reply.id
+    )
     aw.feedback(reply.interaction_id, correction="Track it.", trusted=True)
     assert answers(aw.compose("Where is my card?"))[0] == "Track it."
 

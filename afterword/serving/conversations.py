@@ -1,0 +1,85 @@
+"""Tell the dialect of the messages that `compose` is given, and refuse those to which it could add nothing."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, get_args
+
+from afterword.errors import InputError
+from afterword.messages import SYSTEM_ROLES
+from afterword.serving.placing import Dialect, content_of, field_of, is_langchain_object, is_pair, parts_of, role_of
+
+_REMEDY = (
+    'Give text, or OpenAI\'s, Anthropic\'s or LangChain\'s messages, such as [{"role": "user", "content": "..."}].'
+)
+_ROLES = ("user", "assistant", "tool", "function", *SYSTEM_ROLES)
+_OTHER_CONTENT = ("parts", "blocks", "text", "value", "message")
+_RESPONSES_ITEMS = (
+    "_call",
+    "_call_output",
+    "reasoning",
+    "_reference",
+    "compaction",
+    "_list_tools",
+    "_request",
+    "_response",
+)
+_ANTHROPIC_PARTS = ("tool_use", "tool_result", "thinking")
+
+
+def own_messages(chat: object) -> list[Any]:
+    """The app's messages as a list. The objects of OpenAI's and Anthropic's clients become dicts."""
+    if isinstance(chat, str):
+        return [{"role": "user", "content": chat}]
+    if is_langchain_object(chat):
+        chat = chat.to_messages() if hasattr(chat, "to_messages") else [chat]
+    if not isinstance(chat, list | tuple) or all(isinstance(item, str) for item in chat):
+        raise InputError("The query is neither a string nor a list of messages.", _REMEDY)
+    messages = [_unpacked(item) for item in chat]
+    asked = "user" in map(role_of, messages)
+    for number, message in enumerate(messages, start=1):
+        if fault := _fault(message, asked=asked):
+            raise InputError(f"Message {number} {fault}.", _REMEDY)
+    return messages
+
+
+def dialect_of(messages: Sequence[Any], named: Any = None) -> Dialect:
+    """Messages of plain text are the same in chat completions, Responses and Anthropic's API."""
+    if named is not None and named not in get_args(Dialect):
+        raise InputError(f"`api` is {named!r}.", f"Give one of {', '.join(get_args(Dialect))}.")
+    parts = [part for message in messages for part in parts_of(message)]
+    kinds = [str(field_of(part, "type")) for part in parts]
+    if named:
+        return named  # type: ignore[no-any-return]
+    if not all(isinstance(message, Mapping) for message in messages):
+        return "langchain"
+    if any(map(_is_responses_item, messages)) or {"input_text", "input_image", "input_file", "output_text"} & {*kinds}:
+        return "responses"
+    marked = any(field_of(part, "source") or field_of(part, "cache_control") for part in parts)
+    return "anthropic" if marked or any(kind.endswith(_ANTHROPIC_PARTS) for kind in kinds) else "chat"
+
+
+def _unpacked(item: Any) -> Any:
+    if is_langchain_object(item) or not hasattr(item, "model_dump"):
+        return item
+    fields = item.model_dump(by_alias=True, exclude_none=True, exclude=getattr(item, "__api_exclude__", None))
+    return {"role": fields.get("role"), "content": fields.get("content")} if "usage" in fields else fields
+
+
+def _is_responses_item(message: Any) -> bool:
+    return not field_of(message, "role") and str(field_of(message, "type")).endswith(_RESPONSES_ITEMS)
+
+
+def _fault(message: Any, *, asked: bool) -> str | None:
+    """A role of the model's own, such as `ipython`, is let through where there is a user's turn to search with."""
+    if _is_responses_item(message):
+        return None
+    if not (isinstance(message, Mapping | str) or is_pair(message) or is_langchain_object(message)):
+        return f"is of type {type(message).__name__}"
+    role, content = role_of(message), content_of(message)
+    if role not in _ROLES and not (asked and (field_of(message, "role") or is_langchain_object(message))):
+        return "has no `role`" if role == "None" else f"has the unknown role {role[:30]!r}"
+    if content is None and (role == "user" or any(field_of(message, name) for name in _OTHER_CONTENT)):
+        return "has no `content`"
+    if not isinstance(content, str | list | tuple | None):
+        return f"has a `content` of type {type(content).__name__}"
+    untyped = any(not isinstance(part, str) and not field_of(part, "type") for part in parts_of(message))
+    return "has a part with no `type`" if untyped and role == "user" and not is_langchain_object(message) else None
