@@ -186,21 +186,33 @@ def operations(reader):
 
 @scene("docs/python.md")
 def python(reader):
-    reader.names |= {
-        "MODEL": "m",
-        "ask_your_model": lambda _: "On its way.",
-        "messages": [{"role": "user", "content": CARD}],
-    }
+    reader.names |= {"MODEL": "m", "ask_your_model": lambda _: "On its way."}
     yield
-    assert {chunk.interaction_id for chunk in reader.names["stream"]} == {reader.names["aw"].last_interaction_id}
-    *_, wrapped, by_hand, streamed = events(Workspace.locate(), "interaction")
-    assert (wrapped["query"], by_hand["session_id"], streamed["tenant"], streamed["task"]) == (
-        CARD,
-        "s1",
-        "acme",
-        "support",
-    )
+    *_, wrapped, by_hand = events(Workspace.locate(), "interaction")
+    assert (wrapped["query"], by_hand["session_id"]) == (CARD, "s1")
     assert answers(reader.names["aw"].compose(CARD))[0] == "Track it under Cards in the app."
+
+
+@scene("docs/clients.md")
+def clients(reader):
+    reader.export(ANTHROPIC_BASE_URL=reader.model.url, ANTHROPIC_API_KEY="key")
+    reader.names |= {"MODEL": "m", "messages": [{"role": "user", "content": CARD}]}
+    yield
+    *wrapped, by_hand = events(Workspace.locate(), "interaction")[-4:]
+    assert [event["interaction_id"] for event in events(Workspace.locate(), "outcome")[-3:]] == [
+        e["id"] for e in wrapped
+    ]
+    assert (wrapped[0]["tenant"], wrapped[1]["system"], wrapped[2]["user_id"]) == ("acme", "Be brief.", "u1")
+    assert by_hand["metadata"]["response_id"].startswith("msg_")
+
+
+@scene("docs/server.md")
+def server(reader):
+    aw = reader.load()
+    reader.export(AFTERWORD_API_KEY="ordinary", AFTERWORD_TRUSTED_KEY="trusted")
+    reader.stand_ins["aw_9f1c…"] = aw.record(aw.compose(CARD), "It is lost.")
+    yield
+    assert answers(aw.compose(CARD))[0] == "Track it in the app."
 
 
 @scene("docs/scale.md")
@@ -227,7 +239,7 @@ def serving(reader):
     aw = reader.load()
     write_jsonl(Path("queries.jsonl"), [{"query": CARD}, {"messages": [{"role": "user", "content": CARD}]}])
     reader.export(AFTERWORD_API_KEY="ordinary", AFTERWORD_TRUSTED_KEY="trusted")
-    reader.stand_ins["aw_9f1c…"] = aw.record(aw.compose(CARD), "It is lost.")
+    aw.feedback(aw.record(aw.compose(CARD), "It is lost."), correction="Track it in the app.", trusted=True)
     reader.stand_ins["https://afterword.internal"] = lambda: f"http://{reader.stand_ins['localhost:8000']}"
     reader.names["KEY"] = "ordinary"
     yield
