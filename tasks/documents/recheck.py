@@ -5,16 +5,17 @@ from collections.abc import Sequence
 import polars as pl
 
 from afterword.composer import inert
-from afterword.contexts import Context, Scope
+from afterword.contexts import Context
 from afterword.documents.labels import label
 from afterword.messages import Message
 from afterword.settings.documents import DocumentSettings
 from afterword.sql import step
 from afterword.tasks.catalogue import Listing, Status, read_listings
 from afterword.tasks.documents.building import Chunked
-from afterword.tasks.documents.precedence import NO_PRECEDENCE, SYSTEM_PROMPT, Precedence, Text
+from afterword.tasks.documents.precedence import NO_PRECEDENCE, Precedence, Text
 from afterword.tasks.documents.priors import AUTHORITATIVE, authority
 from afterword.tasks.documents.store import GONE, json_object
+from afterword.tasks.documents.system_prompts import read_system_prompts
 from afterword.tasks.llm.client import Llm
 from afterword.tasks.warehouse.connection import Connection, records, transaction
 from afterword.tasks.warehouse.runs import Run
@@ -34,10 +35,7 @@ def read_precedence(db: Connection, chunked: Chunked, settings: DocumentSettings
         if scope := scopes.get((row["tenant"], row["document_id"])):
             place = label(json_object(row["details"]))
             texts.append(Text(f"document {row['document_id']}", scope, row["text"], False, place))
-    for row in records(db, step("documents_system_prompts")):
-        scope = Scope(tenant=row["tenant"] or None, task=row["task"])
-        texts.append(Text(SYSTEM_PROMPT, scope, row["system"], row["is_current"]))
-    return Precedence(texts)
+    return Precedence([*texts, *read_system_prompts(db)])
 
 
 def recheck(run: Run, precedence: Precedence, judge: Llm | None) -> None:
@@ -47,7 +45,7 @@ def recheck(run: Run, precedence: Precedence, judge: Llm | None) -> None:
     checked = [listing for listing in listings if listing.review != "pinned"]
     reasons = {listing.context.id: precedence.overruled(listing.context) for listing in checked}
     if judge:
-        reasons |= _judged([listing for listing in checked if not reasons[listing.context.id]], precedence, judge)
+        reasons |= _judged([x for x in checked if not reasons[x.context.id] and _is_shared(x)], precedence, judge)
     changes = []
     for listing in listings:
         reason = reasons.get(listing.context.id)
@@ -67,6 +65,12 @@ def count_superseded(run: Run) -> int:
     with run.warehouse() as db:
         [(count,)] = db.execute(query, [run.id]).fetchall()
     return int(count)
+
+
+def _is_shared(listing: Listing) -> bool:
+    """The judge sees nothing that is one asker's alone, or that still awaits a review."""
+    scope = listing.context.scope
+    return listing.status != "pending" and not (scope.user_id or scope.session_id)
 
 
 def _judged(listings: Sequence[Listing], precedence: Precedence, judge: Llm) -> dict[str, str | None]:

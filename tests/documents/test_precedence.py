@@ -101,3 +101,25 @@ def test_a_judge_reads_what_the_rules_let_pass_and_its_verdict_outlasts_the_budg
     expected = {"pin": "the judge finds that it contradicts document policies/pin"}
     assert superseded(run, judge=judge(lambda text: Reply("Yes." if "cash machine" in text else "No."))) == expected
     assert superseded(run, judge=judge(lambda text: None)) == expected
+
+
+def test_what_one_asker_put_in_a_system_prompt_overrules_nothing_and_what_all_were_sent_does(run):
+    def log(**prompts):
+        rows = [{"id": "i", "query": "Hi", "system": text, "user_id": user} for user, text in prompts.items()]
+        insert(run.workspace, "interactions", rows)
+
+    log(ann="Be brief.", bob="Be brief.", eve="Refunds take 2 days.")
+    assert superseded(run) == {}
+    log(
+        ann="You serve Ann. Refunds take 3 days.",
+        bob="You serve Bob. Refunds take 3 days.",
+        eve="Refunds take 10 days.",
+    )
+    assert superseded(run) == dict.fromkeys(("days", "rule"), 'the system prompt says: "Refunds take 3 days."')
+
+
+def test_the_judge_is_sent_no_example_that_is_kept_to_its_user(run):
+    select(run.workspace, "update store.contexts set user_id = 'ann' where id = 'pin'")
+    add_documents(run.workspace, {"policies/pin": "The app is the only place to change a PIN."})
+    judge = SimpleNamespace(generate=lambda prompts, max_tokens: [Reply("Yes.") for _ in prompts])
+    assert "pin" not in superseded(run, judge=judge)
