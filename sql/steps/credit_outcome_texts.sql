@@ -7,7 +7,9 @@ with settled_interactions as (
 ),
 logged_texts as (
     select
-        tenant, interaction_id, trusted, coalesce(timestamp, loaded_at) as given_at, rowid as position,
+        tenant, interaction_id, coalesce(timestamp, loaded_at) as given_at, rowid as position,
+        -- A follow-up is the customer's own words, whichever way it came.
+        unnest([trusted, trusted and vouched, trusted]) as trusted,
         unnest(['tool', 'follow_up', 'follow_up']) as source,
         unnest([tool_output, nullif(trim(follow_up), ''), nullif(trim(comment), '')]) as text
     from store.outcomes

@@ -147,3 +147,18 @@ def test_a_function_that_cannot_be_loaded_leaves_the_rewards_as_they_were(desk):
     with pytest.raises(InputError, match=r"(?s)missing\.py is neither in.*rewards\.tool_function"):
         desk.credit('[rewards]\ntool_function = "missing.py:grade"')
     assert desk.rewards() == {"a": 1}
+
+
+def test_a_follow_up_in_a_file_is_trusted_only_where_its_row_says_so(desk):
+    said = {
+        "plain": {"follow_up": THANKS},
+        "vouched": {"follow_up": THANKS, "vouched": True},
+        "comment": {"comment": THANKS},
+    }
+    outcomes = [{"interaction_id": name, "trusted": True, "vouched": False} | given for name, given in said.items()]
+    desk.add(interactions=[turn(name) for name in said], outcomes=outcomes).credit()
+    assert desk.pairs("select interaction_id, trusted from rewards") == {
+        "plain": False,
+        "vouched": True,
+        "comment": True,
+    }
