@@ -1,12 +1,28 @@
 """Text at the edges: as files hold it, as the warehouse can store it, and as a prompt or a line has room for it."""
 
 import codecs
+import json
 import re
+
+from pydantic_core import to_jsonable_python
 
 UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 """Thai, Japanese and Chinese, which put no spaces between words, as a range for a character class."""
 
 _UNSTORABLE = re.compile(r"[\x00\ud800-\udfff]")
+_STRICT = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+
+
+def strict_json(value: object) -> str:
+    """Compact JSON that can be written as UTF-8, whatever the value holds."""
+    try:
+        text = _STRICT.encode(value)
+    except (TypeError, ValueError):
+        loose = json.dumps(
+            value, skipkeys=True, default=lambda v: to_jsonable_python(v, fallback=str, bytes_mode="hex")
+        )
+        text = _STRICT.encode(json.loads(loose, parse_constant=lambda _: None))
+    return text if text.isascii() else text.encode(errors="replace").decode()
 
 
 def decode(data: bytes) -> str:

@@ -13,12 +13,15 @@ from afterword.server.access import NEEDS_TRUST, Refusal, read_bytes
 from afterword.server.service import Service, json_response
 from afterword.server.shapes import checked_event
 from afterword.serving.connection import GENERATION_HEADER, OFFSET_HEADER, PREFIX
+from afterword.serving.events import safe_metadata
 from afterword.serving.journal import Position
 from afterword.serving.memory import Memory
 from afterword.serving.mirror import state_of
+from afterword.serving.threads import ThreadReader, UnknownHistoryError
 
 # A batch whose acknowledgement was lost comes again within seconds.
 _REMEMBERED_EVENTS = 200_000
+_REMEMBERED_THREAD_BYTES = 128 << 20
 
 
 def routes(service: Service) -> APIRouter:
@@ -48,7 +51,7 @@ def routes(service: Service) -> APIRouter:
     @router.post("/events")
     async def events(request: Request) -> Response:
         lines = await read_bytes(request, service.body_limit)
-        return json_response({"remarks": await run_in_threadpool(receiver.take, lines, service.keys.trusts(request))})
+        return json_response(await run_in_threadpool(receiver.take, lines, service.keys.trusts(request)))
 
     return router
 
@@ -57,21 +60,40 @@ class _Receiver:
     def __init__(self, service: Service) -> None:
         self._recorder = service.recorder
         self._seen: Memory[int, bool] = Memory(_REMEMBERED_EVENTS)
+        self._threads, self._thread_bytes = ThreadReader(), 0
 
-    def take(self, lines: bytes, trusted: bool) -> list[str]:
-        """One bad event does not hold up the rest. Return what the sender should know."""
-        remarks = []
+    def take(self, lines: bytes, trusted: bool) -> dict[str, Any]:
+        """One bad event does not hold up the rest. One whose history is unknown here ends the batch, at `taken`."""
+        remarks, stopped = [], {}
         with self._seen.lock:
             self._check_disk()
+            if self._thread_bytes > _REMEMBERED_THREAD_BYTES:
+                self._threads, self._thread_bytes = ThreadReader(), 0
             for number, line in enumerate(lines.split(b"\n"), start=1):
-                if line.strip() and not self._seen.get(hash(line)):
-                    try:
-                        remarks += self._accept(checked_event(json.loads(line)), trusted)
-                    except (ValueError, RecursionError) as error:
-                        remarks.append(f"Event {number} of a batch was refused: {error}")
-                    self._seen[hash(line)] = True
+                # A repeat may bring more of its conversation's messages.
+                own, _, messages = line.partition(b',"thread":"')
+                self._thread_bytes += len(messages)
+                try:
+                    event = self._read(line) if line.strip() else None
+                    if event and not self._seen.get(hash(own)):
+                        remarks += self._accept(event, trusted)
+                except UnknownHistoryError:
+                    stopped = {"taken": number - 1}
+                    break
+                except (ValueError, RecursionError) as error:
+                    remarks.append(f"Event {number} of a batch was refused: {error}")
+                self._seen[hash(own)] = True
             self._check_disk()
-        return list(dict.fromkeys(remarks))
+        return {"remarks": list(dict.fromkeys(remarks)), **stopped}
+
+    def _read(self, line: bytes) -> dict[str, Any]:
+        value = json.loads(line)
+        event = checked_event(value)
+        if event["event"] == "interaction" and "metadata" in event:
+            event["metadata"] = safe_metadata(event["metadata"])
+        if "thread" in value and event["event"] == "interaction":
+            event["messages"] = self._threads.whole(value)["messages"]
+        return event
 
     def _accept(self, event: dict[str, Any], trusted: bool) -> list[str]:
         if event["event"] == "document" and not trusted:

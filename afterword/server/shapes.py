@@ -11,7 +11,7 @@ Text = Annotated[str, Field(min_length=1)]
 
 
 class _Event(BaseModel):
-    v: Literal[1]
+    v: Literal[1, 2]
     event: str
     id: Text
     timestamp: Annotated[str, AfterValidator(lambda text: datetime.fromisoformat(text).isoformat())]

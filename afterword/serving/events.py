@@ -7,37 +7,36 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
-from pydantic_core import to_jsonable_python
-
 from afterword.contexts import Context, Scope
+from afterword.credentials import without_credentials
 from afterword.errors import InputError
 from afterword.hashing import digest
-from afterword.messages import SYSTEM_ROLES, Message, logged_request, query_of, reactions_in, system_of, text_of
+from afterword.histories import since_reply, system_prompt
+from afterword.messages import SYSTEM_ROLES, Message, query_of, reactions_in, text_of
 from afterword.serving.owners import groups_in, tenant_in
 from afterword.serving.prompt import Prompt
 from afterword.serving.request import groups_from, metadata_from, name_from, new_id
+from afterword.text import strict_json
 
 Event = dict[str, Any]
 
-FORMAT = 1
+FORMAT = 2
 SIGNALS = ("score", "correction", "comment", "follow_up", "tool_output")
 
 
 def encoded(event: Mapping[str, Any]) -> bytes:
     """One line of valid UTF-8 and strict JSON, whatever the values hold."""
-    try:
-        text = json.dumps(event, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
-    except (TypeError, ValueError):
-        loose = json.dumps(
-            event, skipkeys=True, default=lambda v: to_jsonable_python(v, fallback=str, bytes_mode="hex")
-        )
-        return encoded(json.loads(loose, parse_constant=lambda _: None))
-    return text.encode(errors="replace") + b"\n"
+    return strict_json(event).encode() + b"\n"
+
+
+def safe_metadata(metadata: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy in JSON's types, without credentials."""
+    return dict(json.loads(without_credentials(strict_json(metadata)))) if metadata else {}
 
 
 def interaction_event(prompt: Prompt, response: str | None, model: str | None, metadata: Mapping[str, Any]) -> Event:
     scope, messages = prompt.request.scope, prompt.request.messages
-    metadata = {**prompt.request.metadata, **metadata}
+    metadata = safe_metadata({**prompt.request.metadata, **metadata})
     scope, kept_to = replace(scope, tenant=scope.tenant or tenant_in(metadata)), groups_in(metadata)
     reply = {"role": "assistant", "content": response, "tool_calls": metadata.get("tool_calls")}
     serving = {
@@ -58,7 +57,7 @@ def interaction_event(prompt: Prompt, response: str | None, model: str | None, m
         user_id=scope.user_id,
         session_id=scope.session_id,
         model=_text("model", model),
-        system=system_of(messages) or None,
+        system=system_prompt(messages) or None,
         messages=None if _is_single_turn(messages) else messages,
         metadata=metadata or None,
         version=prompt.version,
@@ -98,8 +97,7 @@ def document_event(text: object, *, groups: object, metadata: object, **names: o
 
 def reaction_event(later: Event, earlier: Event) -> Event:
     """What the user or a tool said next, as an outcome of the turn before. Its id makes a repeat harmless."""
-    messages = logged_request(later["query"], later.get("messages"))
-    signals = reactions_in(messages[_after_last_reply(messages) :])
+    signals = reactions_in(since_reply(later.get("messages") or ()))
     fields = {"interaction_id": earlier["id"], "tenant": earlier.get("tenant"), "trusted": False, **signals}
     return _event("outcome", id=digest(fields), **fields, user_id=later.get("user_id")) | {
         "timestamp": later["timestamp"]
@@ -126,13 +124,9 @@ def _call_ids(message: Message) -> list[str]:
     return [str(call.get("id") if isinstance(call, Mapping) else getattr(call, "id", "")) for call in calls]
 
 
-def _after_last_reply(messages: Sequence[Message]) -> int:
-    return max((turn + 1 for turn, message in enumerate(messages) if message.get("role") == "assistant"), default=0)
-
-
 def _previous_turn(scope: Scope, messages: Sequence[Message]) -> str | None:
-    end = _after_last_reply(messages)
-    return _turn_key(scope, messages[:end]) if 0 < end < len(messages) else None
+    said = since_reply(messages)
+    return _turn_key(scope, messages[: -len(said)]) if said else None
 
 
 def _visible_to(contexts: Sequence[Context], kept_to: Sequence[str]) -> list[str] | None:

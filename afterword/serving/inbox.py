@@ -5,35 +5,74 @@ import sys
 import time
 import uuid
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from io import FileIO
+from itertools import islice
 from pathlib import Path
 
 from afterword.errors import AfterwordError
+from afterword.histories import Link
 from afterword.serving.background import Forkable
+from afterword.serving.events import Event
+from afterword.serving.threads import Entry, ThreadWriter
 
 _SEGMENT_BYTES = 32 << 20
 _SEGMENT_SECONDS = 3600
 MOST_WAITING_BYTES = 64 << 20
+# This file grows by a byte when an erasure begins, and by another when it ends.
+_ERASURES = ".erasures"
+
+
+@contextmanager
+def erasing(folder: Path) -> Iterator[None]:
+    """While the block blanks lines, and afterwards, no writer's new line continues one from before."""
+
+    def count(*, is_over: bool) -> None:
+        if folder.is_dir():
+            with (folder / _ERASURES).open("ab") as file:
+                file.write(b"." * (1 if file.tell() % 2 == is_over else 2))
+
+    count(is_over=False)
+    try:
+        yield
+    finally:
+        count(is_over=True)
 
 
 class Backlog:
-    """Lines that could not be delivered yet. Past its bound, new ones are dropped and counted."""
+    """Events that could not be delivered yet. Past its bound, new ones are dropped and counted."""
 
     def __init__(self) -> None:
-        self.lines: deque[bytes] = deque()
+        self.lines: deque[Entry] = deque()
         self.dropped = 0
-        self._bytes = 0
+        self._sizes: deque[int] = deque()
+        self._bytes = self._linked_bytes = 0
+        self._links: dict[bytes, Link] = {}
 
-    def add(self, line: bytes) -> None:
-        if self.lines and self._bytes + len(line) > MOST_WAITING_BYTES:
+    def add(self, event: Event | bytes) -> None:
+        """The waiting turns of a conversation share their messages."""
+        known = len(self._links)
+        entry = Entry(event) if isinstance(event, bytes) else Entry.of(event, self._links)
+        linked = sum(len(link.text) for link in islice(reversed(self._links.values()), len(self._links) - known))
+        size = len(entry.line) + sum(map(len, entry.head)) + linked
+        if self.lines and self._bytes + size > MOST_WAITING_BYTES:
             self.dropped += 1
+            while len(self._links) > known:
+                self._links.popitem()
         else:
-            self.lines.append(line)
-            self._bytes += len(line)
+            self.lines.append(entry)
+            self._sizes.append(size)
+            self._bytes += size
+            self._linked_bytes += linked
 
     def delivered(self, count: int) -> None:
-        self._bytes -= sum(len(self.lines.popleft()) for _ in range(count))
+        for _ in range(count):
+            self.lines.popleft()
+            self._bytes -= self._sizes.popleft()
+        if not self.lines or self._linked_bytes > 2 * MOST_WAITING_BYTES:
+            self._links, self._linked_bytes = {}, 0
 
 
 class InboxWriter(Forkable):
@@ -43,11 +82,13 @@ class InboxWriter(Forkable):
         self._folder = folder
         self._file: FileIO | None = None
         self._opened_at = 0.0
+        self._longest = self._erasures = 0
+        self._threads = ThreadWriter()
 
-    def append(self, line: bytes) -> None:
-        """Return once the operating system has the line. If this raises, the line waits in memory for `flush`."""
+    def append(self, event: Event | bytes) -> None:
+        """Return once the operating system has the event. If this raises, it waits in memory for `flush`."""
         with self.lock:
-            self.backlog.add(line)
+            self.backlog.add(event)
             self.flush()
 
     def flush(self) -> None:
@@ -67,6 +108,7 @@ class InboxWriter(Forkable):
     def close(self) -> None:
         with self.lock:
             file, self._file = self._file, None
+            self._threads, self._longest = ThreadWriter(), 0
             if file:
                 file.close()
 
@@ -79,11 +121,14 @@ class InboxWriter(Forkable):
     def _is_spent(self, file: FileIO) -> bool:
         state = os.fstat(file.fileno())
         aged = time.monotonic() - self._opened_at > _SEGMENT_SECONDS
-        return aged or state.st_size >= _SEGMENT_BYTES or state.st_nlink == 0
+        # A new segment repeats each conversation that goes on in it, so a very long one makes segments larger.
+        return aged or state.st_size >= _SEGMENT_BYTES + 2 * self._longest or state.st_nlink == 0
 
-    def _write(self, line: bytes) -> None:
+    def _write(self, entry: Entry) -> None:
         file = self._file or self._open()
-        written = 0
+        if entry.thread:
+            self._heed_erasures()
+        line, written = self._threads.line(entry), 0
         try:
             while written < len(line):
                 written += file.write(line[written:])
@@ -91,6 +136,15 @@ class InboxWriter(Forkable):
             if written:
                 self._take_back(file, written)
             raise
+        self._threads.wrote(entry)
+        self._longest = max(self._longest, len(line) - len(entry.line))
+
+    def _heed_erasures(self) -> None:
+        erasures = 0
+        with suppress(FileNotFoundError):
+            erasures = (self._folder / _ERASURES).stat().st_size
+        if erasures != self._erasures or erasures % 2:
+            self._erasures, self._threads = erasures, ThreadWriter()
 
     def _take_back(self, file: FileIO, count: int) -> None:
         """Readers ignore a last line without its end, but nothing may follow it."""

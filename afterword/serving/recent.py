@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from afterword.serving.events import Event, encoded
+from afterword.serving.threads import ThreadReader, UnknownHistoryError, thread_mark
 
 # How much of the inbox is read for an interaction: while the caller waits, and then in the background.
 QUICK_BYTES = 4 << 20
@@ -36,7 +37,9 @@ class Search:
                 return
             lines = block.read()
             self._budget -= len(lines)
-            yield from _interactions(lines, self._needle)
+            for event in _interactions(lines, self._needle):
+                with suppress(UnknownHistoryError, ValueError, FileNotFoundError):
+                    yield _whole(event, block.path) if "after" in event else event
         self.complete = True
 
     def _segments(self) -> Iterator[tuple[Path, float]]:
@@ -53,12 +56,12 @@ class _Tail:
     def __init__(self, path: Path) -> None:
         self.end: int | None = None
         self.size = _FIRST_BLOCK
-        self._path = path
+        self.path = path
         self._rest = b""
 
     def read(self) -> bytes:
         try:
-            with self._path.open("rb") as file:
+            with self.path.open("rb") as file:
                 end = file.seek(0, os.SEEK_END) if self.end is None else self.end
                 self.end = file.seek(max(0, end - self.size))
                 data = file.read(end - self.end) + self._rest
@@ -75,6 +78,17 @@ def _blocks(path: Path, priority: float) -> Iterator[tuple[float, _Tail]]:
     while tail.end != 0:
         yield priority, tail
         priority += tail.size
+
+
+def _whole(event: Event, segment: Path) -> Event:
+    reader, mark = ThreadReader(), thread_mark(event["thread"])
+    with segment.open("rb") as file:
+        for line in file:
+            if mark in line:
+                with suppress(UnknownHistoryError, ValueError):
+                    reader.whole(json.loads(line))
+    whole = reader.whole(event)
+    return whole | {"messages": list(whole["messages"])}
 
 
 def _interactions(lines: bytes, needle: bytes) -> Iterator[Event]:

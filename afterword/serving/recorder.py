@@ -10,7 +10,7 @@ from afterword.errors import AfterwordError
 from afterword.messages import logged_request
 from afterword.query import embed_conversations
 from afterword.serving.background import Forkable
-from afterword.serving.events import SIGNALS, Event, encoded, reaction_event
+from afterword.serving.events import SIGNALS, Event, reaction_event
 from afterword.serving.inbox import Backlog, InboxWriter
 from afterword.serving.journal import Journal, Note
 from afterword.serving.lessons import changes_serving, document_note, lesson_from
@@ -73,7 +73,7 @@ class LocalRecorder(Forkable):
 
     def accept(self, event: Event) -> None:
         with self._problems.surviving(_WRITING):
-            self._writer.append(encoded(event))
+            self._writer.append(event)
         try:
             if not self._settle(event, QUICK_BYTES if event["event"] == "outcome" else 0, since=time.time()):
                 self._waiting.append(_Waiting(event, time.time()))

@@ -6,14 +6,15 @@ import sys
 import threading
 import weakref
 from contextlib import suppress
-from itertools import accumulate, islice
+from itertools import islice
 
 from afterword.serving.background import Forkable
 from afterword.serving.connection import Connection, TooLarge
-from afterword.serving.events import Event, encoded
+from afterword.serving.events import Event
 from afterword.serving.inbox import Backlog
 from afterword.serving.mirror import Mirror, MirroredNotes
 from afterword.serving.problems import Problems
+from afterword.serving.threads import ThreadWriter
 
 PULLING = "follow the server, and serves what it last had"
 _SENDING = "send events to the server, and keeps them in memory"
@@ -36,15 +37,15 @@ class RemoteRecorder(Forkable):
         self._problems = problems
         self._sending = threading.Lock()
         self._batch_bytes = _BATCH_BYTES
+        self._threads = ThreadWriter()
         self._closed = False
         self._guarded = False
         _replicas.add(self)
         _flush_on_sigterm()
 
     def accept(self, event: Event) -> None:
-        line = encoded(event)
         with self.lock:
-            self.backlog.add(line)
+            self.backlog.add(event)
         if self._closed:
             self.flush()
         elif not self._guarded:
@@ -81,18 +82,29 @@ class RemoteRecorder(Forkable):
     def forked(self) -> None:
         super().forked()
         self.backlog, self._sending, self._guarded = Backlog(), threading.Lock(), False
+        self._threads = ThreadWriter()
 
     def _batch(self) -> list[bytes]:
         with self.lock:
-            lines = list(islice(self.backlog.lines, _BATCH_EVENTS))
-        fitting = sum(size <= self._batch_bytes for size in accumulate(map(len, lines)))
-        return lines[: max(fitting, 1)]
+            entries = list(islice(self.backlog.lines, _BATCH_EVENTS))
+        lines: list[bytes] = []
+        room = self._batch_bytes
+        for entry in entries:
+            line = self._threads.line(entry)
+            if (room := room - len(line)) < 0 and lines:
+                break
+            lines.append(line)
+            self._threads.wrote(entry)
+        return lines
 
     def _send(self, batch: list[bytes]) -> int:
-        """Return how many events are done with."""
-        body = b"".join(batch)
+        """Return how many events are done with. Unless that is all of them, conversations are next sent whole."""
+        body, done = b"".join(batch), len(batch)
+        threads, self._threads = self._threads, ThreadWriter()
         try:
-            remarks = self._connection.request("POST", "events", content=body).json()["remarks"]
+            answer = self._connection.request("POST", "events", content=body).json()
+            remarks, done = answer["remarks"], answer.get("taken", done)
+            self._threads = threads if done == len(batch) else self._threads
         except TooLarge as error:
             if len(batch) > 1:
                 self._batch_bytes = len(body) // 2
@@ -100,10 +112,10 @@ class RemoteRecorder(Forkable):
             self.backlog.dropped += 1
             remarks = [f"An event of {len(body):,} bytes was dropped. {error}"]
         with self.lock:
-            self.backlog.delivered(len(batch))
+            self.backlog.delivered(done)
         for remark in remarks:
             self._problems.warn(remark)
-        return len(batch)
+        return done
 
 
 def _flush_all() -> None:

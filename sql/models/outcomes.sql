@@ -8,7 +8,7 @@
 -- @follow_up What the user said next.
 -- @tool_output What the tool that the response called returned.
 -- @trusted False for feedback that an app passed on and nobody vouched for.
--- @user_id Who gave it, if the log says. For feedback on an interaction's own row, that row's user.
+-- @given_by The user who gave it, if the log says. For feedback on an interaction's own row, that row's user.
 -- @vouched Whether its source said `trusted`, and was not merely taken to be.
 -- @metadata Every other field, such as the name and value of a named score.
 -- @tenant The interaction's tenant, if it has one.
@@ -18,5 +18,5 @@
 -- @loaded_at When it was loaded.
 select
     id, interaction_id, timestamp, score, correction, comment, follow_up, tool_output, trusted, metadata,
-    nullif(tenant, '') as tenant, file, line, run_id, loaded_at, user_id, vouched
+    nullif(tenant, '') as tenant, file, line, run_id, loaded_at, user_id as given_by, vouched
 from store.outcomes

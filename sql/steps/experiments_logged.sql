@@ -1,6 +1,7 @@
 -- Grain: one row per rewarded interaction that the serving module composed since $since; the newest $limit.
 select
-    nullif(i.tenant, '') as tenant, i.id, i.query, i.messages, i.task, i.user_id, i.session_id, r.reward,
+    nullif(i.tenant, '') as tenant, i.id, i.query, i.task, i.user_id, i.session_id, r.reward,
+    i.messages, i.system, i.conversation, i.last_message,
     coalesce(json_extract_string(i.serving, '$.groups[*]'), []) as groups,
     coalesce(json_extract_string(i.contexts, '$[*].id'), []) as served,
     i.serving -> 'odds' as odds,

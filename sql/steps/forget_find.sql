@@ -18,7 +18,7 @@ group by tenant, session_id
 having bool_and(is_named('user', tenant, user_id));
 
 create or replace temp table gone_interactions as
-select tenant, id, query, response, session_id, user_id, messages, file, format
+select tenant, id, query, response, session_id, user_id, messages, system, conversation, last_message, file, format
 from store.interactions
 where is_named('user', tenant, user_id) or is_named('interaction', tenant, id)
     or (user_id is null and session_id is not null and (tenant, session_id) in (from gone_sessions))

@@ -20,6 +20,8 @@ create or replace temp table staged_documents as
 select * exclude (format, run_id, loaded_at), 0::bigint as seq, 1 as occurrence, false as repeat
 from store.documents limit 0;
 
+create or replace temp table staged_conversations as from store.conversations limit 0;
+
 create or replace temp table staged_rejects (file varchar, line bigint, reason varchar, raw varchar);
 
 -- Ids derived from fingerprints are permanent: the definitions below must never change.
@@ -89,8 +91,10 @@ create or replace temp macro plain_time(x) as
         when regexp_full_match(x, '1\d{12}') then x::bigint * 1000
     end;
 
+-- A long request's messages are not copied.
 create or replace temp macro revision(content) as json_merge_patch(
     '{}', content,
     '{"fingerprint":null,"seq":null,"occurrence":null,"doubtful":null,"repeat":null,"turn":null,"follows":null}',
-    '{"given_groups":null}'
+    '{"given_groups":null,"conversation":null,"last_message":null,"depth":null,"spans":null}',
+    if((content ->> 'conversation') is null, '{}', '{"messages":null}')
 );

@@ -1,5 +1,4 @@
--- What the user or a tool said next is an outcome of the call before, whichever of the two calls was loaded first.
-insert into store.outcomes by name
+-- Grain: one row per call that has no follow-up yet, with the call that continues it, whichever was loaded first.
 with calls as (
     select rowid as call_row, tenant, id, turn, follows, run_id, session_id,
         (coalesce(epoch_us(timestamp), 0)::hugeint << 40) + rowid as moment
@@ -24,21 +23,8 @@ first_links as (
         on known.tenant = links.tenant and known.interaction_id = links.interaction_id
         and coalesce(known.follow_up, known.tool_output) is not null
     qualify row_number() over (partition by tenant, interaction_id order by moment) = 1
-),
-requests as (
-    select first_links.tenant, interaction_id, timestamp, format, file, line, user_id,
-        from_json(messages, '[{"role": "VARCHAR", "content": "JSON"}]') as turns, query
-    from first_links
-    join store.interactions as later on later.rowid = first_links.call_row
-),
-reactions as (
-    select *, turns[len(turns) + 2 - list_position(list_reverse([t.role for t in turns]), 'assistant'):] as said
-    from requests
 )
-select
-    tenant, 'next:' || interaction_id as id, interaction_id, timestamp, format, file, line, user_id,
-    getvariable('run_id') as run_id,
-    if(turns is null or 'user' in [t.role for t in said], query, null) as follow_up,
-    nullif(array_to_string([t.content ->> '$' for t in said if t.role = 'tool'], chr(10)), '') as tool_output
-from reactions
-where coalesce(follow_up, tool_output) is not null
+select call_row, interaction_id, query, messages, system, conversation, last_message
+from first_links
+join store.interactions as later on later.rowid = first_links.call_row
+order by conversation

@@ -3,7 +3,8 @@ insert into staged_interactions by name
 select
     seq, file, line, doubtful, repeat, aliases, 1 as occurrence, interaction_fingerprint(r) as fingerprint,
     coalesce(tenant, '') as tenant, id, make_timestamptz(micros) as timestamp, query, response, session_id, user_id,
-    task, model, system, messages, contexts, metadata, version, serving, turn, follows, groups as given_groups,
+    task, model, system, if(is_long, head, messages) as messages, contexts, metadata, version, serving, turn, follows,
+    groups as given_groups,
     coalesce(getvariable('public'), false) as public,
     if(
         score is null and coalesce(correction, comment, follow_up, tool_output) is null,

@@ -24,6 +24,7 @@ from afterword.summary import plural
 from afterword.tasks.experiments.estimators import Weights, doubly_robust, predicted_rewards, self_normalised
 from afterword.tasks.intervals import Interval, mean_interval
 from afterword.tasks.warehouse.connection import records
+from afterword.tasks.warehouse.conversations import histories
 from afterword.tasks.warehouse.runs import Run
 
 _MOST_INTERACTIONS = 20_000
@@ -60,6 +61,8 @@ def estimate_version(run: Run, version: str) -> Estimate:
     with run.warehouse() as db:
         wanted = {"since": artifact.manifest.learned_until, "limit": _MOST_INTERACTIONS}
         rows = records(db, step("experiments_logged"), wanted)
+        for row, history in zip(rows, histories(db, rows), strict=True):
+            row["messages"] = history.recent()
     if not rows:
         return Estimate(version, 0, 0, 0)
     vectors, chosen = _choices(artifact, rows)
@@ -85,7 +88,7 @@ def estimate_version(run: Run, version: str) -> Estimate:
 
 def _choices(artifact: Artifact, rows: Sequence[dict[str, Any]]) -> tuple[Vectors, list[list[str]]]:
     """Each request's vector, and the ids of the contexts that the version gives it."""
-    chats = [logged_request(row["query"], json.loads(row["messages"] or "null")) for row in rows]
+    chats = [logged_request(row["query"], row["messages"]) for row in rows]
     vectors = embed_conversations(artifact.embed_queries, chats)
     askers = (Scope.from_dict({name: row[name] for name in Scope.__dataclass_fields__}) for row in rows)
     queries = map(Query, (row["query"] for row in rows), vectors, askers, chats)

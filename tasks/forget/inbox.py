@@ -21,6 +21,8 @@ class _Event:
     is_follow_up: bool
     quoted: list[str]
     """The earlier messages that it carries."""
+    thread: str | None
+    continues: bool
 
 
 def erase_events(inbox: Path, erasure: Erasure, quoting: Set[tuple[str, str]], queries: Set[str]) -> int:
@@ -33,8 +35,8 @@ def erase_events(inbox: Path, erasure: Erasure, quoting: Set[tuple[str, str]], q
     unloaded = {(e.tenant, e.about) for e in _events(segments) if erasure.covers("user", e.tenant, e.user_id)}
     in_any_tenant = {name for kind, _, name in erasure.names if kind == "interaction"} | {name for _, name in unloaded}
 
-    def is_erased(line: bytes) -> bool:
-        if not (event := _parsed(line)):
+    def is_erased(line: bytes, event: _Event | None) -> bool:
+        if not event:
             return erasure.mentions(line.decode(errors="replace"))
         key = event.tenant, event.about
         if event.kind == "document":
@@ -60,18 +62,32 @@ def _parsed(line: bytes) -> _Event | None:
     try:
         fields = json.loads(line)
         about = str(fields["interaction_id" if fields["event"] == "outcome" else "id"])
-        earlier = [text_of(turn.get("content")) for turn in (fields.get("messages") or [])[:-1] if type(turn) is dict]
+        messages = [*(fields.get("messages") or ()), *fields.get("added", ())]
+        earlier = [text_of(turn.get("content")) for turn in messages[:-1] if type(turn) is dict]
         tenant, user = str(fields.get("tenant") or ""), fields.get("user_id")
-        return _Event(fields["event"], tenant, about, user, "follow_up" in fields, earlier)
+        return _Event(
+            fields["event"],
+            tenant,
+            about,
+            user,
+            "follow_up" in fields,
+            earlier,
+            fields.get("thread"),
+            "after" in fields,
+        )
     except (ValueError, KeyError, TypeError):
         return None
 
 
-def _blank(path: Path, is_erased: Callable[[bytes], bool]) -> int:
+def _blank(path: Path, is_erased: Callable[[bytes, _Event | None], bool]) -> int:
+    """A line that continues a blanked one goes too."""
+    broken = set()
     with path.open("r+b") as file:
         spans, offset = [], 0
         for line in file:
-            if line.strip() and is_erased(line):
+            event = _parsed(line)
+            if line.strip() and ((event and event.continues and event.thread in broken) or is_erased(line, event)):
+                broken.add(event and event.thread)
                 spans.append((offset, len(line.removesuffix(b"\n"))))
             offset += len(line)
         for offset, length in spans:

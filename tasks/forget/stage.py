@@ -1,6 +1,5 @@
 """The forget stage. The warehouse goes last, so that a request which was interrupted finds the same things again."""
 
-import json
 import shutil
 from collections import Counter
 from collections.abc import Iterator
@@ -8,6 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 from afterword.messages import logged_request
+from afterword.serving.inbox import erasing
 from afterword.serving.journal import Journal, Note
 from afterword.sql import step
 from afterword.storage import without_password
@@ -18,7 +18,8 @@ from afterword.tasks.forget.inbox import erase_events
 from afterword.tasks.forget.warehouse import bury_words, erase_rows, histories_without
 from afterword.tasks.ingest.forgotten import buried
 from afterword.tasks.ingest.stage import drain_inbox
-from afterword.tasks.warehouse.connection import Connection, open_warehouse
+from afterword.tasks.warehouse.connection import Connection, open_warehouse, records
+from afterword.tasks.warehouse.conversations import histories
 from afterword.tasks.warehouse.export import export_folder, known_exports, write_views
 from afterword.tasks.warehouse.locks import locked
 from afterword.tasks.warehouse.runs import Run, overtake_others
@@ -83,23 +84,25 @@ def forget(run: Run, request: Request) -> ForgetSummary:
     with ExitStack() as held:
         for lock in ("optimize", "credit", "artifacts", "report"):
             held.enter_context(locked(workspace, lock, holder=holder))
+        held.enter_context(erasing(workspace.inbox))
         drain_inbox(run)
         db = held.enter_context(open_warehouse(workspace, holder=holder, snapshot=True, rewrite=True))
         erasure = Erasure.find(db, request)
-        summary, histories = _counted(db, request, erasure), histories_without(db)
+        summary, blanked = _counted(db, request, erasure), histories_without(db)
         summary.out_of_reach = [*_source_files(db), *known_exports(workspace)]
         if store := run.settings.scale.store:
             summary.out_of_reach.insert(0, _BEYOND_THE_STORE.format(without_password(store)))
         db.execute(step("forget_tombstones"))
         bury_words(db, erasure)
-        quoting = {*histories, *db.execute("select tenant, interaction_id from quoting_outcomes").fetchall()}
+        quoting = {(row["tenant"], row["id"]) for row, _ in blanked}
+        quoting |= set(db.execute("select tenant, interaction_id from quoting_outcomes").fetchall())
         summary.inbox_events = erase_events(workspace.inbox, erasure, quoting, buried(db, "query"))
         summary.overlay_notes = Journal(workspace).erase(lambda note: _is_erased(note, erasure))
         summary.versions = erase_versions(workspace, erasure, _chats(db))
         if learned := bool(summary.found or summary.versions):
             _empty_derived_files(workspace)
             overtake_others(db, run)
-        erase_rows(db, erasure, histories, learned=learned)
+        erase_rows(db, erasure, blanked, learned=learned)
         if folder := export_folder(run):
             write_views(db, folder, text=run.settings.ingest.export.text)
     return summary
@@ -121,8 +124,8 @@ def _is_erased(note: Note, erasure: Erasure) -> bool:
 
 
 def _chats(db: Connection) -> Chats:
-    rows = db.execute("select query, messages from gone_interactions where query not in (select query from repeated)")
-    return [logged_request(query, json.loads(messages or "null")) for query, messages in rows.fetchall()]
+    rows = records(db, "from gone_interactions where query not in (select query from repeated)")
+    return [logged_request(row["query"], said.recent()) for row, said in zip(rows, histories(db, rows), strict=True)]
 
 
 def _source_files(db: Connection) -> list[str]:

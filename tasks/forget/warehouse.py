@@ -2,23 +2,28 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Sequence, Set
-from functools import partial
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import polars as pl
 
 from afterword.composer import inert
+from afterword.histories import History
 from afterword.sql import step
 from afterword.tasks.forget.erasure import Erasure
 from afterword.tasks.ingest.forgotten import FORGOTTEN, blank_buried_turns, bury, hashed, without_turns
 from afterword.tasks.instructions.sampling import wording_hash
-from afterword.tasks.warehouse.connection import Connection, transaction
+from afterword.tasks.warehouse.connection import Connection, records, transaction
+from afterword.tasks.warehouse.conversations import STORED, replace_histories, tidy
+from afterword.tasks.warehouse.scrubbing import rewrite_texts
+
+Histories = Sequence[tuple[Mapping[str, Any], History]]
 
 # Lists of generated answers and of sample rows. A model may repeat anything that its prompt held, in any wording.
 _GENERATED = ("changes", "evidence", "answers", "preview")
 # As for `gone_texts`: anybody may say a shorter one.
 _SHORTEST_QUERY = 12
+_SCOPE = "tenant || chr(31) || coalesce('s' || session_id, 'u' || user_id, '')"
 _DERIVED_TABLES = """
     select table_name, column_name from duckdb_columns()
     where schema_name = 'store' and column_name in ('interaction_id', 'context_id') and table_name <> 'aliases'
@@ -35,35 +40,31 @@ _FREE_TEXT = """
 """
 
 
-def histories_without(db: Connection) -> dict[tuple[str, str], str]:
-    """The `messages` of each interaction that quotes an erased turn, by tenant and id, with that turn blanked."""
+def histories_without(db: Connection) -> Histories:
+    """Each interaction that quotes an erased turn of its own conversation, and its history with that turn blanked."""
     turns = defaultdict(set)
-    rows = db.execute(
-        "select t.tenant, t.id, i.messages, t.query, t.response from other_turns as t "
-        "join store.interactions as i on i.rowid = t.interaction_row where json_type(i.messages) = 'ARRAY'"
+    for scope, query, response in db.execute(f"select {_SCOPE}, query, response from gone_interactions").fetchall():
+        turns[scope].add((query, response or ""))
+    rows = records(
+        db,
+        f"select rowid as row, {_SCOPE} as scope, tenant, id, messages, system, conversation, last_message "
+        "from store.interactions where rowid in (select interaction_row from other_turns)",
     )
-    for tenant, name, messages, query, response in rows.fetchall():
-        turns[tenant, name, messages].add((query, response or ""))
-    blanked = {key: without_turns(json.loads(key[2]), partial(_is_among, erased)) for key, erased in turns.items()}
-    return {key[:2]: json.dumps(messages) for key, messages in blanked.items() if messages}
+    return without_turns(
+        db, STORED, rows, lambda scope, query, said: any((query, x) in turns[scope] for x in {"", *said})
+    )
 
 
-def _is_among(turns: set[tuple[str, str]], query: str, replies: Set[str]) -> bool:
-    return any((query, reply) in turns for reply in {"", *replies})
-
-
-def erase_rows(db: Connection, erasure: Erasure, histories: dict[tuple[str, str], str], *, learned: bool) -> None:
+def erase_rows(db: Connection, erasure: Erasure, histories: Histories, *, learned: bool) -> None:
     """`learned`: there is something that may have been in a prompt, so every generated answer goes too."""
     dropped = _GENERATED if learned else ()
     names = [listing.context.id for listing in erasure.contexts]
     db.register("gone_contexts", pl.DataFrame({"id": names}, schema={"id": pl.String}))
     with transaction(db):
-        for (tenant, name), messages in histories.items():
-            db.execute(
-                "update store.interactions set messages = ? where tenant = ? and id = ?", [messages, tenant, name]
-            )
+        replace_histories(db, STORED, histories)
         db.execute(step("forget_delete"))
-        blank_buried_turns(db, "store.interactions")
+        tidy(db, STORED)
+        blank_buried_turns(db, STORED)
         db.execute(step("forget_withhold_rejects").replace("{rejects}", "store.rejects"))
         for table, column in db.execute(_DERIVED_TABLES).fetchall():
             erased = "context_id in (from gone_contexts)"
@@ -121,13 +122,6 @@ def _scrub_records(db: Connection, erasure: Erasure, dropped: Sequence[str]) -> 
         return text if (clean := scrubbed(value)) == value else json.dumps(clean)
 
     for table, column in (("runs", "summary"), ("versions", "gate")):
-        _rewrite(db, table, column, scrubbed_json)
+        rewrite_texts(db, f"store.{table}", column, scrubbed_json)
     for table, column in db.execute(_FREE_TEXT).fetchall():
-        _rewrite(db, table, column, scrubbed)
-
-
-def _rewrite(db: Connection, table: str, column: str, change: Callable[[str], str]) -> None:
-    texts = db.execute(f"select distinct {column}::varchar from store.{table} where {column} is not null").fetchall()
-    if changed := [(old, new) for (old,) in texts if (new := change(old)) != old]:
-        db.register("scrubbed", pl.DataFrame(changed, schema=["before", "after"], orient="row"))
-        db.execute(f"update store.{table} set {column} = after from scrubbed where {column}::varchar = before")
+        rewrite_texts(db, f"store.{table}", column, scrubbed)

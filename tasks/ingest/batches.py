@@ -114,7 +114,7 @@ class Loader:
         for text, (file, line) in staging.noted.items():
             place = f"{'' if file == report.file else file + ', '}line {line}"
             report.note(f"{text} ({plural(staging.notes[text], 'time')}, first in {place}).")
-        staging.read_owners()
+        staging.settle()
         report.preview = preview(staging) if self.dry_run else []
         with transaction(self.db, keep=not self.dry_run):
             self.db.execute(step("ingest_keep_rejects"))

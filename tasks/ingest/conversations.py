@@ -2,14 +2,16 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import takewhile
 
 from afterword.hashing import digest
-from afterword.messages import SYSTEM_ROLES, Message, last_user_turn, reactions_in, system_of, text_of
+from afterword.histories import History, Link
+from afterword.messages import SYSTEM_ROLES, Message, reactions_in, text_of
 from afterword.tasks.ingest.dialects import chat_messages
 from afterword.tasks.ingest.injected import Examples, example_turns, own_words
 from afterword.tasks.ingest.reading.json_records import decoded
 from afterword.tasks.ingest.rows import SIGNALS, Fields, Row, RowError, present
+
+MAX_MESSAGES = 100_000
 
 
 class Conversations:
@@ -21,48 +23,66 @@ class Conversations:
         self._open: defaultdict[str, list[str]] = defaultdict(list)
         self._occurrences: Counter[str] = Counter()
         self._seen: set[str] = set()
+        self._continued: dict[str | None, tuple[Link | None, str | None]] = {}
 
     def call(self, row: Row) -> Iterator[Row]:
-        """One request and its `reply`. Earlier turns in the request are history, not interactions."""
+        """One request and its `reply`. Earlier turns in the request are history, not interactions.
+
+        Where the provider holds the history, a call `continues` the one that was given that name as `continued_as`.
+        """
         fields = dict(row.fields)
-        messages, reply = own_words(fields.pop("messages")), fields.pop("reply", None)
-        keys = _turn_keys([*messages, reply or {"role": "assistant"}], fields)
+        messages, reply = own_words(within_limit(fields.pop("messages"))), fields.pop("reply", None)
+        earlier, start = self._continued.get(fields.pop("continues", None), (None, None))
+        keys = _turn_keys([*messages, reply or {"role": "assistant"}], fields, start)
         replies = [place for place, message in enumerate(messages) if message["role"] == "assistant"]
-        follows = keys[replies[-1]] if replies and replies[-1] < len(messages) - 1 else None
+        follows = keys[replies[-1]] if replies and replies[-1] < len(messages) - 1 else None if replies else start
         if not fields.get("session_id") and (session := self._sessions.get(follows or "") or fields.get("id")):
             fields["session_id"] = self._sessions[keys[-1]] = session
-        shown = example_turns(messages, self._examples)
-        del messages[shown.start : shown.stop]
-        yield _interaction(row, fields | {"turn": keys[-1], "follows": follows}, messages, reply)
+        if earlier is None:
+            shown = example_turns(messages, self._examples)
+            del messages[shown.start : shown.stop]
+            history = History().extended(messages)
+        else:
+            head = [message for message in messages if message["role"] in SYSTEM_ROLES]
+            history = History(head, earlier).extended(m for m in messages if m["role"] not in SYSTEM_ROLES)
+        if name := fields.pop("continued_as", None):
+            self._continued[name] = (history.extended([reply]).last, keys[-1]) if reply else (history.last, None)
+        yield _interaction(row, fields | {"turn": keys[-1], "follows": follows}, history, reply)
 
     def transcript(self, row: Row) -> Iterator[Row]:
-        """A record's own score, id and nested metadata belong to its last turn."""
+        """A record's own score, id and nested metadata belong to its last turn. A turn of weight 0 is only history."""
         fields = dict(row.fields)
-        messages = own_words(chat_messages(fields.pop("messages", None)))
+        weighed = own_words(within_limit(chat_messages(fields.pop("messages", None))))
+        messages = [{name: value for name, value in message.items() if name != "weight"} for message in weighed]
         keys = _turn_keys(messages, fields)
         opening = next((place for place, message in enumerate(messages) if message["role"] == "user"), len(messages))
         places = [place for place in range(opening, len(messages)) if messages[place]["role"] == "assistant"]
         if not places:
             yield Row("interactions", row.fields, row.record)
             return
+        if not (counted := [place for place in places if weighed[place].get("weight") != 0]):
+            raise RowError("each of its answers has the weight 0")
         ids, session = self._name_turns(fields, [keys[place] for place in places])
         shown = example_turns(messages, self._examples, unless_from=ids[0])
         last = {name: fields.pop(name) for name in (*SIGNALS, "extras") if fields.get(name) is not None}
         fields.setdefault("groups", last.get("extras", {}).get("groups"))
         plain = {key: value for key, value in last.get("extras", {}).items() if not isinstance(value, dict | list)}
-        for place, turn_id in zip(places, ids, strict=True):
-            if place in shown or (turn_id in self._seen and place != places[-1] and not fields.get("id")):
+        history = History()
+        for before, place, after, turn_id in zip([None, *places], places, [*places[1:], None], ids, strict=False):
+            history = history.extended(messages[at] for at in range(before or 0, place) if at not in shown)
+            is_last = place == counted[-1]
+            repeated = turn_id in self._seen and not is_last and not fields.get("id")
+            if place in shown or repeated or weighed[place].get("weight") == 0:
                 continue
             self._seen.add(turn_id)
             turn = fields | {"id": turn_id, "session_id": session, "turn": keys[place], "extras": plain}
-            turn |= _reaction(messages[place + 1 :])
-            if place == places[-1]:
+            turn |= present(**reactions_in(messages[place + 1 : after]))
+            if is_last:
                 turn |= last | present(aliases=[fields["id"]] if fields.get("id") else None)
             elif fields.get("session_id") or not fields.get("id"):
                 turn["repeat"] = True
-            if not fields.get("id") or fields.get("session_id"):
-                turn["follows"] = keys[places[places.index(place) - 1]] if place != places[0] else None
-            history = [message for at, message in enumerate(messages[:place]) if at not in shown]
+            if before and (not fields.get("id") or fields.get("session_id")):
+                turn["follows"] = keys[before]
             yield _interaction(row, turn, history, messages[place])
 
     def _name_turns(self, fields: Fields, keys: Sequence[str]) -> tuple[list[str], str]:
@@ -79,37 +99,40 @@ class Conversations:
         return [digest(str(session), key) for key in keys], str(session)
 
 
+def within_limit(messages: list[Message]) -> list[Message]:
+    if len(messages) > MAX_MESSAGES:
+        raise RowError(f"it has {len(messages):,} messages, and the limit is {MAX_MESSAGES:,}; split the conversation")
+    return messages
+
+
 def request_fields(messages: Sequence[Message]) -> Fields:
     """The query, the system prompt, and the messages if they hold more than these two."""
-    spoken = [message for message in messages if message["role"] not in SYSTEM_ROLES]
     if not messages:
         raise RowError("the request has no messages")
-    asked = last_user_turn(messages)
-    content = messages[-1 if asked is None else asked].get("content")
+    history = messages if isinstance(messages, History) else History().extended(messages)
+    asked = history.last and history.last.question
+    content = (asked or history[-1]).get("content")
     attachments = " ".join(f"[{part['type']}]" for part in content) if isinstance(content, list) else None
-    system = system_of(messages)
-    simple = len(spoken) == 1 and asked is not None and isinstance(content, str)
-    return present(query=text_of(content) or attachments, system=system, messages=None if simple else list(messages))
+    one_turn = not history.is_long and sum(message["role"] not in SYSTEM_ROLES for message in history) == 1
+    simple = one_turn and asked is not None and isinstance(content, str)
+    return present(query=text_of(content) or attachments, system=history.system) | (
+        {} if simple else {"messages": messages}
+    )
 
 
-def _interaction(row: Row, fields: Fields, messages: Sequence[Message], reply: Message | None) -> Row:
+def _interaction(row: Row, fields: Fields, messages: History, reply: Message | None) -> Row:
     said = reply or {}
     metadata = decoded(fields.get("metadata")) or {}
     if said.get("tool_calls"):
         metadata = {**(metadata if isinstance(metadata, dict) else {}), "tool_calls": said["tool_calls"]}
     made = {"response": text_of(said.get("content")), "metadata": metadata}
-    whole = {"messages": list(messages)} if fields.get("query") else {}
+    whole = {"messages": messages} if fields.get("query") else {}
     return Row("interactions", request_fields(messages) | whole | present(**fields) | made, row.record)
 
 
-def _reaction(later: Sequence[Message]) -> Fields:
-    said = list(takewhile(lambda message: message["role"] != "assistant", later))
-    return present(**reactions_in(said))
-
-
-def _turn_keys(messages: Sequence[Message], fields: Fields) -> list[str]:
+def _turn_keys(messages: Sequence[Message], fields: Fields, start: str | None = None) -> list[str]:
     """Hash the conversation up to each message. System prompts and call ids vary between requests, so they stay out."""
-    key, keys = digest(*(str(fields.get(name) or "") for name in ("tenant", "session_id"))), []
+    key, keys = start or digest(*(str(fields.get(name) or "") for name in ("tenant", "session_id"))), []
     for message in messages:
         if message["role"] not in SYSTEM_ROLES:
             functions = (call["function"] for call in message.get("tool_calls", ()))

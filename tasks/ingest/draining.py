@@ -8,8 +8,10 @@ from afterword.tasks.ingest.bookmarks import Bookmark, measure
 from afterword.tasks.ingest.formats import inbox
 from afterword.tasks.ingest.lines import read_lines
 from afterword.tasks.ingest.reading.files import blocks, lines
-from afterword.tasks.ingest.rows import Item
+from afterword.tasks.ingest.reading.json_records import line_record
+from afterword.tasks.ingest.rows import Fields, Item, Record
 from afterword.tasks.ingest.summary import FileReport
+from afterword.tasks.warehouse.scrubbing import scrub_segment
 
 
 def load_inbox(loader: Loader) -> FileReport:
@@ -33,12 +35,20 @@ def load_inbox(loader: Loader) -> FileReport:
 
 def _new(path: Path, old: Bookmark, reached: list[Bookmark]) -> Iterator[Item]:
     """A last line without its end is still being written. A segment that was rewritten is read again."""
+    scrub_segment(path, old.bytes)
     state, extent = _state(path), measure([path], old, by_line=True)
     offset, done = (old.bytes, old.lines) if extent.continues else (0, 0)
+    segment = inbox.Segment(_threaded(path, offset))
     for block in blocks(path, offset, extent.whole):
-        yield from read_lines(old.file, enumerate(lines(block), start=done + 1), inbox.FORMAT.read)
+        yield from read_lines(old.file, enumerate(lines(block), start=done + 1), segment.read)
         done += block.count(b"\n")
     reached.append(Bookmark(old.file, state, extent.whole, extent.checksum, done))
+
+
+def _threaded(path: Path, end: int) -> Iterator[Fields]:
+    for line in (line for block in blocks(path, 0, end) for line in lines(block) if b'"thread":' in line):
+        if isinstance(record := line_record(path.name, 0, line), Record):
+            yield record.value
 
 
 def _state(path: Path) -> str:

@@ -1,21 +1,24 @@
 """Keep erased words out of the rows that quote them, which no id of theirs gives away. Only hashes are kept."""
 
 import hashlib
-import json
-from collections.abc import Callable, Iterable, Set
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Set
 from functools import partial
-from itertools import pairwise
+from itertools import takewhile
 from typing import Any, Literal
 
 import polars as pl
 
+from afterword.histories import History, Link
 from afterword.messages import text_of
-from afterword.sql import step
-from afterword.tasks.warehouse.connection import Connection
+from afterword.tasks.warehouse.connection import Connection, records
+from afterword.tasks.warehouse.conversations import Tables, histories, replace_histories
 
 FORGOTTEN = "[forgotten]"
 
 Kind = Literal["query", "turn", "example", "rejected instruction"]
+IsErased = Callable[[str, Set[str]], bool]
+"""Takes a query, and all that was said from there to the next."""
 
 
 def hashed(*texts: str) -> str:
@@ -32,13 +35,10 @@ def buried(db: Connection, kind: Kind) -> set[str]:
     return {value for (value,) in db.execute("select hash from store.tombstones where kind = ?", [kind]).fetchall()}
 
 
-def blank_buried_turns(db: Connection, table: str) -> None:
-    """In the histories of a table of interactions."""
-    if not (turns := buried(db, "turn")):
-        return
-    for row, tenant, messages in db.execute(step("ingest_quoting_forgotten").replace("{table}", table)).fetchall():
-        if blanked := without_turns(json.loads(messages), partial(_is_buried, turns, tenant)):
-            db.execute(f"update {table} set messages = ? where rowid = ?", [json.dumps(blanked), row])
+def blank_buried_turns(db: Connection, tables: Tables) -> None:
+    if turns := buried(db, "turn"):
+        rows = records(db, tables.step("ingest_quoting_forgotten"))
+        replace_histories(db, tables, without_turns(db, tables, rows, partial(_is_buried, turns)))
 
 
 def _is_buried(turns: Set[str], tenant: str, query: str, replies: Set[str]) -> bool:
@@ -46,12 +46,32 @@ def _is_buried(turns: Set[str], tenant: str, query: str, replies: Set[str]) -> b
     return any(hashed(where, query, reply) in turns for where in (tenant, "") for reply in replies - {""} or {""})
 
 
-def without_turns(messages: list[Any], is_erased: Callable[[str, Set[str]], bool]) -> list[Any] | None:
-    """None if no erased query is there with its response. The tool calls between the two go too."""
-    said = [(m.get("role"), text_of(m.get("content"))) if isinstance(m, dict) else (None, "") for m in messages]
-    starts = [place for place, (role, _) in enumerate(said) if role == "user"]
-    result = list(messages)
-    for start, end in reversed(list(pairwise(starts))):
-        if is_erased(said[start][1], {text for _, text in said[start + 1 : end]}):
-            result[start:end] = [{"role": role, "content": FORGOTTEN} for role in ("user", "assistant")]
-    return result if result != messages else None
+def without_turns(
+    db: Connection, tables: Tables, rows: list[dict[str, Any]], is_erased: Callable[[str, str, Set[str]], bool]
+) -> list[tuple[Mapping[str, Any], History]]:
+    """The rows that quote an erased turn, each with its history blanked. `is_erased` first takes a row's `scope`."""
+    blanked: defaultdict[str, dict[bytes, Link]] = defaultdict(dict)
+    changes: list[tuple[Mapping[str, Any], History]] = []
+    for row, history in zip(rows, histories(db, rows, tables), strict=True):
+        if history.last:
+            last = _blanked(history.last, partial(is_erased, row["scope"]), blanked[row["scope"]])
+            changes += [(row, History(history.head, last))] * (last.key != history.last.key)
+    return changes
+
+
+def _blanked(last: Link, is_erased: IsErased, done: dict[bytes, Link]) -> Link:
+    """A turn goes, with its tool calls, once the next query shows where it ends."""
+    for link in last.beyond(done):
+        parent = done[link.parent.key] if link.parent else None
+        if parent and parent.question and link.message.get("role") == "user":
+            replies = list(takewhile(lambda said: said.message.get("role") != "user", parent.lineage()))
+            asked = (replies[-1].parent if replies else None) or parent
+            if is_erased(_words(asked), set(map(_words, replies))):
+                query = Link(asked.parent, {"role": "user", "content": FORGOTTEN})
+                parent = Link(query, {"role": "assistant", "content": FORGOTTEN})
+        done[link.key] = link if parent is link.parent else Link(parent, link.message, link.text)
+    return done[last.key]
+
+
+def _words(link: Link) -> str:
+    return text_of(link.message.get("content"))

@@ -4,15 +4,17 @@ import shutil
 import statistics
 import sys
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
+from typing import TypeVar
 
-from afterword.errors import InputError
-from afterword.progress import counting
+from afterword.errors import AfterwordError, InputError
+from afterword.progress import counting, log
 from afterword.settings.ingest import ReadOptions
 from afterword.summary import plural
 from afterword.tasks.ingest.batches import STDIN, Loader
@@ -26,6 +28,9 @@ from afterword.tasks.ingest.rows import Record
 from afterword.tasks.ingest.summary import FileReport
 from afterword.tasks.warehouse.connection import empty_warehouse, private_file
 from afterword.tasks.warehouse.runs import Run
+from afterword.text import one_line
+
+Result = TypeVar("Result")
 
 
 def load_listing(
@@ -60,7 +65,7 @@ def _load(loader: Loader, files: list[Found], scratch: Path) -> Iterator[FileRep
     with counting("files", len(files)) as advance:
         for found in files:
             own = Path(mkdtemp(dir=scratch))
-            opened = _open(loader, found, own, among_documents=among_documents)
+            opened = _surviving([found.name], partial(_open, loader, found, own, among_documents=among_documents))
             if opened is None:
                 documents.append(found)
             elif isinstance(opened, FileReport):
@@ -68,12 +73,27 @@ def _load(loader: Loader, files: list[Found], scratch: Path) -> Iterator[FileRep
             elif opened.format.joins_files:
                 joined[opened.format.name].append(opened)
             else:
-                yield loader.load_files([opened])
+                yield _surviving([found.name], partial(loader.load_files, [opened]))
                 shutil.rmtree(own)
             advance(1)
-    yield from map(loader.load_files, joined.values())
+    for logs in joined.values():
+        yield _surviving([one.plain.name for one in logs], partial(loader.load_files, logs))
     if documents:
-        yield load_documents(loader, documents)
+        yield _surviving([found.name for found in documents], partial(load_documents, loader, documents))
+
+
+def _surviving(names: list[str], load: Callable[[], Result]) -> Result | FileReport:
+    """Whatever goes wrong with one batch, it is named and the others are tried."""
+    try:
+        return load()
+    except Exception as error:
+        log.debug("Loading failed.", exc_info=True)
+        name = names[0] + (f" and {plural(len(names) - 1, 'more file')}" if names[1:] else "")
+        if isinstance(error, AfterwordError):
+            return FileReport(name, error=str(error) if names[0] in str(error) else f"{name}: {error}")
+        cause = f"{type(error).__name__}: {one_line(str(error), 300)}"
+        remedy = "Check free disk space and memory, or split it, and load it again."
+        return FileReport(name, error=f"{name} could not be loaded ({cause}).\n{remedy}")
 
 
 def _open(loader: Loader, found: Found, scratch: Path, *, among_documents: bool) -> LogFile | FileReport | None:
@@ -105,13 +125,13 @@ def _is_log_as_text(loader: Loader, found: Found, scratch: Path) -> bool:
     if found.path.suffix.lower() != ".txt" or loader.options.kind == "documents":
         return False
     try:
-        log = open_log(found.path, found.name, loader.options, scratch, [])
+        opened = open_log(found.path, found.name, loader.options, scratch, [])
     except (InputError, OSError):
         return False
-    if log.plan is None:
-        return log.format.name != NATIVE
-    widths = [len(record.value) if isinstance(record, Record) else 0 for record in islice(log.records(), 20)]
-    return log.plan.kind != "documents" and statistics.median(widths) > 1
+    if opened.plan is None:
+        return opened.format.name != NATIVE
+    widths = [len(record.value) if isinstance(record, Record) else 0 for record in islice(opened.records(), 20)]
+    return opened.plan.kind != "documents" and statistics.median(widths) > 1
 
 
 def _spooled(found: Found, scratch: Path) -> Found:

@@ -2,6 +2,10 @@
 
 from typing import Any
 
+import polars as pl
+
+from afterword.histories import since_reply
+from afterword.messages import reactions_in
 from afterword.sql import step
 from afterword.summary import plural
 from afterword.tasks.ingest.forgotten import blank_buried_turns
@@ -9,9 +13,12 @@ from afterword.tasks.ingest.rows import FIELDS
 from afterword.tasks.ingest.staging import Staging
 from afterword.tasks.ingest.summary import FileReport
 from afterword.tasks.warehouse.connection import Connection, records
+from afterword.tasks.warehouse.conversations import STAGED, STORED, histories, tidy
+from afterword.text import strict_json
 
 _PREVIEW_ROWS = 3
 _LABELS = {"interactions": "model", "kpis": "name"}
+_REACTIONS = {"call_row": pl.Int64} | dict.fromkeys(("interaction_id", "follow_up", "tool_output"), pl.String)
 _ADOPTED = ("outcomes", "kpis")
 _PROVIDERS_IDS = """
     select count(*) from staged_interactions
@@ -44,7 +51,7 @@ def load(staging: Staging, report: FileReport, *, restating: bool) -> None:
         db.execute(step("ingest_reused_ids"))
     if count(db, "select count(*) from store.tombstones"):
         db.execute(step("ingest_drop_forgotten"))
-        blank_buried_turns(db, "staged_interactions")
+        blank_buried_turns(db, STAGED)
         if forgotten := staging.counts.total() - sum(_staged(db, kind) for kind in kinds):
             report.note(f"{plural(forgotten, 'row')} that `afterword forget` erased stayed out, counted as duplicates.")
     db.execute(step("ingest_inline_outcomes"))
@@ -54,6 +61,8 @@ def load(staging: Staging, report: FileReport, *, restating: bool) -> None:
         if count(db, f"select count(*) from staged_{kind}"):
             _insert(staging, report, kind, restating=restating)
     _join_up(db, report)
+    if "interactions" in kinds:
+        tidy(db, STORED)
     report.kinds = {kind: loaded for kind, loaded in report.kinds.items() if loaded}
     report.loaded = sum(report.kinds.values())
     report.duplicates += staging.counts.total() - report.loaded
@@ -67,6 +76,8 @@ def preview(staging: Staging) -> list[dict[str, Any]]:
     for kind, names in FIELDS.items():
         for row in records(staging.db, f"from staged_{kind} order by seq limit {_PREVIEW_ROWS}"):
             row |= row.get("feedback") or {}
+            if row.get("conversation"):
+                row["messages"] = strict_json(list(histories(staging.db, [row], STAGED)[0]))
             shown = {name: row[name] for name in names if row.get(name) not in (None, "")}
             rows.append({"kind": kind, "line": row["line"], **shown})
     return rows
@@ -80,6 +91,9 @@ def _insert(staging: Staging, report: FileReport, kind: str, *, restating: bool)
     report.replaced += count(db, _step("deduplicate", kind))
     if kind == "interactions" and report.replaced:
         db.execute(step("ingest_drop_stale_feedback"))
+    if kind == "interactions":
+        tidy(db, STAGED)
+        db.execute("insert into store.conversations from staged_conversations")
     db.execute(_step("insert", kind) + ("" if staging.in_order else "order by line, seq"))
     report.kinds[kind] = _staged(db, kind)
     for waiting in _ADOPTED if kind == "interactions" else ():
@@ -112,11 +126,24 @@ def _join_up(db: Connection, report: FileReport) -> None:
             report.kinds["interactions"] -= min(merged, new_calls)
             report.note(f"{plural(merged, 'call')} seen both by the serving module and in a log became one each.")
         if count(db, "select count(turn) from staged_interactions"):
-            db.execute(step("ingest_link_turns"))
+            _link_turns(db)
     if count(db, "select count(*) from store.aliases"):
         db.execute(step("ingest_resolve_aliases"))
     if report.kinds.get("outcomes"):
         _note_waiting(db, report)
+
+
+def _link_turns(db: Connection) -> None:
+    """What the user or a tool said next is an outcome of the call before."""
+    calls, reactions = records(db, step("ingest_link_turns")), []
+    for call, history in zip(calls, histories(db, calls), strict=True):
+        said = since_reply(history)
+        asked = not history or any(message.get("role") == "user" for message in said)
+        outputs = reactions_in(said)["tool_output"]
+        reactions.append((call["call_row"], call["interaction_id"], call["query"] if asked else None, outputs))
+    if reactions:
+        db.register("reactions", pl.DataFrame(reactions, schema=_REACTIONS, orient="row"))
+        db.execute(step("ingest_linked_outcomes"))
 
 
 def _note_waiting(db: Connection, report: FileReport) -> None:

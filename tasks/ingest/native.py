@@ -7,17 +7,19 @@ from typing import Any
 
 from afterword.dialects import without_reasoning
 from afterword.errors import InputError
+from afterword.histories import SHORT, History, Link
 from afterword.messages import text_of
 from afterword.privacy import redact_all
 from afterword.settings.ingest import ReadOptions
-from afterword.tasks.ingest.conversations import Conversations, request_fields
+from afterword.tasks.ingest.conversations import Conversations, request_fields, within_limit
 from afterword.tasks.ingest.dialects import answer_of, as_text, chat_messages, refuse_placeholder, reply_facts
 from afterword.tasks.ingest.injected import Examples, own_words, without_blocks
 from afterword.tasks.ingest.reading.json_records import decoded
 from afterword.tasks.ingest.reading.numbers import answer_in, decimal_marks, is_missing, shown
 from afterword.tasks.ingest.reading.values import AmbiguousError, Values
 from afterword.tasks.ingest.rows import SIGNALS, Fields, Reject, Row, RowError, dig, present
-from afterword.text import storable
+from afterword.tasks.warehouse.conversations import head_text, thread_of
+from afterword.text import storable, strict_json
 
 _ESCAPED_NUL = re.compile(r"(?<!\\)((?:\\\\)*)\\u0000")
 _NAMES = ("id", "tenant", "interaction_id", "session_id", "user_id", "task", "model", "name", "version")
@@ -68,14 +70,26 @@ class Normaliser:
         self._kinds[row.kind](fields)
         for name in fields.keys() & _TEXTS:
             fields[name] = _text(fields[name])
+        history = _long_history(fields) if row.kind == "interactions" else None
         if self._options.redact and row.kind != "documents":
             fields |= {name: redact_all(fields[name]) for name in fields.keys() & _PRIVATE}
         for name in fields.keys() & {"messages", "contexts", "metadata", "extras", "serving"}:
             fields[name] = _json(fields[name])
-        return fields
+        fields["is_long"] = history is not None
+        return fields | self._shared(history, fields) if history else fields
+
+    def stored_message(self, link: Link) -> str:
+        return _storable_json(strict_json(redact_all(link.message)) if self._options.redact else link.text)
+
+    def _shared(self, history: History, fields: Fields) -> Fields:
+        """What staging needs to store a long request. Its `messages` then only go into the fingerprint."""
+        head = History(redact_all(list(history.head))) if self._options.redact else history
+        text = head_text(head, fields.get("system"))
+        thread = thread_of(history, fields.get("session_id"), fields.get("user_id"))
+        return {"head": text and _storable_json(text), "thread": thread, "last": history.last}
 
     def _interaction(self, fields: Fields) -> None:
-        if "messages" in fields and "turn" not in fields and "serving" not in fields:
+        if not isinstance(fields.get("messages", History()), History) and fields.keys().isdisjoint(("turn", "serving")):
             fields["messages"] = own_words(chat_messages(fields["messages"]))
         if fields.get("messages") and not _text(fields.get("query")):
             fields |= {"messages": None} | request_fields(fields["messages"]) | present(system=fields.get("system"))
@@ -150,6 +164,19 @@ class Normaliser:
         fields["groups"] = [name for name in names if name] or None
 
 
+def _long_history(fields: Fields) -> History | None:
+    """Leaves in `messages` what can be written as JSON in constant time, unless the record itself held them all."""
+    messages = fields.get("messages")
+    if isinstance(messages, History):
+        long = messages.is_long and messages.last
+        fields["messages"] = [*messages.head, long.key.hex()] if long else list(messages)
+        return messages if long else None
+    if not isinstance(messages, list) or len(messages) <= SHORT or not all(type(said) is dict for said in messages):
+        return None
+    history = History().extended(within_limit(messages))
+    return history if history.is_long else None
+
+
 def _turn(content: list[Any]) -> Any:
     return content if dig(content, 0, "role") else {"role": "user", "content": content}
 
@@ -178,4 +205,8 @@ def _json(value: Any) -> str | None:
         text = json.dumps(value, ensure_ascii=False, allow_nan=False, default=str)
     except ValueError:
         return _json(json.loads(json.dumps(value, default=str), parse_constant=lambda _: None))
+    return _storable_json(text)
+
+
+def _storable_json(text: str) -> str:
     return storable(_ESCAPED_NUL.sub("\\1\ufffd", text) if "\\u0000" in text else text)

@@ -6,20 +6,23 @@ from typing import Any
 
 import polars as pl
 
+from afterword.credentials import without_credentials
 from afterword.privacy import redact
 from afterword.sql import step
 from afterword.tasks.ingest.native import Normaliser
 from afterword.tasks.ingest.rows import FIELDS, Fields, Item, Note, Reject
 from afterword.tasks.warehouse.connection import Connection
+from afterword.tasks.warehouse.conversations import STAGED, store
+from afterword.tasks.warehouse.scrubbing import COLUMNS, scrub_table
 from afterword.text import storable
 
 _CHUNK_ROWS = 20_000
 _CHUNK_CHARACTERS = 32 << 20
-_EXTRA_FIELDS = {"interactions": ("aliases", "version", "serving", "turn", "follows")}
+_EXTRA_FIELDS = {"interactions": ("aliases", "version", "serving", "turn", "follows", "head", "is_long")}
 _TYPES: dict[str, Any] = {
     **dict.fromkeys(("seq", "line", "timestamp"), pl.Int64),
     **dict.fromkeys(("score", "value"), pl.Float64),
-    **dict.fromkeys(("trusted", "repeat", "doubtful"), pl.Boolean),
+    **dict.fromkeys(("trusted", "repeat", "doubtful", "is_long"), pl.Boolean),
     "aliases": pl.List(pl.String),
 }
 _ARRIVING = {
@@ -59,7 +62,7 @@ class Staging:
             for typed in [item] if isinstance(item, Reject) else self._normaliser.rows(item):
                 record = typed.record
                 if isinstance(typed, Reject):
-                    reason, raw = (self._storable(text) for text in (typed.reason, record.raw))
+                    reason, raw = (self._storable(without_credentials(text)) for text in (typed.reason, record.raw))
                     self._rejects.append((record.file, record.line, reason, raw))
                     self.rejected += 1
                 else:
@@ -77,8 +80,10 @@ class Staging:
         [(count,)] = self.db.execute(step(f"ingest_stage_{kind}").replace("{arriving}", query), parameters).fetchall()
         return int(count)
 
-    def read_owners(self) -> None:
-        """Call once all rows are staged."""
+    def settle(self) -> None:
+        """Call once all rows are staged. The fingerprints are made by then, so no id depends on what this changes."""
+        for kind in self.counts.keys() & COLUMNS:
+            scrub_table(self.db, f"staged_{kind}", COLUMNS[kind])
         if self.db.execute(step("ingest_names_owners")).fetchall()[0][0]:
             self.db.execute(step("ingest_read_owners"))
 
@@ -96,6 +101,10 @@ class Staging:
             frame = pl.DataFrame(columns, schema=_ARRIVING[kind]).rename({"timestamp": "micros"})
             self.db.register("arriving", frame.with_columns(pl.col("repeat", "doubtful").fill_null(False)))
             self.add_query(kind, "arriving")
+        long = (row for row in self._rows.get("interactions", ()) if row.get("is_long"))
+        store(
+            self.db, STAGED, ((row["seq"], row["thread"], row["last"]) for row in long), self._normaliser.stored_message
+        )
         if self._rejects:
             self.db.register("arriving", pl.DataFrame(self._rejects, orient="row"))
             self.db.execute("insert into staged_rejects select * from arriving")

@@ -5,20 +5,30 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from afterword.files import replacing
 from afterword.summary import plural
 from afterword.tasks.warehouse.connection import Connection
-from afterword.tasks.warehouse.runs import Run
 from afterword.tasks.warehouse.schema import models
 from afterword.workspace import Workspace
+
+if TYPE_CHECKING:
+    from afterword.tasks.warehouse.runs import Run
 
 _NOTES = "exports"
 # Without text, a string column is kept only if its name shows that it holds an id or a label. Unknown ones are dropped.
 _LABELS = re.compile(
     r"(?:\w+_)?(?:id|kind|status|version|name|kpi|scorer|method|arm|task|tenant|model|format|gate|command|direction)"
-    r"|source|sources|groups|level|basis|evidence|setup"
+    r"|source|sources|groups|visible_to|given_by|level|basis|evidence|setup"
 )
+# With each turn's whole history, the file would grow by the square of a conversation's length.
+_WITHOUT_LONG_REQUESTS = """
+    from main.interactions where last_message_id is null or message_count <= 100
+    union all
+    select * replace (null::json as messages) from main.interactions
+    where last_message_id is not null and message_count > 100
+"""
 
 
 @dataclass(frozen=True)
@@ -33,7 +43,7 @@ class ExportSummary:
             yield f"Exported {plural(len(self.rows), 'view')} to {self.folder}, {having} text."
 
 
-def export_views(run: Run) -> ExportSummary:
+def export_views(run: "Run") -> ExportSummary:
     """As the settings say, which is nowhere unless they name a folder."""
     if not (folder := export_folder(run)):
         return ExportSummary()
@@ -41,7 +51,7 @@ def export_views(run: Run) -> ExportSummary:
         return write_views(db, folder, text=run.settings.ingest.export.text)
 
 
-def export_folder(run: Run) -> Path | None:
+def export_folder(run: "Run") -> Path | None:
     folder = run.settings.ingest.export.folder
     return None if folder is None else run.workspace.root / Path(folder).expanduser()
 
@@ -54,7 +64,10 @@ def write_views(db: Connection, folder: Path, *, text: bool) -> ExportSummary:
         kept = [name for name, kind in typed if text or not _is_text(name, kind)]
         with replacing(folder / f"{model.name}.parquet") as scratch:
             columns = ", ".join(f'"{name}"' for name in kept)
-            copy = f'copy (select {columns} from main."{model.name}") to ? (format parquet)'
+            query = f'select {columns} from main."{model.name}"'
+            if model.name == "interactions" and text:
+                query = _WITHOUT_LONG_REQUESTS
+            copy = f"copy ({query}) to ? (format parquet)"
             [(rows[model.name],)] = db.execute(copy, [str(scratch)]).fetchall()
     return ExportSummary(str(folder), text, rows)
 

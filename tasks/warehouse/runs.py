@@ -15,6 +15,7 @@ from afterword.settings.reading import read_settings
 from afterword.summary import Summary
 from afterword.tasks.warehouse.connection import Connection, open_warehouse
 from afterword.tasks.warehouse.locks import alive, living_runs
+from afterword.tasks.warehouse.upkeep import do_chores, has_chores
 from afterword.tasks.workers import IN_PROCESS, Workers
 from afterword.workspace import Workspace
 
@@ -52,7 +53,10 @@ def recorded_run(workspace: Workspace, command: str) -> Iterator[Run]:
             _close_abandoned(db, workspace)
             living.enter_context(alive(workspace, run.id))
             db.execute("insert into store.runs (id, command, started_at) values (?, ?, now())", [run.id, command])
+            is_behind = has_chores(db)
         try:
+            if is_behind:
+                do_chores(run)
             yield run
         except BaseException as error:
             # The first failure is the one to report, even if it also keeps its own record from being written.

@@ -6,9 +6,7 @@ import afterword
 from afterword.tasks.ingest.stage import drain_inbox
 
 HI = {"query": "Hi", "response": "Hello"}
-RESTRICTED = (
-    "select try_cast(serving -> 'groups' as varchar[]), i.groups from store.interactions join interactions i using (id)"
-)
+RESTRICTED = "select try_cast(serving -> 'groups' as varchar[]), i.visible_to from store.interactions join interactions i using (id)"
 SPELLINGS = [["legal", "hr"], "hr, legal", "hr;legal", "legal|hr", '["hr","legal"]', "['hr', 'legal']", "{hr,legal}"]
 TURNS = [{"role": role, "content": text} for role, text in zip(["user", "assistant"] * 2, "abcd", strict=True)]
 
@@ -27,14 +25,14 @@ def test_groups_and_tenants_are_read_wherever_they_stand(ingest, rows, options):
 def test_cells_as_people_type_them(ingest, rows):
     ingest('Query,Groups,metadata.tenant\na,"hr, legal",7\nb,,\nc,N/A,NULL\nd,[],acme\n', "log.csv")
     expected = [("a", ["hr", "legal"], "7"), ("b", None, None), ("c", None, None), ("d", None, "acme")]
-    assert rows("select query, groups, tenant from interactions") == expected
+    assert rows("select query, visible_to, tenant from interactions") == expected
 
 
 def test_groups_that_are_given_later_restrict_the_loaded_rows(ingest, rows):
     ingest([HI | {"id": "a"}])
     assert ingest([HI | {"id": "a"}], set={"groups": "hr"}).duplicates == 1
     ingest([HI | {"id": "b", "team": "legal"}], "other.jsonl", map={"groups": "team"})
-    assert rows("select id, groups from interactions order by id") == [("a", ["hr"]), ("b", ["legal"])]
+    assert rows("select id, visible_to from interactions order by id") == [("a", ["hr"]), ("b", ["legal"])]
 
 
 @pytest.mark.parametrize("step", [1, -1], ids=["log first", "log last"])
@@ -62,7 +60,7 @@ def test_an_app_names_owners_in_metadata_but_cannot_make_a_row_public(workspace,
         app.feedback(app.record(app.compose("Hi"), "Hello", metadata=metadata), score=1, trusted=True)
         app.add_document("Salaries", metadata=metadata)
     drain_inbox(new_run())
-    assert rows("select tenant, groups, public from interactions") == [("acme", ["hr", "legal"], False)]
+    assert rows("select tenant, visible_to, public from interactions") == [("acme", ["hr", "legal"], False)]
     assert rows("select tenant, vouched from outcomes") == [("acme", True)]
     assert rows("select tenant, groups from documents") == [("acme", ["hr", "legal"])]
 
@@ -80,7 +78,7 @@ def test_feedback_knows_its_giver_and_whether_it_was_vouched_for(ingest, rows, o
     given = [{"userId": "bob"}, {"trusted": True}, {"trusted": False, "metadata": {"user_id": 7}}]
     ingest([{"interaction_id": "a", "score": 0} | one for one in given], "feedback.jsonl", **options)
     expected = [("ann", False), (None, True), ("bob", False), (None, True), ("7", False)]
-    assert rows("select user_id, vouched from outcomes") == expected
+    assert rows("select given_by, vouched from outcomes") == expected
 
 
 def test_stored_rows_get_their_owners_and_are_not_loaded_again(stored_earlier, ingest, rows):
@@ -96,6 +94,6 @@ def test_stored_rows_get_their_owners_and_are_not_loaded_again(stored_earlier, i
         kpis=[{"id": "k", "name": "sales", "value": 5, "session_id": "s"}],
     )
     assert ingest([call | {"score": 1, "trusted": True, "groups": ["hr"], "metadata": {"tenant": "acme"}}]).loaded == 0
-    assert rows("select tenant, groups from interactions") == [("acme", ["hr"])]
-    assert rows("select tenant, user_id, vouched from outcomes") == [("acme", "ann", True), ("acme", "bob", False)]
+    assert rows("select tenant, visible_to from interactions") == [("acme", ["hr"])]
+    assert rows("select tenant, given_by, vouched from outcomes") == [("acme", "ann", True), ("acme", "bob", False)]
     assert rows("select tenant from kpis") == [("acme",)]

@@ -1,0 +1,77 @@
+"""Take credentials out of tables, Parquet exports and inbox segments."""
+
+import json
+import os
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+import polars as pl
+
+from afterword.credentials import SUSPECT, without_credentials
+from afterword.files import replacing
+from afterword.serving.events import encoded
+from afterword.tasks.warehouse.connection import Connection
+from afterword.text import strict_json
+
+COLUMNS = {
+    "interactions": ("metadata",),
+    "outcomes": ("metadata",),
+    "rejects": ("raw", "reason"),
+    "revisions": ("content",),
+}
+"""Where a request's parameters may be."""
+
+# Later formats are written without credentials.
+_EARLY_EVENT = b'{"v":1,'
+
+
+def rewrite_texts(db: Connection, table: str, column: str, change: Callable[[str], str], matching: str = "") -> int:
+    """Pass each value that matches the pattern through `change`, and return how many differ."""
+    query = f"select distinct {column}::varchar from {table} where regexp_matches({column}::varchar, ?)"
+    changed = [(old, new) for (old,) in db.execute(query, [matching]).fetchall() if (new := change(old)) != old]
+    if changed:
+        db.register("scrubbed", pl.DataFrame(changed, schema=["before", "after"], orient="row"))
+        db.execute(f"update {table} set {column} = after from scrubbed where {column}::varchar = before")
+    return len(changed)
+
+
+def scrub_table(db: Connection, table: str, columns: Iterable[str]) -> int:
+    return sum(rewrite_texts(db, table, column, without_credentials, SUSPECT) for column in columns)
+
+
+def scrub_export(db: Connection, folder: Path) -> None:
+    for view, columns in COLUMNS.items():
+        if (path := folder / f"{view}.parquet").is_file():
+            db.execute("create or replace temp table exported as from read_parquet(?)", [str(path)])
+            if scrub_table(db, "exported", set(columns) & set(db.table("exported").columns)):
+                with replacing(path) as scratch:
+                    db.execute("copy exported to ? (format parquet)", [str(scratch)])
+
+
+def scrub_segment(path: Path, offset: int = 0) -> bool:
+    """Overwrite lines in place, so that an app may go on appending. Return whether any has changed."""
+    changes = []
+    with path.open("rb") as file:
+        file.seek(offset)
+        for line in file:
+            if line.startswith(_EARLY_EVENT) and line.endswith(b"\n") and (cleaned := _cleaned_event(line)):
+                changes.append((offset, cleaned[:-1].ljust(len(line) - 1)))
+            offset += len(line)
+    if changes:
+        with path.open("r+b") as file:
+            for start, line in changes:
+                file.seek(start)
+                file.write(line)
+            file.flush()
+            os.fsync(file.fileno())
+    return bool(changes)
+
+
+def _cleaned_event(line: bytes) -> bytes | None:
+    with suppress(ValueError, RecursionError):
+        event = json.loads(line)
+        metadata = strict_json(event.get("metadata"))
+        if event.get("event") == "interaction" and (cleaned := without_credentials(metadata)) != metadata:
+            return encoded(event | {"metadata": json.loads(cleaned)})
+    return None

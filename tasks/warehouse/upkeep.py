@@ -1,0 +1,93 @@
+"""Do what a migration cannot do in SQL, and has left in `store.chores`."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import duckdb
+import polars as pl
+from xxhash import xxh3_128
+
+from afterword.histories import SHORT, History
+from afterword.progress import log
+from afterword.tasks.warehouse.connection import Connection, open_warehouse, records, transaction
+from afterword.tasks.warehouse.conversations import STORED, head_text, store, thread_of, tidy
+from afterword.tasks.warehouse.export import export_folder, known_exports
+from afterword.tasks.warehouse.scrubbing import COLUMNS, scrub_export, scrub_segment, scrub_table
+
+if TYPE_CHECKING:
+    from afterword.tasks.warehouse.runs import Run
+
+_CHARACTERS_AT_ONCE = 32 << 20
+
+
+def has_chores(db: Connection) -> bool:
+    return bool(db.execute("from store.chores limit 1").fetchall())
+
+
+def do_chores(run: "Run") -> None:
+    """They are struck off only once both files are written anew, so a run that is killed leaves them to the next."""
+    with open_warehouse(run.workspace, holder=run.holder, snapshot=True, rewrite=True) as db:
+        chores = {name for (name,) in db.execute("from store.chores").fetchall()}
+        if "share histories" in chores:
+            _share_histories(db)
+        if "remove credentials" in chores:
+            _remove_credentials(db, run)
+    with run.warehouse(snapshot=True) as db:
+        db.execute("delete from store.chores")
+
+
+def _remove_credentials(db: Connection, run: "Run") -> None:
+    """The cache of model calls has answers under hashes, and no request."""
+    found = sum(scrub_table(db, f"store.{table}", columns) for table, columns in COLUMNS.items())
+    found += scrub_table(db, "store.runs", ["error", "summary"])
+    for path in run.workspace.inbox.glob("*.jsonl"):
+        if scrub_segment(path):
+            _keep_bookmark(db, path)
+    copies = [Path(name) for name in known_exports(run.workspace)]
+    for folder in filter(None, (export_folder(run), *copies)):
+        try:
+            scrub_export(db, folder)
+        except (OSError, duckdb.Error) as error:
+            log.warning("Credentials could not be removed from %s (%s). Delete that export.", folder, error)
+    if found:
+        others = "".join(f", {path}" for path in copies if path.is_file())
+        log.warning("Removed credentials from stored requests. Replace them if they may be in backups%s.", others)
+
+
+def _keep_bookmark(db: Connection, segment: Path) -> None:
+    """What was drained need not be read again."""
+    name = f"inbox/{segment.name}"
+    for (size,) in db.execute("select bytes from store.bookmarks where file = ?", [name]).fetchall():
+        checksum = xxh3_128(segment.read_bytes()[:size]).hexdigest()
+        db.execute("update store.bookmarks set checksum = ? where file = ?", [checksum, name])
+
+
+def _share_histories(db: Connection) -> None:
+    for numbers in _long_requests(db):
+        query = "select rowid, * from store.interactions where rowid in (select unnest(?))"
+        requests, heads = [], []
+        for row in records(db, query, [numbers]):
+            messages = json.loads(row["messages"])
+            history = History().extended(messages if all(type(message) is dict for message in messages) else ())
+            if history.is_long and history.last:
+                requests.append((row["rowid"], thread_of(history, row["session_id"], row["user_id"]), history.last))
+                heads.append((row["rowid"], head_text(history, row["system"])))
+        db.register("heads", pl.DataFrame(heads, schema={"row": pl.Int64, "head": pl.String}, orient="row"))
+        with transaction(db):
+            store(db, STORED, requests)
+            db.execute("update store.interactions as i set messages = head from heads where i.rowid = heads.row")
+    with transaction(db):
+        tidy(db, STORED)
+
+
+def _long_requests(db: Connection) -> Iterator[list[int]]:
+    sizes = """
+        select rowid, sum(strlen(messages)) over (order by rowid) // ? as batch
+        from store.interactions where conversation is null and json_array_length(messages) > ?
+    """
+    batches = db.execute(
+        f"select list(rowid) from ({sizes}) group by batch order by batch", [_CHARACTERS_AT_ONCE, SHORT]
+    )
+    return (numbers for (numbers,) in batches.fetchall())
