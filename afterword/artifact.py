@@ -24,6 +24,8 @@ from afterword.settings.models import EncoderSettings
 from afterword.workspace import Workspace
 
 FORMAT = 1
+SHARING = 1
+"""Raise this when the rules on whose text may be shared get stricter: the next run then replaces what was learned."""
 MANIFEST = "manifest.json"
 CURRENT = "CURRENT"
 PREVIOUS = "PREVIOUS"
@@ -55,6 +57,8 @@ class Manifest(BaseModel):
     """What serving this version calls over the network; empty if nothing."""
     checks: dict[str, dict[str, Any]] = {}
     """What was measured at publish to allow int8 and approximate search."""
+    sharing: int = 0
+    """The sharing rules that its examples and instructions meet."""
     checksums: dict[str, str]
 
     @property

@@ -1,10 +1,13 @@
 """The checks behind `afterword doctor` that need the batch side: models, encoder, warehouse, cluster and store."""
 
+import json
+
 from afterword.errors import AfterwordError
 from afterword.serving.store import Store
 from afterword.settings import Settings
 from afterword.settings.models import ModelSettings
 from afterword.summary import plural
+from afterword.tasks.cases.case import Case
 from afterword.tasks.cluster import check_address
 from afterword.tasks.embedding.embedder import Embedder
 from afterword.tasks.llm.backend import Request
@@ -12,6 +15,12 @@ from afterword.tasks.llm.jobs import open_backend
 from afterword.tasks.publish.store import own_state, wanted_state
 from afterword.tasks.warehouse.connection import open_snapshot
 from afterword.workspace import Workspace
+
+_NEWEST_REQUESTS = """
+select id, query, system, messages, metadata from main.interactions
+where trim(query) <> '' and response is not null
+order by coalesce(timestamp, loaded_at) desc limit 20
+"""
 
 
 def check_model(settings: ModelSettings) -> str:
@@ -21,6 +30,37 @@ def check_model(settings: ModelSettings) -> str:
     scorer = "likelihood" if backend.can_score() else "replay, since it cannot score a given response"
     return (
         f"{settings.model} answers {f'at {settings.base_url}' if settings.base_url else 'locally'}; utility by {scorer}"
+    )
+
+
+def check_replay(workspace: Workspace, settings: Settings) -> str:
+    """A logged request may carry tools, a format or parameters that the target does not take."""
+    cases = []
+    if workspace.snapshot.exists():
+        with open_snapshot(workspace) as db:
+            cases = [_case(*row) for row in db.execute(_NEWEST_REQUESTS).fetchall()]
+    case = next((case for case in cases if case.replayable), None)
+    if case is None:
+        return "no logged request to replay yet"
+    target = settings.models.target
+    backend = open_backend(target.model_copy(update={"retries": 0}))
+    [(_, reply)] = backend.generate([Request(case.messages, max_tokens=16, options=case.options)])
+    if reply.error or reply.finish == "overflow":
+        raise AfterwordError(
+            f"{target.model} rejects the request of interaction {case.id}. {reply.error or 'It is too long.'}",
+            "Make [models.target] the model that your app calls, or change what is sent with `parameters` there.",
+        )
+    return f"it takes the request of interaction {case.id}"
+
+
+def _case(name: str, query: str, system: str | None, messages: str | None, metadata: str | None) -> Case:
+    history, facts = json.loads(messages or "null"), json.loads(metadata or "null")
+    return Case(
+        name,
+        query,
+        system=system,
+        history=[turn for turn in history if isinstance(turn, dict)] if isinstance(history, list) else (),
+        metadata=facts if isinstance(facts, dict) else {},
     )
 
 

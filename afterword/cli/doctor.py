@@ -61,7 +61,8 @@ def _probes(workspace: Workspace, settings: Settings) -> Iterator[Probe]:
         yield "ray", partial(health.check_cluster, settings.scale.ray)
     if settings.scale.store:
         yield "store", partial(health.check_store, workspace, settings, settings.scale.store)
-    for role in ("target", "writer", "judge"):
+    yield "target", lambda: f"{health.check_model(settings.models.target)}; {health.check_replay(workspace, settings)}"
+    for role in ("writer", "judge"):
         if model := getattr(settings.models, role):
             yield role, partial(health.check_model, model)
 

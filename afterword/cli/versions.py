@@ -12,13 +12,14 @@ from afterword.workspace import Workspace
 def configure(parser: ArgumentParser) -> None:
     instead = parser.add_mutually_exclusive_group()
     instead.add_argument("--push", action="store_true", help="make `scale.store` match the workspace")
+    instead.add_argument("--take-over", action="store_true", help="push, and be the one workspace that publishes there")
     instead.add_argument("--diff", nargs=2, metavar=("A", "B"), help="show what changed from version A to version B")
 
 
 def run(args: Namespace, workspace: Workspace) -> None:
     from afterword.tasks.publish.listing import compare_versions, list_versions
 
-    if args.push:
+    if args.push or args.take_over:
         _push(args, workspace)
         return
     if args.diff:
@@ -52,6 +53,6 @@ def _push(args: Namespace, workspace: Workspace) -> None:
             f"{workspace.settings_file} names no store.", 'Under [scale], add store = "s3://BUCKET/FOLDER".'
         )
     with recorded_run(workspace, "push") as current:
-        current.summary = pushed = update_store(current)
+        current.summary = pushed = update_store(current, take_over=args.take_over)
     if pushed:
         print_summary(pushed, as_json=args.json)

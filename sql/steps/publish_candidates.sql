@@ -1,6 +1,6 @@
 -- Grain: one row per candidate that reached the gate, oldest first.
 select
-    version, inputs, budget, verdict, gate, tuning,
+    version, inputs, budget, verdict, gate, tuning, forced, withheld, outdated,
     version in (select version from store.servings) as served,
     coalesce((
         select arg_max(s.version <> v.version, s.rowid) from store.servings as s

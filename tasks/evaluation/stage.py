@@ -104,6 +104,7 @@ def evaluate(
             log.info("Answering with %s", _ARMS[name].replace("artifact", "the artifact"))
             trials = composers[name](cases)
             answers[name] = _answers(trials, replayer.run(trials))
+            llms.target.check_rejections()
             texts = [answer.text for answer in answers[name]]
             faithful = faithfulness(trials, texts, embedder.queries, run.settings.documents.min_support)
             results[name] = _result(trials, answers[name], faithful)

@@ -12,6 +12,11 @@ _CALLS_FOR_A_CASE = 4
 _CALLS_FOR_A_CORRECTION = 30
 
 
+def most_compared(settings: Settings) -> int:
+    """The cases that the gate compares on where the holdout has too few sessions."""
+    return 2 * settings.gate.min_sessions
+
+
 @dataclass(frozen=True)
 class Allowance:
     holdout: int
@@ -31,7 +36,8 @@ class Allowance:
         holdout = min(int(settings.gate.holdout * len(cases)), len(new) // 2, settings.gate.max_interactions)
         extra = lost + sum(listing.review == "pinned" for listing in inputs.catalogue.values())
         for_a_verdict = min(2 * calls_per_trial * (settings.gate.min_sessions + extra), budget)
-        gate = min(2 * calls_per_trial * (holdout + extra), max(int(_GATE_SHARE * budget), for_a_verdict))
+        compared = holdout if holdout >= settings.gate.min_sessions else min(len(new), most_compared(settings))
+        gate = min(2 * calls_per_trial * (compared + extra), max(int(_GATE_SHARE * budget), for_a_verdict))
         rest, share = budget - gate, min(1.0, 2 * len(new) / max(len(cases), 1))
         measured = {(m.tenant, m.interaction_id) for m in inputs.measurements}
         corrections = sum(case.authority == 2 and case.key not in measured for case in cases)

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from typing import Protocol, TypeVar
 
 from afterword.tasks.credit.stage import assign_credit
+from afterword.tasks.documents.recheck import count_superseded
 from afterword.tasks.embedding.embedder import Embedder
 from afterword.tasks.ingest.stage import drain_inbox
 from afterword.tasks.learning.summary import OptimizeSummary
@@ -14,7 +15,8 @@ from afterword.tasks.llm.client import open_models
 from afterword.tasks.pruning import prune
 from afterword.tasks.publish.history import leave_damaged, publish_waiting
 from afterword.tasks.publish.rejections import renew_withdrawals
-from afterword.tasks.publish.store import update_store
+from afterword.tasks.publish.rewriting import clean_outdated
+from afterword.tasks.publish.store import try_to_update_store, update_store
 from afterword.tasks.publish.versions import pointed_to
 from afterword.tasks.report.stage import report_run
 from afterword.tasks.utility.replay import open_replayer
@@ -41,19 +43,27 @@ def optimize(
     publish: bool = True,
     force: bool = False,
     credited_at: datetime | None = None,
+    deferred: bool = False,
     step: Stepper = directly,
 ) -> OptimizeSummary:
-    """`credited_at` says that the inbox was drained from that time on and credit assigned, so neither is repeated."""
+    """`credited_at` says that the inbox was drained from that time on and credit assigned, so neither is repeated.
+
+    Without `publish`, the new version waits for a person, unless its publishing is only `deferred` to a later step.
+    """
     started, learned_until = time.monotonic(), credited_at or datetime.now(UTC)
     summary = OptimizeSummary(run.settings.optimize.budget if budget is None else budget, run.id)
     llms, embedder = open_models(run, summary.budget), Embedder(run.workspace, run.settings.encoder, run.workers)
     with locked(run.workspace, "optimize", holder=f"run {run.id}"), open_replayer(run, llms, embedder) as replayer:
         renew_withdrawals(run)
+        if cleaned := step("clean versions", lambda: clean_outdated(run)):
+            summary.cleaned = cleaned
+            try_to_update_store(run)
         if credited_at is None:
             summary.inbox = step("drain inbox", lambda: drain_inbox(run))
             with llms.budget.limited_to(summary.budget // 4):
                 summary.credit = step("assign credit", lambda: assign_credit(run, llms.judge))
-        work = step("read inputs", lambda: Work.begin(run, replayer, embedder, summary))
+        withhold = not (publish or deferred)
+        work = step("read inputs", lambda: Work.begin(run, replayer, embedder, summary, withhold=withhold))
         if work.is_worthwhile(force=force):
             training = step("hold out", work.hold_out)
             with llms.budget.limited_to(llms.budget.left - training.allowance.gate):
@@ -65,7 +75,7 @@ def optimize(
             gate, model = step("gate", lambda: work.gate(training))
             step("store", lambda: work.store(training, gate, model, learned_until, force=force))
         if publish and summary.status in ("stored", "unchanged"):
-            summary.note_switch(step("publish", lambda: publish_waiting(run)))
+            summary.note_switch(step("publish", lambda: publish_waiting(run, even_withheld=False)))
         # Learning again would bring back what was rolled back or refused.
         if not (work.serving or summary.version) and (said := step("check serving", lambda: leave_damaged(run))):
             summary.message += f" {said}"
@@ -75,9 +85,10 @@ def optimize(
         llms.cap.reached,
     )
     summary.calls, summary.seconds = sum(usage.calls for usage in summary.usage.values()), time.monotonic() - started
+    summary.superseded = count_superseded(run)
     summary.report = step("write report", lambda: report_run(run, summary))
     summary.pruned = step("prune", lambda: prune(run))
-    if publish:
+    if publish or (summary.cleaned and not deferred):
         run.summary = summary  # It is recorded even if the store is down.
         step("update store", lambda: update_store(run))
     return summary

@@ -24,6 +24,8 @@ class OptimizeSummary:
     version: str | None = None
     """The version that this run stored or published."""
     serving: str | None = None
+    cleaned: Sequence[str] = ()
+    """The versions that were learned under earlier sharing rules."""
     inbox: Summary | None = None
     credit: Summary | None = None
     documents: Sequence[str] = ()
@@ -33,6 +35,7 @@ class OptimizeSummary:
     contexts: Mapping[str, int] = field(default_factory=dict)
     changes: Mapping[str, int] = field(default_factory=dict)
     pending: int = 0
+    superseded: int = 0
     private: int = 0
     """The active examples that only their own user or session is given."""
     clusters: Sequence[Tried] = ()
@@ -53,11 +56,21 @@ class OptimizeSummary:
     def lines(self) -> Iterator[str]:
         for part in filter(None, (self.inbox, self.credit)):
             yield from part.lines()
+        if self.cleaned:
+            yield (
+                f"Learned under earlier sharing rules: {', '.join(self.cleaned)}. "
+                "Only documents and reviewed contexts are left there."
+            )
         if self.gate:
             yield from self.documents
             yield from self._learned()
             yield from self._cost()
             yield from self.gate.lines()
+        if self.superseded:
+            yield (
+                f"{plural(self.superseded, 'learned context')} superseded by a document or the system prompt: "
+                "`afterword review list --status superseded` says why."
+            )
         yield from self.pruned.lines() if self.pruned else ()
         yield self.message
         if self.report:

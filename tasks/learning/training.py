@@ -10,7 +10,7 @@ from afterword.tasks.cases.evidence import Evidence
 from afterword.tasks.instructions.repair import repair_failures
 from afterword.tasks.learning.allowance import Allowance
 from afterword.tasks.learning.inputs import Inputs
-from afterword.tasks.learning.instructing import improve_instructions
+from afterword.tasks.learning.instructing import Tried, improve_instructions
 from afterword.tasks.learning.learner import Learner
 from afterword.tasks.learning.summary import OptimizeSummary
 from afterword.tasks.model import Model
@@ -55,9 +55,10 @@ class Training:
                 with budget.limited_to(budget.left // 3):
                     embedder, tried = self.learner.embedder, self.inputs.repaired
                     self.repairs = repair_failures(self.model, self.replayer, embedder, rounds=rounds, tried=tried)
+                self.repairs = {key: a for key, a in self.repairs.items() if key not in self.replayer.rejected}
                 self.summary.repaired = sum(map(bool, self.repairs.values()))
-            found = improve_instructions(self.learner, self.model, self.replayer, self.inputs)
-        self.summary.clusters, self.summary.waiting_clusters = found
+            tried, waiting = improve_instructions(self.learner, self.model, self.replayer, self.inputs)
+        self.summary.clusters, self.summary.waiting_clusters = list(filter(self._had_a_trial, tried)), waiting
         self.model = self.learner.with_instructions(self.model, self.learner.instructions)
 
     def choose_wording(self) -> None:
@@ -90,6 +91,11 @@ class Training:
         log.info("Tuning the retriever")
         self.learner.tune(self.model.evidence)
         self.model = self.learner.fit(self.model.evidence, self.documents)
+
+    def _had_a_trial(self, cluster: Tried) -> bool:
+        """Not if the endpoint rejected its requests."""
+        keys = {(cluster.tenant or "", name) for name in cluster.interactions}
+        return keys.isdisjoint(self.replayer.rejected) or not keys.isdisjoint(self.replayer.answered)
 
     def _keep(self, measurements: Sequence[Measurement]) -> None:
         if measurements:

@@ -1,29 +1,28 @@
 """The steps of a run around its training: whether to learn at all, the holdout, the gate, and what is stored."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 
 from afterword.artifact import Artifact
-from afterword.progress import log
-from afterword.tasks.cases.case import Key
 from afterword.tasks.cases.corpus import Corpus
 from afterword.tasks.cases.evidence import Evidence
-from afterword.tasks.cases.split import across_sessions, split_newest
+from afterword.tasks.cases.split import split_newest
 from afterword.tasks.documents.stage import DocumentUpdate, index_documents
 from afterword.tasks.embedding.embedder import Embedder
 from afterword.tasks.embedding.language import warn_of_language
 from afterword.tasks.learning.allowance import Allowance
-from afterword.tasks.learning.inputs import Inputs, case_of, read_inputs
+from afterword.tasks.learning.inputs import Inputs, read_inputs
+from afterword.tasks.learning.judging import Judging
 from afterword.tasks.learning.keeping import keep_candidate, keep_contexts, keep_progress
 from afterword.tasks.learning.start import personal_details, serving_artifact, start_learner, tuning_record
 from afterword.tasks.learning.summary import OptimizeSummary
 from afterword.tasks.learning.training import Training
 from afterword.tasks.model import Model
-from afterword.tasks.publish.arms import artifact_arm, retriever_arm
 from afterword.tasks.publish.failures import Failures
-from afterword.tasks.publish.gate import Gate, allowing_for_mended, check_pinned, run_gate
+from afterword.tasks.publish.gate import Gate
 from afterword.tasks.publish.history import Candidate, read_candidates
+from afterword.tasks.publish.rewriting import cut_rejected
 from afterword.tasks.publish.versions import (
     add_version,
     artifacts_lock,
@@ -48,12 +47,16 @@ class Work:
     inputs: Inputs
     candidates: list[Candidate]
     serving: Artifact | None
+    withhold: bool
+    """Whether a version that it stores waits for a person."""
     holdout: Corpus = field(init=False)
     objection: str | None = None
     """Why an earlier failure still holds this candidate back."""
 
     @classmethod
-    def begin(cls, run: Run, replayer: Replayer, embedder: Embedder, summary: OptimizeSummary) -> "Work":
+    def begin(
+        cls, run: Run, replayer: Replayer, embedder: Embedder, summary: OptimizeSummary, *, withhold: bool
+    ) -> "Work":
         # First, because a changed document can supersede examples and instructions.
         documents = index_documents(run, embedder, judge=replayer.llms.judge if run.settings.models.judge else None)
         summary.documents = list(documents.lines())
@@ -63,7 +66,8 @@ class Work:
             candidates = read_candidates(db)
         summary.cases, summary.new_cases = len(inputs.cases), len(inputs.new_cases)
         summary.failures = sum(case.bad is not None for case in inputs.cases)
-        return cls(run, replayer, embedder, summary, documents, inputs, candidates, serving_artifact(run.workspace))
+        serving = serving_artifact(run.workspace)
+        return cls(run, replayer, embedder, summary, documents, inputs, candidates, serving, withhold)
 
     @cached_property
     def everything(self) -> Evidence:
@@ -79,7 +83,15 @@ class Work:
             )
             return False
         last = self.candidates[-1] if self.candidates else None
-        if last is None or force or last.budget < summary.budget or last.inputs != self._fingerprint():
+        if last is None or force or last.outdated or last.inputs != self._fingerprint():
+            return True
+        summary.message = "Nothing is new since the last run, so nothing was learned or published."
+        if last.version and last.withheld and not (last.served or last.rolled_back):
+            summary.message += f" To serve {last.version}: afterword {_serving_command(last.version, last.verdict)}"
+            # Learning again, even with more calls, would publish the same under another name.
+            if not self.withhold:
+                return False
+        if last.budget < summary.budget:
             return True
         if last.version and not last.rolled_back:
             serving = self.serving.manifest.version if self.serving else None
@@ -87,7 +99,6 @@ class Work:
                 return True
             if last.version != serving and not is_whole(self.run.workspace, last.version):
                 return True
-        summary.message = "Nothing is new since the last run, so nothing was learned or published."
         return False
 
     def hold_out(self) -> Training:
@@ -99,56 +110,33 @@ class Work:
         documents = self.documents.index
         if documents and len(self.holdout):
             documents = index_documents(run, self.embedder, held_out=self.holdout.row_of.keys()).index
-        learner = start_learner(run, inputs, self.embedder, self.serving, self.candidates)
+        current = [candidate for candidate in self.candidates if not candidate.outdated]
+        learner = start_learner(run, inputs, self.embedder, self.serving, current)
         learner.precedence = self.documents.precedence
         evidence = Evidence(rest) if len(self.holdout) else self.everything
         return Training(run, inputs, learner, evidence, documents, self.replayer, allowance, self.summary)
 
     def gate(self, training: Training) -> tuple[Gate, Model]:
-        """Judge what was learned without the holdout. Then learn from it too, so that no correction is withheld."""
-        log.info("Gating on %s held-out interactions", f"{len(self.holdout):,}")
-        learner, rows = training.learner, self.everything.corpus.row_of
-        everything = learner.mended(self.everything)
-        serving = artifact_arm(self.serving, self.embedder)
-        pinned = [x for x in self.inputs.catalogue.values() if x.review == "pinned" and x.context.kind == "example"]
-        doubted = self._doubted_praise()
-        cases = across_sessions(
-            c for c in self.holdout.cases if everything.reliable[rows[c.key]] and c.key not in doubted
-        )
-        budget, failures = self.replayer.llms.budget, Failures.among(self.candidates)
-        per_case, settings = 2 * self.replayer.calls_per_trial, self.run.settings.gate
-        with budget.limited_to(budget.left - per_case * len(pinned)):
-            with budget.limited_to(budget.left - per_case * settings.min_sessions):
-                retry = failures.try_again(serving, training.model, self.replayer)
-            candidate = retriever_arm(training.model.retriever, self.embedder.queries)
-            gate = replace(run_gate(cases, serving, candidate, self.replayer, settings), doubted=len(doubted))
-        left_out = self.everything.reliable & ~everything.reliable
-        gate = allowing_for_mended(gate, sum(bool(left_out[rows[case.key]]) for case in self.holdout.cases))
+        """Learn from the holdout too, so that no correction is withheld, and judge the result."""
+        # Repairs replace `everything`, and must not change what the holdout counts as right.
+        logged = self.everything
+        model = self._complete(training)
+        judging = Judging(training, model, logged, self.holdout, self.serving, Failures.among(self.candidates))
+        gate, self.objection = judging.decide()
+        for llm in (self.replayer.llms.target, self.replayer.llms.writer, self.replayer.llms.judge):
+            llm.check_rejections()
+        return gate, model
+
+    def _complete(self, training: Training) -> Model:
+        learner = training.learner
         if training.summary.repaired:
             self.inputs = self.inputs.with_repairs(training.repairs)
             learner.personal = personal_details(self.inputs, self.run.settings)
             del self.everything
-            everything = learner.mended(self.everything)
-        online = measure_online(self.everything)
-        learner.measurements = [*(m for m in learner.measurements if m.scorer != ONLINE), *online]
-        with self.run.warehouse() as db:
-            store_measurements(db, online, ONLINE, self.run.id)
+        everything = learner.mended(self.everything)
+        learner.measurements = [m for m in learner.measurements if m.scorer != ONLINE] + measure_online(self.everything)
         learner.complete_network(everything)
-        model = learner.fit(everything, self.documents.index)
-        final = retriever_arm(model.retriever, self.embedder.queries)
-        gate = check_pinned(gate, [case_of(listing) for listing in pinned], serving, final, self.replayer)
-        self.objection = failures.objection(gate, retry)
-        return gate, model
-
-    def _doubted_praise(self) -> set[Key]:
-        """Users rate the serving version's own answers, so their mistaken praise would count against any change.
-
-        What held-out users agree on is never doubted: the cases that contradict it are the ones on trial.
-        """
-        contradicted, rows = self.everything.contradicted_praise, self.everything.corpus.row_of
-        doubted = {case.key: row for row, case in enumerate(self.holdout.cases) if contradicted[rows[case.key]]}
-        among_themselves = Evidence(self.holdout)
-        return {key for key, row in doubted.items() if not among_themselves.votes.backed[row]}
+        return learner.fit(everything, self.documents.index)
 
     def store(self, training: Training, gate: Gate, model: Model, learned_until: datetime, *, force: bool) -> None:
         run, summary, workspace = self.run, self.summary, self.run.workspace
@@ -174,6 +162,11 @@ class Work:
                     learned_until=learned_until,
                     int8=run.settings.serving.int8,
                 )
+            with run.warehouse() as db:
+                if summary.version:
+                    folder = workspace.artifacts / summary.version
+                    summary.contexts = cut_rejected(db, folder, model, self.inputs.catalogue).contexts
+                store_measurements(db, [m for m in training.learner.measurements if m.scorer == ONLINE], ONLINE, run.id)
             with run.warehouse() as db, transaction(db):
                 summary.changes = keep_contexts(db, run.id, model, self.inputs, stored=empty or bool(summary.version))
                 unjudged = not (empty or summary.version or gate.is_decisive(run.settings.gate))
@@ -190,9 +183,10 @@ class Work:
                     contexts=summary.contexts,
                     tuning=tuning_record(run, training.learner),
                     forced=bool(summary.version and refusal),
+                    withheld=self.withhold,
                 )
             prune_versions(workspace, run.settings.optimize.keep_versions)
-        self._conclude(refusal)
+        self._conclude(gate.verdict, refusal)
 
     def _refusal(self, gate: Gate) -> str | None:
         if gate.verdict == "fail":
@@ -201,13 +195,11 @@ class Work:
             return "`require_pass` is set under [gate]"
         return self.objection
 
-    def _conclude(self, refusal: str | None) -> None:
+    def _conclude(self, verdict: str, refusal: str | None) -> None:
         summary = self.summary
         if summary.version:
             summary.status = "stored"
-            # `promote` takes no version that failed the gate, even a forced one.
-            failed = summary.gate is not None and summary.gate.verdict == "fail"
-            command = "optimize" if failed else f"promote {summary.version}"
+            command = _serving_command(summary.version, verdict)
             summary.message = f"Stored {summary.version}. To serve it: afterword {command}"
         elif summary.contexts or self.serving:
             summary.status = "refused"
@@ -222,3 +214,8 @@ class Work:
 
     def _fingerprint(self) -> str:
         return self.inputs.fingerprint(self.run.settings, self.documents.fingerprint)
+
+
+def _serving_command(version: str, verdict: str) -> str:
+    """`promote` takes no version that failed the gate, even a forced one."""
+    return "optimize --force" if verdict == "fail" else f"promote {version}"

@@ -31,6 +31,8 @@ class Reply:
     finish: Literal["stop", "length", "tool_call", "refused", "overflow", "invalid"] = "stop"
     prompt_tokens: int = 0
     completion_tokens: int = 0
+    error: str = ""
+    """Where the request was invalid, what the endpoint said."""
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from typing import TypeVar
 
+from afterword.errors import ModelError
 from afterword.hashing import digest
 from afterword.messages import Message
 from afterword.progress import counting
@@ -31,6 +32,9 @@ class Llm:
         self._cap = cap if self.settings.base_url else None
         self._cache = Cache(run.workspace.cache / "calls.sqlite")
         self._dispatcher = Dispatcher(self.settings, run.workers)
+        self._rejection = ""
+        self._has_answered = False
+        self._once_answered: Request | None = None
 
     @property
     def backend(self) -> Backend:
@@ -44,7 +48,24 @@ class Llm:
         return self.complete([Request(messages, max_tokens or self.settings.max_tokens) for messages in prompts])
 
     def complete(self, requests: Sequence[Request]) -> list[Reply | None]:
-        return self._results(requests, Reply)
+        replies = self._results(requests, Reply)
+        taken = (request for request, reply in zip(requests, replies, strict=True) if reply and not reply.error)
+        self._once_answered = next(taken, self._once_answered)
+        return replies
+
+    def check_rejections(self) -> None:
+        """Raise if the endpoint has rejected every request so far. A cached reply says nothing of what it does now."""
+        if self._rejection and not self._has_answered and self._once_answered:
+            self._dispatcher.make(f"{self.role} calls", [self._once_answered], lambda result: self._note(result[1]))
+        if self._rejection and not self._has_answered:
+            raise self.rejection_error()
+
+    def rejection_error(self) -> ModelError:
+        return ModelError(
+            f"{self.settings.base_url} (model {self.settings.model}) rejects the logged requests. {self._rejection}",
+            f"Nothing was learned from them. Make [models.{self.role}] the model that your app calls, or change "
+            "what is sent with `parameters` there; `afterword doctor` replays one.",
+        )
 
     def score(self, continuations: Sequence[Continuation]) -> list[Likelihood | None]:
         return self._results(continuations, Likelihood)
@@ -68,10 +89,12 @@ class Llm:
         def keep(advance: Callable[[int], object], numbered: tuple[int, Result]) -> None:
             key, result = missing[numbered[0]][0], numbered[1]
             # A rejection may have been the endpoint's fault, so it is not remembered.
-            if not (isinstance(result, Reply) and result.finish == "invalid"):
+            if not (isinstance(result, Reply) and result.error):
                 self._cache.put({key: json.dumps(asdict(result)).encode()})
             known[key] = result
             self._count(result)
+            if isinstance(result, Reply):
+                self._note(result)
             advance(1)
 
         try:
@@ -82,6 +105,10 @@ class Llm:
             if self._cap and (unmade := sum(key not in known for key, _ in missing)):
                 self._cap.take(-unmade)
         return [known.get(key) for key in keys]
+
+    def _note(self, reply: Reply) -> None:
+        self._rejection = reply.error or self._rejection
+        self._has_answered |= not reply.error
 
     def _take(self, wanted: int) -> int:
         granted = self._budget.take(wanted)

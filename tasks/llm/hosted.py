@@ -85,10 +85,10 @@ class HostedBackend:
                 return Reply("", "overflow")
             if _FILTERED.search(cause_of(error)):
                 return Reply("", "refused")
-            if is_plain(request.messages, request.options) and not self._takes_others_like(request):
+            if not self._takes_others_like(request):
                 raise
             self._warn_once(error.message)
-            return Reply("", "invalid")
+            return Reply("", "invalid", error=f"HTTP {error.status_code}: {error.message[:300]}")
         choice, usage = completion.choices[0], completion.usage
         tokens = (usage.prompt_tokens or 0, usage.completion_tokens or 0) if usage else (0, 0)
         if not choice.message or choice.message.refusal or choice.finish_reason == "content_filter":
@@ -119,8 +119,9 @@ class HostedBackend:
         return Likelihood(None, len(positions), 1)
 
     def _takes_others_like(self, request: Request) -> bool:
-        """Tells a text that the endpoint objects to from a fault that every request would meet."""
-        harmless = [{**message, "content": _PROBE} for message in request.messages]
+        """Tells a request that the endpoint objects to from a fault that every one would meet."""
+        like = request.messages if is_plain(request.messages, request.options) else [{"role": "user"}]
+        harmless = [{**message, "content": _PROBE} for message in like]
         with suppress(openai.BadRequestError, openai.UnprocessableEntityError):
             return bool(self._complete(messages=harmless, max_tokens=request.max_tokens))
         return False

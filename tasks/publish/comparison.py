@@ -37,7 +37,8 @@ def compare_all(pairs: Pairs, replayer: Replayer) -> tuple[list[Compared], Metho
 def by_replay(pairs: Pairs, replayer: Replayer) -> tuple[list[Compared], bool]:
     """Also returns whether the calls reached to the end. It stops where they run out, so that ties are not favoured.
 
-    The same prompt on both sides is a tie and costs nothing. A request that the model will not take is left out.
+    The same prompt on both sides is a tie and costs nothing. A request that the endpoint rejects as it is served
+    now is left out; one that it rejects only with the candidate's contexts is a wrong answer.
     """
     differing = [number for number, pair in enumerate(pairs) if pair[0].messages != pair[1].messages]
     results: dict[int, Sequence[Attempt | None]] = {}
@@ -56,7 +57,7 @@ def by_replay(pairs: Pairs, replayer: Replayer) -> tuple[list[Compared], bool]:
         before, after = results.get(number, (None, None))
         if not before or not after:
             return compared, False
-        if before.invalid and after.invalid:
+        if before.invalid:
             continue
         compared.append(Compared(pair[0].case, before.grade.value, after.grade.value, (before.answer, after.answer)))
     return compared, True

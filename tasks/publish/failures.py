@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
+from afterword.settings.learning import GateSettings
 from afterword.tasks.model import Model
 from afterword.tasks.publish.comparison import Arm, Method, compare_all
 from afterword.tasks.publish.gate import Gate, mark_of
@@ -23,22 +24,25 @@ class Retry:
 
 @dataclass(frozen=True)
 class Failures:
-    """Those since a version was last stored."""
+    """Those since the gate last let a version through, or a person served one against it."""
 
     on_holdout: set[Method]
     on_pinned: set[Method]
     lost: set[str]
-    """The marks of the held-out cases that the latest lost."""
+    """The marks of the cases that the latest clear failure lost."""
+    sessions: int
+    """The most that a failure was measured on."""
 
     @classmethod
     def among(cls, candidates: Sequence[Candidate]) -> "Failures":
-        refused = takewhile(lambda candidate: not candidate.version, reversed(candidates))
+        refused = takewhile(_is_refused, reversed(candidates))
         gates = [candidate.gate for candidate in refused if candidate.verdict == "fail"]
         compared = [gate for gate in gates if not gate.get("pinned_by")]
         return cls(
             {gate["method"] for gate in compared},
             {gate["pinned_by"] for gate in gates if gate.get("pinned_by")},
-            set(compared[0].get("lost", ()) if compared else ()),
+            set(next((gate["lost"] for gate in compared if gate.get("lost")), ())),
+            max((gate["sessions"] for gate in compared), default=0),
         )
 
     def try_again(self, serving: Arm, model: Model, replayer: Replayer) -> Retry:
@@ -54,13 +58,18 @@ class Failures:
         compared, method = compare_all(list(zip(serving(cases), trials, strict=True)), replayer)
         return Retry(sum(item.gain < 0 for item in compared) >= _STILL_LOST * len(rows), method)
 
-    def objection(self, gate: Gate, retry: Retry) -> str | None:
+    def objection(self, gate: Gate, retry: Retry, settings: GateSettings) -> str | None:
         """Retrieved examples cannot clear a fault that generated answers showed."""
         if retry.lost_again:
             return "it loses the same cases as an earlier candidate that failed the gate"
-        if self.on_holdout and not gate.no_worse:
+        if self.on_holdout and not (gate.no_worse and gate.sessions >= min(self.sessions, settings.min_sessions)):
             return "an earlier candidate failed the gate, and this one has not been shown to be no worse"
         checks = (self.on_holdout, gate.method), (self.on_holdout, retry.method), (self.on_pinned, gate.pinned_by)
         if any("replay" in before and now == "retrieval agreement" for before, now in checks):
             return "an earlier candidate's answers failed the gate, and this run had too few calls to try this one's"
         return None
+
+
+def _is_refused(candidate: Candidate) -> bool:
+    """An outdated one was compared with a version that is no more."""
+    return not candidate.outdated and (not candidate.version or (candidate.forced and not candidate.served))

@@ -35,6 +35,11 @@ class Candidate:
     verdict: str
     gate: dict[str, Any]
     tuning: dict[str, Any]
+    forced: bool
+    withheld: bool
+    """Whether its run was told not to publish it, so that it waits for a person."""
+    outdated: bool
+    """Whether it was learned under earlier sharing rules."""
     served: bool
     rolled_back: bool
     overtaken: bool
@@ -67,8 +72,11 @@ def record_serving(run: Run, version: str, replaced: str | None, action: Action)
         hold_additions(run, version, replaced if action == "rollback" else None)
 
 
-def publish_waiting(run: Run) -> Switch:
-    """Serve the newest stored version, unless it has served, been rolled back or overtaken, or is the canary."""
+def publish_waiting(run: Run, *, even_withheld: bool = True) -> Switch:
+    """Serve the newest stored version, unless it has served, been rolled back or overtaken, or is the canary.
+
+    Without `even_withheld`, this only finishes what a run set out to do.
+    """
     workspace = run.workspace
     with artifacts_lock(workspace, run.holder):
         with run.warehouse() as db:
@@ -79,7 +87,8 @@ def publish_waiting(run: Run) -> Switch:
             record_serving(run, newest.version, pointed_to(workspace, PREVIOUS), "publish")
         if not newest or not newest.version or newest.version == serving or newest.served or newest.rolled_back:
             return Switch(serving, serving)
-        if newest.overtaken or newest.version in versions_named_by(workspace, CANARY):
+        on_trial = newest.version in versions_named_by(workspace, CANARY)
+        if newest.overtaken or newest.outdated or on_trial or (newest.withheld and not even_withheld):
             return Switch(serving, serving)
         return _switch(run, newest.version, "publish")
 

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from afterword.artifact import ENCODER, MANIFEST, Manifest
+from afterword.artifact import ENCODER, MANIFEST, SHARING, Manifest
 from afterword.encoder import MODEL_FILE, TOKENIZER_FILE
 from afterword.files import checksum, sync
 from afterword.retriever import Retriever
@@ -52,6 +52,7 @@ def write_artifact(
         learned_until=learned_until,
         needs_network=_needs_network(retriever, embedder),
         checks=checks,
+        sharing=SHARING,
         checksums={},
     )
     return seal(folder, manifest, retriever)

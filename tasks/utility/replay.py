@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from afterword.composer import render
 from afterword.contexts import Context
 from afterword.messages import Message
 from afterword.settings.layout import Layout
 from afterword.tasks.cases.answers import canonical
-from afterword.tasks.cases.case import Case
+from afterword.tasks.cases.case import Case, Key
 from afterword.tasks.embedding.embedder import Embedder
 from afterword.tasks.llm.backend import Request
 from afterword.tasks.llm.client import Llms
@@ -21,6 +21,8 @@ from afterword.text import estimate_tokens
 
 # Reply limits are rounded up to this, so that a local model can batch them.
 _TOKEN_STEP = 32
+# With this many cases rejected and none answered, the rest are not tried.
+_PATIENCE = 50
 _ECHOED = Grade(0.0, "It repeats the instruction instead of following it.")
 
 
@@ -50,6 +52,9 @@ class Replayer:
     llms: Llms
     judge: Judge
     match: MatchJudge
+    answered: set[Key] = field(default_factory=set)
+    rejected: set[Key] = field(default_factory=set)
+    """The cases whose every request so far the endpoint has rejected."""
 
     @property
     def calls_per_trial(self) -> int:
@@ -59,6 +64,11 @@ class Replayer:
         """None where the budget ran out. A prompt too long for the model is a wrong answer."""
         requests = [Request(t.messages, self._max_tokens(t.case), options=t.case.options) for t in trials]
         replies = {n: reply for n, reply in enumerate(self.llms.target.complete(requests)) if reply is not None}
+        self.answered.update(trials[number].case.key for number, reply in replies.items() if not reply.error)
+        self.rejected.update(trials[number].case.key for number in replies)
+        self.rejected.difference_update(self.answered)
+        if len(self.rejected) >= _PATIENCE:
+            self.llms.target.check_rejections()
         grades = self.judge.grade([(trials[number].case, reply.text) for number, reply in replies.items()])
         attempts: list[Attempt | None] = [None] * len(trials)
         for (number, reply), grade in zip(replies.items(), grades, strict=True):

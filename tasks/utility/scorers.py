@@ -59,7 +59,7 @@ class ReplayScorer:
         return self._replayer.calls_per_trial
 
     def pulls(self, trials: Sequence[Trial]) -> list[Pull]:
-        attempts = self._replayer.run(trials)
+        attempts = [attempt if attempt and not attempt.invalid else None for attempt in self._replayer.run(trials)]
         answered = [
             (attempt.answer if attempt else "", t.case.bad) for t, attempt in zip(trials, attempts, strict=True)
         ]

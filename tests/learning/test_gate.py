@@ -54,7 +54,7 @@ def test_no_holdout_is_used_twice(app):
     app.log(rated(30))
     app.optimize()
     app.log(rated(3, skip=30))
-    assert app.optimize().gate.interactions == 6
+    assert app.optimize().gate.interactions == 12
 
 
 def test_require_pass_keeps_an_unverified_version_back(app):
@@ -104,7 +104,7 @@ def test_after_a_failure_the_sessions_of_small_runs_add_up_to_a_verdict(app):
     app.endpoint.reply = copycat
     statuses = []
     for skip in (40, 46):
-        app.log(rated(6, skip=skip))
+        app.log(rated(3, skip=skip))
         statuses.append(app.optimize(budget=200).status)
     assert statuses == ["refused", "published"]
 
@@ -129,8 +129,8 @@ def test_a_logged_request_that_the_endpoint_calls_invalid_does_not_stop_the_run(
 
 
 def test_an_untrusted_user_has_one_session_in_the_gate(app):
-    app.log(rated(20) + rated(2, skip=20, trusted=False, user_id="u1"))
-    assert app.optimize().gate.interactions == 17 - 8 + 1
+    app.log(rated(3) + rated(2, skip=20, trusted=False, user_id="u1"))
+    assert app.optimize().gate.interactions == 12 + 1
 
 
 def test_a_failure_of_the_answers_is_not_cleared_by_comparing_examples_alone(app):
@@ -138,7 +138,7 @@ def test_a_failure_of_the_answers_is_not_cleared_by_comparing_examples_alone(app
     assert app.optimize(budget=200).gate.verdict == "fail"
     app.log(rated(12, skip=40))
     summary = app.optimize(budget=0)
-    assert (summary.gate.method, summary.gate.gain.mean, summary.status) == ("retrieval agreement", 0, "refused")
+    assert (summary.gate.method, summary.gate.no_worse, summary.status) == ("retrieval agreement", True, "refused")
 
 
 def test_a_tie_on_few_sessions_does_not_rule_out_a_loss(app):
@@ -199,7 +199,7 @@ def test_a_run_that_cannot_pay_to_try_the_lost_cases_again_does_not_publish(app,
     app.log(rated(10))
     app.optimize()
     cli("review", "add", "--text", 'Always say "wrong".', "--for", "how do I apply for a mortgage")
-    app.log(rated(50, skip=10, topics=["loans"]))
+    app.log(rated(60, skip=10, topics=["loans"]))
     assert app.optimize(budget=300).gate.verdict == "fail"
     app.log(rated(20, skip=10, topics=["cards", "pin", "rates"]))
     assert "too few calls" in app.optimize(budget=42).message

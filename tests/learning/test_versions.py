@@ -46,10 +46,18 @@ def test_rollback_without_an_earlier_version_changes_nothing(app, cli):
     assert app.answer("my new card has not arrived") == "cards"
 
 
-def test_no_publish_stores_a_version_that_the_next_run_serves(app):
+def test_no_publish_stores_a_version_that_only_a_person_serves(app, cli):
     app.log(rated(2))
     stored = app.optimize(publish=False)
     assert (stored.status, stored.version, stored.serving) == ("stored", "v0001", None)
+    assert [app.optimize(budget).serving for budget in (0, 50)] == [None, None]
+    cli("promote", "v1")
+    assert app.answer("I forgot my PIN") == "pin"
+
+
+def test_a_version_whose_publishing_was_only_put_off_is_served_by_the_next_run(app):
+    app.log(rated(1))
+    app.optimize(publish=False, deferred=True)
     assert app.optimize().serving == "v0001"
 
 
