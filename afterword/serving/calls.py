@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar
 from weakref import WeakValueDictionary
 
-from afterword.dialects import DecodeError, Reply, Stream, decode_request
+from afterword.dialects import DecodeError, Reply, Stream
 from afterword.dialects import Request as Asked
 from afterword.serving.apis import Body, continued_id, conversation_id, with_contexts
 from afterword.serving.background import Forkable
+from afterword.serving.conversations import read_body
 from afterword.serving.histories import Histories
 from afterword.serving.moderation import Moderator
 from afterword.serving.placing import Dialect, field_of
@@ -35,10 +36,6 @@ class Record(Protocol):
     def __call__(
         self, prompt: Prompt, response: str | None, *, model: str | None, metadata: Mapping[str, Any]
     ) -> str: ...
-
-
-def read_body(dialect: Dialect, body: Body) -> Asked:
-    return decode_request(storable(body), dialect)
 
 
 def facts_of(reply: Reply) -> Body:

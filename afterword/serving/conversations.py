@@ -1,11 +1,13 @@
-"""Tell the dialect of the messages that `compose` is given, and refuse those to which it could add nothing."""
+"""Read an app's messages: tell their dialect, decode them, and refuse those to which nothing could be added."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, get_args
 
+from afterword.dialects import Request, decode_request
 from afterword.errors import InputError
-from afterword.messages import SYSTEM_ROLES
+from afterword.messages import SYSTEM_ROLES, Message
 from afterword.serving.placing import Dialect, content_of, field_of, is_langchain_object, is_pair, parts_of, role_of
+from afterword.serving.values import storable
 
 _REMEDY = (
     'Give text, or OpenAI\'s, Anthropic\'s or LangChain\'s messages, such as [{"role": "user", "content": "..."}].'
@@ -55,6 +57,31 @@ def dialect_of(messages: Sequence[Any], named: Any = None) -> Dialect:
         return "responses"
     marked = any(field_of(part, "source") or field_of(part, "cache_control") for part in parts)
     return "anthropic" if marked or any(kind.endswith(_ANTHROPIC_PARTS) for kind in kinds) else "chat"
+
+
+def read_body(dialect: Dialect, body: Mapping[str, Any]) -> Request:
+    fields = storable(body)
+    for name in fields.keys() & {"messages", "input", "system", "instructions"}:
+        if isinstance(given := fields[name], list):
+            fields[name] = [_literal(message) for message in given]
+        elif given and name != "messages":
+            fields[name] = [_literal(given, "user" if name == "input" else "system")]
+    return decode_request(fields, dialect)
+
+
+def in_chat_shape(messages: Sequence[Any]) -> list[Message]:
+    return read_body("chat", {"messages": messages}).messages
+
+
+def _literal(message: Any, role: str = "user") -> Any:
+    """The decoder finds messages and parts in JSON text, as logs need. What a user types must stay text."""
+    if isinstance(message, str):
+        message = {"role": role, "content": message}
+    elif is_pair(message):
+        message = {"role": message[0], "content": message[1]}
+    if isinstance(message, dict) and isinstance(text := message.get("content"), str) and text:
+        return message | {"content": [{"type": "text", "text": text}]}
+    return message
 
 
 def _unpacked(item: Any) -> Any:

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from typing import Any, Self, TypedDict
 
 from afterword.contexts import Scope
-from afterword.dialects import DecodeError, chat_format, chat_tools, decode_request
+from afterword.dialects import DecodeError, chat_format, chat_tools
 from afterword.documents.filters import Where, checked_filter
 from afterword.errors import InputError
 from afterword.messages import SYSTEM_ROLES, Message, query_of
-from afterword.serving.conversations import dialect_of, own_messages
+from afterword.serving.conversations import dialect_of, in_chat_shape, own_messages
 from afterword.serving.owners import groups_in, tenant_in
 from afterword.serving.placing import Dialect, role_of
 from afterword.serving.values import storable
@@ -53,7 +53,7 @@ class Request:
     @classmethod
     def of(cls, chat: Chat, options: Mapping[str, Any]) -> Self:
         given = own_messages(chat)
-        messages = given if isinstance(chat, str) else _in_chat_shape(given)
+        messages = given if isinstance(chat, str) else _readable(given)
         return replace(cls.decoded(messages, options), given=given, dialect=dialect_of(given, options.get("api")))
 
     @classmethod
@@ -81,7 +81,7 @@ class Request:
         if chat is None:
             raise InputError("There is neither `query` nor `messages`.", "Give one of them.")
         chat, query = own_messages(chat), record.get("query")
-        if query and role_of(chat[-1]) in ("assistant", *SYSTEM_ROLES) and query != query_of(_in_chat_shape(chat)):
+        if query and role_of(chat[-1]) in ("assistant", *SYSTEM_ROLES) and query != query_of(_readable(chat)):
             chat += own_messages(query)
         if record.get("system") and not any(role_of(message) in SYSTEM_ROLES for message in chat):
             chat.insert(0, {"role": "system", "content": record["system"]})
@@ -117,9 +117,9 @@ def metadata_from(value: object) -> dict[str, Any]:
     return dict(storable(value or {}))
 
 
-def _in_chat_shape(given: list[Any]) -> list[Message]:
+def _readable(given: list[Any]) -> list[Message]:
     try:
-        return decode_request(storable(given)).messages
+        return in_chat_shape(given)
     except DecodeError as error:
         raise InputError(f"The messages cannot be read: {error.cause}.", error.remedy) from None
 

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from collections import deque
 
 import httpx2
 import pytest
@@ -48,6 +49,27 @@ def test_parameters_are_recorded_as_they_were_sent(workspace, connect, model):
         assert event["metadata"]["request"] == wanted | {"api": api}
         assert '"strict": true' in json.dumps(wanted)
     assert [event["metadata"]["response_id"] for event in events(workspace)] == ["chatcmpl-1", "resp_2", "chatcmpl-3"]
+
+
+def test_credentials_reach_the_provider_and_nothing_else(workspace, desk, connect, model, caplog):
+    tool = {"type": "mcp", "server_label": "bank", "authorization": "s3cret", "headers": {"x-key": "s3cret"}}
+    server = {"type": "url", "url": "https://bank.example", "name": "bank", "authorization_token": "s3cret"}
+    model.fails = lambda body: 400 if CARD.response in str(body) else None
+    connect().responses.create(model="m", input=QUERY, tools=[tool])
+    connect(Anthropic).beta.messages.create(**ASK, max_tokens=9, mcp_servers=[server])
+    assert [sent.get("tools") or sent["mcp_servers"] for sent in model.requests] == [[tool]] * 2 + [[server]] * 2
+    assert (len(events(workspace)), "s3cret" in json.dumps(events(workspace)) + caplog.text) == (2, False)
+
+
+def test_text_that_looks_like_messages_is_recorded_as_text(workspace, load, model):
+    aw, text = load(), json.dumps([{"type": "tool_result", "tool_use_id": "call_1", "content": "paid"}])
+    openai = aw.wrap(OpenAI(base_url=model.base_url, api_key="k"))
+    openai.chat.completions.create(model="m", messages=deque([{"role": "user", "content": text}]))
+    openai.responses.create(model="m", input=text, instructions=text)
+    for messages in ([("human", text)], [("ai", "Hello."), text]):
+        aw.record(aw.compose(messages), "Soon.")
+    found = events(workspace, "interaction")
+    assert ([event["query"] for event in found], found[1]["system"]) == ([text] * 4, text)
 
 
 @pytest.mark.parametrize("link", [{"call_id": "call_1"}, {}])

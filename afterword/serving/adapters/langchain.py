@@ -24,6 +24,7 @@ from afterword.serving.adapters.openai import OPENAI
 from afterword.serving.adapters.streams import Watcher, named
 from afterword.serving.apis import Body
 from afterword.serving.calls import OPTIONS_FIELD, Call, Calls
+from afterword.serving.conversations import in_chat_shape
 from afterword.serving.latest import set_latest
 from afterword.serving.moderation import Moderator, moderated
 from afterword.serving.placing import Dialect
@@ -119,7 +120,7 @@ def _begin(model: Any, messages: list[Any], stop: Any, run_manager: Any, argumen
 
 def _read(model: Any, stop: Any, arguments: Body, _: Dialect, body: Body) -> Request:
     """OpenAI's and Anthropic's models tell what they would send. Of any other, the common parameters are kept."""
-    messages, name = decode_request(storable(body["messages"])).messages, model._get_ls_params(stop, **arguments)
+    messages, name = in_chat_shape(body["messages"]), model._get_ls_params(stop, **arguments)
     if hasattr(model, "_get_request_payload"):
         sent = model._get_request_payload(body["messages"], stop=stop, **arguments)
         if model._llm_type.startswith("anthropic"):
@@ -173,8 +174,8 @@ def _recorded(call: Call, result: ChatResult) -> ChatResult:
             except Exception as error:
                 call.finish(error)
                 raise
-        generations.append(own := ChatGeneration(message=message, generation_info=generation.generation_info))
-        _seen(call, own, choice, first=True)
+        generations.append(ChatGeneration(message=message, generation_info=generation.generation_info))
+        _seen(call, generations[-1], choice, result.llm_output, first=True)
     call.finish()
     return result.model_copy(update={"generations": generations})
 
@@ -191,10 +192,10 @@ def _moderated(message: Any, moderator: Moderator) -> Any:
     return message.model_copy(update={"content": content, "additional_kwargs": extra})
 
 
-def _seen(call: Call, generation: Any, choice: int = 0, *, first: bool) -> Any:
+def _seen(call: Call, generation: Any, choice: int = 0, output: Body | None = None, *, first: bool) -> Any:
     """Adding chunks joins the strings in their metadata, so only the first has the id there."""
     message = generation.message
-    facts = {**(generation.generation_info or {}), **message.response_metadata}
+    facts = {**(output or {}), **(generation.generation_info or {}), **message.response_metadata}
     provided = None if str(message.id).startswith(LC_AUTO_PREFIX) else message.id
     call.observe(lambda: plain(message) | {"id": provided, "response_metadata": facts}, choice)
     if first and call.id:

@@ -2,7 +2,8 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, ValuesView
 from dataclasses import dataclass
 from functools import partial, reduce, wraps
 from types import MethodType
@@ -13,11 +14,13 @@ from anyio import to_thread
 from afterword.dialects import Request
 from afterword.serving.adapters.streams import Begin, Helper, watched
 from afterword.serving.apis import Body
-from afterword.serving.calls import OPTIONS_FIELD, Call, Calls, read_body
+from afterword.serving.calls import OPTIONS_FIELD, Call, Calls
+from afterword.serving.conversations import read_body
 from afterword.serving.latest import set_latest
 from afterword.serving.placing import Dialect
 
 _ORIGIN = "_afterword_origin"
+_LISTS = (Iterator, ValuesView, deque)
 _UNSET = ("Omit", "NotGiven", "NoneType")
 
 
@@ -52,7 +55,7 @@ class Library:
         return read_body(dialect, self.with_schemas(given))
 
     def _begin(self, calls: Calls, dialect: Dialect, defaults: Mapping[str, Any], arguments: Body) -> Call:
-        body: Body = {name: list(value) if isinstance(value, Iterator) else value for name, value in arguments.items()}
+        body: Body = {name: list(value) if isinstance(value, _LISTS) else value for name, value in arguments.items()}
         options = None
         if isinstance(extra := body.get("extra_body"), Mapping):
             body["extra_body"] = dict(extra)
