@@ -21,13 +21,13 @@ _BYTES_PER_SECOND = 1 << 16
 
 
 class Search:
-    """The interactions that have a text `field` equal to `value`, roughly newest first, within `budget` bytes."""
+    """The interactions with `value` under a key that ends in `field`, roughly newest first, within `budget` bytes."""
 
     def __init__(self, inbox: Path, field: str, value: str, budget: int) -> None:
         self.complete = False
         """Whether the whole inbox was read."""
         self._inbox = inbox
-        self._needle = encoded({field: value})[1:-2]
+        self._needle = encoded({field: value})[2:-2]
         self._budget = budget
 
     def __iter__(self) -> Iterator[Event]:

@@ -2,7 +2,6 @@
 
 import time
 from collections import deque
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -22,6 +21,9 @@ from afterword.serving.request import GENERATED_ID
 
 _WRITING = "record events"
 _APPLYING = "apply feedback at once (the next run still learns from it)"
+_AMBIGUOUS = "Feedback on {} is not applied: several calls have that id. Give the id from `record`, and the tenant."
+# A provider's id of this length repeats only with a cached response, so the latest events are enough to search.
+_RANDOM_ID = 24
 
 # An event may arrive before its interaction, from another replica. It is tried again this long after its arrival.
 _RETRY_SECONDS = (0.0, 0.5, 1.0, 3.0, 10.0)
@@ -127,28 +129,34 @@ class LocalRecorder(Forkable):
         if event["event"] == "document":
             self._note(document_note(event), None, since)
         elif changes_serving(event):
-            interaction = self._interaction_of(event, budget)
-            if interaction is None:
-                return False
+            found = self._interactions_of(event, budget)
+            if len(found) != 1:
+                if found:
+                    self._problems.warn(_AMBIGUOUS.format(event["interaction_id"]))
+                return bool(found)
+            interaction = found[0]
             if note := lesson_from(event, interaction, needs_approval=settings.optimize.require_approval):
                 # Found by what was asked, since the note's own text may be masked.
                 self._note(note, logged_request(interaction["query"], interaction.get("messages")), since)
         return True
 
-    def _interaction_of(self, outcome: Event, budget: int) -> Event | None:
+    def _interactions_of(self, outcome: Event, budget: int) -> list[Event]:
+        """Several tenants may use an app's own id, and a provider may reuse its own. Nothing, while that is unknown."""
         wanted, tenant = outcome["interaction_id"], outcome.get("tenant")
         search = Search(self._releases.workspace.inbox, "id", wanted, budget)
-        found: Iterable[Event] = (event for event in search if event.get("id") == wanted)
-        if tenant or wanted.startswith(GENERATED_ID):
-            return next((event for event in found if tenant in (None, event.get("tenant"))), None)
-        # An app's own id may be used by several tenants, and feedback must not land on the wrong one.
-        by_tenant: dict[str, Event] = {}
-        for event in found:
-            if "tenant" not in event:
-                return event
-            by_tenant.setdefault(event["tenant"], event)
-        certain = len(by_tenant) == 1 and (search.complete or budget == THOROUGH_BYTES)
-        return by_tenant.popitem()[1] if certain else None
+        named: dict[object, Event] = {}
+        answered: dict[object, Event] = {}
+        for event in (event for event in search if tenant in (None, event.get("tenant"))):
+            if event.get("id") == wanted:
+                if tenant == event.get("tenant") or wanted.startswith(GENERATED_ID):
+                    return [event]
+                named.setdefault(event["tenant"], event)
+            elif event.get("metadata", {}).get("response_id") == wanted:
+                answered.setdefault((event.get("tenant"), event["id"]), event)
+                if len(answered) > 1:
+                    return list(answered.values())
+        is_certain = search.complete or budget == THOROUGH_BYTES or (not named and len(wanted) >= _RANDOM_ID)
+        return list((named or answered).values()) if is_certain else []
 
     def _link(self, interaction: Event, budget: int) -> bool:
         """Record a follow-up or a tool's output as the outcome of the turn before."""

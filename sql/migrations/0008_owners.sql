@@ -16,7 +16,7 @@ create macro store.cells(metadata, name) as flatten([
         object -> ('/' || key) for key in json_keys(object)
         if regexp_full_match(key, '(?i)\s*(metadata[._])?(' || name || ')\s*')
     ]
-    for object in [metadata, metadata -> 'metadata']
+    for object in [metadata, json_extract(metadata, 'metadata')]
 ]);
 
 create macro store.name_in(metadata, name) as [
@@ -45,8 +45,10 @@ create macro store.groups_in(metadata) as nullif(list_sort(list_distinct([
 
 -- What came of the interaction may be shown to these groups at most. A served call has its asker's groups already.
 create macro store.kept_to(serving, groups) as json_merge_patch(coalesce(serving, '{}'), json_object(
-    'groups', coalesce(try_cast(serving -> 'groups' as varchar[]), groups),
-    'visible_to', [name for name in coalesce(try_cast(serving -> 'visible_to' as varchar[]), groups) if name in groups]
+    'groups', coalesce(try_cast(json_extract(serving, 'groups') as varchar[]), groups),
+    'visible_to', [
+        name for name in coalesce(try_cast(json_extract(serving, 'visible_to') as varchar[]), groups) if name in groups
+    ]
 ));
 
 update store.outcomes set user_id = store.user_in(metadata) where metadata ilike '%user%';

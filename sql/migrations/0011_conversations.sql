@@ -20,7 +20,11 @@ alter table store.interactions add column depth integer;
 -- A JSON list of the start and length of each stretch of its `text` that the request is made of.
 alter table store.interactions add column spans varchar;
 
--- What an upgrade has left for the next run to do in Python: see tasks/warehouse/upkeep.py.
+-- The provider's id of the response, by which feedback may name the call.
+alter table store.interactions add column response_id varchar;
+update store.interactions set response_id = metadata ->> 'response_id' where contains(metadata, '"response_id"');
+
+-- What an upgrade or a load has left for the next run to do in Python: see tasks/warehouse/upkeep.py.
 create table store.chores (name varchar not null);
 insert into store.chores select 'share histories' where exists (from store.interactions where messages is not null);
 insert into store.chores select 'remove credentials' where exists (from store.interactions) or exists (from store.rejects);

@@ -9,6 +9,7 @@ delete from store.bookmarks where file in (select file from gone_documents where
 
 delete from store.revisions
 where is_gone('user', tenant, content ->> 'user_id') or is_gone('session', tenant, content ->> 'session_id')
+    or (kind = 'outcomes' and is_gone('user', tenant, store.user_in(json_extract(content, 'metadata'))))
     or (kind = 'interactions' and is_gone('interaction', tenant, id))
     or (kind = 'documents' and is_gone('document', tenant, id))
     or (kind = 'outcomes' and is_gone('interaction', tenant, content ->> 'interaction_id'))
@@ -37,7 +38,14 @@ delete from store.failure_clusters
 where ((tenant, id) in (from gone_clusters) or instruction_id in (select id from gone_contexts))
     and (tenant, id) not in (select tenant, id from settled_clusters);
 delete from store.contexts where id in (select id from gone_contexts);
-update store.versions set inputs = '' where exists (from gone_interactions) or exists (from gone_contexts);
+update store.versions set inputs = '' where exists (from gone_interactions) or exists (from gone_contexts)
+    or exists (from reviewed);
+
+-- The next run works out these interactions' rewards from the feedback that is left.
+delete from store.signals where (tenant, interaction_id) in (select tenant, id from reviewed);
+delete from store.rewards where (tenant, interaction_id) in (select tenant, id from reviewed);
+delete from store.repairs where (tenant, interaction_id) in (select tenant, id from reviewed where had_words);
+delete from store.credit_runs where exists (from reviewed);
 
 -- An app may have logged the passages that it retrieved.
 create or replace temp table logged_passages as

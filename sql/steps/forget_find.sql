@@ -18,9 +18,12 @@ group by tenant, session_id
 having bool_and(is_named('user', tenant, user_id));
 
 create or replace temp table gone_interactions as
-select tenant, id, query, response, session_id, user_id, messages, system, conversation, last_message, file, format
+select tenant, id, query, response, session_id, user_id, messages, system, conversation, last_message, response_id, file, format
 from store.interactions
 where is_named('user', tenant, user_id) or is_named('interaction', tenant, id)
+    or (is_named('interaction', tenant, response_id) and (tenant, response_id) in (
+        select tenant, response_id from store.interactions where response_id is not null group by all having count(*) = 1
+    ))
     or (user_id is null and session_id is not null and (tenant, session_id) in (from gone_sessions))
     or (tenant, id) in (
         select interaction_tenant, interaction_id from store.aliases where is_named('interaction', tenant, alias)
@@ -58,10 +61,24 @@ create or replace temp macro is_gone(what, its_tenant, name) as name is not null
 create or replace temp table gone_outcomes as
 select rowid as outcome_row, *
 from store.outcomes
-where is_gone('interaction', tenant, interaction_id) or (
+where is_gone('interaction', tenant, interaction_id) or is_named('user', tenant, user_id) or (
+    suffix(interaction_id, '~ambiguous') and given_id in (select response_id from gone_interactions)
+) or (
     tenant = '' and interaction_id in (select id from gone_interactions)
     and interaction_id not in (select id from store.interactions where tenant = '')
 );
+
+-- Grain: one row per interaction that stays but loses feedback, with the answers that it still has.
+create or replace temp table reviewed as
+select i.tenant, i.id, bool_or(coalesce(g.correction, g.comment, g.follow_up, g.tool_output) is not null) as had_words,
+    bool_or(g.correction is not null) as was_corrected,
+    list(distinct o.correction) || [any_value(i.response)] as answers
+from store.interactions as i
+join gone_outcomes as g on g.tenant = i.tenant and g.interaction_id = i.id
+left join (from store.outcomes where rowid not in (select outcome_row from gone_outcomes)) as o
+    on o.tenant = i.tenant and o.interaction_id = i.id
+where not is_gone('interaction', i.tenant, i.id)
+group by i.tenant, i.id;
 
 create or replace temp table gone_kpis as
 select rowid as kpi_row, file, format
@@ -72,13 +89,15 @@ where is_gone('user', tenant, user_id) or is_gone('session', tenant, session_id)
 create or replace temp table gone_clusters as
 select distinct tenant, id
 from (select tenant, id, unnest(interactions) as interaction_id from store.failure_clusters)
-where is_gone('interaction', tenant, interaction_id);
+where is_gone('interaction', tenant, interaction_id)
+    or (tenant, interaction_id) in (select tenant, id from reviewed where had_words);
 
 -- Grain: one row per erased query and each answer that an interaction which stays has to the same query.
 create or replace temp table repeated as
 select distinct i.tenant, i.query, unnest([i.response, o.correction]) as answer
 from store.interactions as i
-left join store.outcomes as o on o.tenant = i.tenant and o.interaction_id = i.id
+left join (from store.outcomes where rowid not in (select outcome_row from gone_outcomes)) as o
+    on o.tenant = i.tenant and o.interaction_id = i.id
 where i.query in (select query from gone_interactions) and not is_gone('interaction', i.tenant, i.id);
 
 -- The other turns of a conversation, which may quote an erased one in their history or as their follow-up.

@@ -7,6 +7,8 @@ select 'name', sha256(id) from gone
 union
 select 'stray', sha256(id) from gone where kind = 'interaction'
 union
+select 'response', sha256(response_id) from gone_interactions where response_id is not null
+union
 -- A file's id depends on the folder that it is loaded from.
 select 'text', sha256(concat(tenant, chr(31), user_id, chr(31), text)) from gone_documents where format = 'documents'
 union

@@ -1,7 +1,8 @@
 -- Leave one row per key in staged_{kind}, and only what the warehouse lacks. Of two versions the later wins, unless it
--- only repeats history; the other goes to `revisions`. The result is the number of rows that replace a version.
+-- only repeats history; the other goes to `revisions`. The KPIs of one order may share its id, so theirs
+-- has the {name} too. The result is the number of rows that replace a version.
 create or replace temp view staged_keys as
-select seq, tenant, row_id(id, fingerprint, occurrence) as id, fingerprint, repeat
+select seq, tenant, row_id(id, fingerprint, occurrence) as id, {name} as name, fingerprint, repeat
 from staged_{kind};
 
 create or replace temp table outdone as
@@ -11,14 +12,15 @@ with contested as (
 select seq, first(seq) over versions as winner, fingerprint <> first(fingerprint) over versions and not repeat as differs
 from staged_keys
 where hash(tenant, id) in (select key from contested)
-window versions as (partition by tenant, id order by repeat, seq desc)
+window versions as (partition by tenant, id, name order by repeat, seq desc)
 qualify seq <> winner;
 
 -- A served call and its exported copy are not versions of each other: ingest_merge_served.sql joins them.
 create or replace temp table matched as
 select staged.seq, stored.rowid as stored_row, staged.repeat or staged.fingerprint = stored.fingerprint as same
 from staged_keys as staged
-join store.{kind} as stored on stored.tenant = staged.tenant and stored.id = staged.id
+join (select rowid, *, {name} as key_name from store.{kind}) as stored
+    on stored.tenant = staged.tenant and stored.id = staged.id and stored.key_name = staged.name
 where staged.seq not in (select seq from outdone)
     and ('{kind}' <> 'interactions' or coalesce(stored.format = 'inbox', false) = (getvariable('format') = 'inbox'))
 union all

@@ -6,7 +6,7 @@ create or replace temp macro is_forgotten(what, tenant, id) as
     is_buried(what, id) or is_buried(what, tenant || chr(31) || id);
 
 create or replace temp table forgotten as
-select seq, tenant, list_append(aliases, row_id(id, fingerprint, occurrence)) as names
+select seq, tenant, response_id, list_append(aliases, row_id(id, fingerprint, occurrence)) as names
 from staged_interactions
 where is_forgotten('user', tenant, user_id) or is_forgotten('interaction', tenant, row_id(id, fingerprint, occurrence))
     or (user_id is null and is_forgotten('session', tenant, session_id))
@@ -20,12 +20,19 @@ where is_forgotten('user', tenant, user_id) or is_forgotten('interaction', tenan
 -- Feedback on a forgotten user's later interactions may come in a batch of its own.
 insert into store.tombstones (kind, hash)
 select 'interaction', sha256(tenant || chr(31) || unnest(names)) from forgotten
+union
+select 'response', sha256(response_id) from forgotten where response_id is not null
 except
 select kind, hash from store.tombstones;
 
 delete from staged_interactions where seq in (select seq from forgotten);
 delete from staged_outcomes
-where is_forgotten('interaction', tenant, interaction_id) or (
+where is_forgotten('interaction', tenant, interaction_id) or is_forgotten('user', tenant, user_id) or (
+    -- It may be about the erased call, unless a provider's id is an app's own too.
+    is_buried('response', interaction_id) and interaction_id not in (
+        select id from store.interactions union all select row_id(id, fingerprint, occurrence) from staged_interactions
+    )
+) or (
     tenant = '' and is_buried('stray', interaction_id) and interaction_id not in (
         select id from store.interactions where tenant = ''
         union all

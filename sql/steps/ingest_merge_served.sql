@@ -3,7 +3,7 @@
 -- The result is the number of pairs.
 create or replace temp table pairs as
 with served as (
-    select rowid as served_row, tenant, id, query, response, timestamp, user_id, metadata ->> 'response_id' as response_id
+    select rowid as served_row, tenant, id, query, response, timestamp, user_id, response_id
     from store.interactions
     where format = 'inbox'
 ),
@@ -53,6 +53,7 @@ set
     model = coalesce(served.model, copy.model),
     user_id = coalesce(served.user_id, copy.user_id),
     session_id = coalesce(served.session_id, copy.session_id),
+    response_id = coalesce(served.response_id, copy.response_id),
     turn = copy.turn,
     serving = if(
         copy.serving is null, served.serving, store.kept_to(served.serving, (copy.serving -> 'visible_to')::varchar[])

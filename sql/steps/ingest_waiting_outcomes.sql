@@ -1,7 +1,13 @@
--- How many of the outcomes just loaded name an interaction that the warehouse does not have yet, and how many of those
--- name an id that another tenant has.
-select count(*), count(*) filter (staged.interaction_id in (select id from store.interactions))
-from staged_outcomes as staged
-anti join store.interactions as i on i.tenant = staged.tenant and i.id = staged.interaction_id
-anti join store.aliases as a on a.tenant = staged.tenant and a.alias = staged.interaction_id
-where staged.seq >= 0
+-- Of the outcomes just loaded that join no interaction: how many name one that the warehouse does not have yet, how many
+-- an id that another tenant has, and how many a response id that several calls have.
+select count(*) filter (cause = 'waiting'), count(*) filter (cause = 'elsewhere'), count(*) filter (cause = 'ambiguous')
+from (
+    select case
+        when suffix(o.interaction_id, '~ambiguous') then 'ambiguous'
+        when o.interaction_id in (select id from store.interactions) then 'elsewhere'
+        else 'waiting'
+    end as cause
+    from store.outcomes as o
+    anti join store.interactions as i on i.tenant = o.tenant and i.id = o.interaction_id
+    where o.run_id = getvariable('run_id') and o.fingerprint in (select fingerprint from staged_outcomes where seq >= 0)
+)

@@ -1,7 +1,7 @@
 """What one request covers, and how to recognise it wherever it has been copied to."""
 
 import re
-from collections.abc import Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, Self
@@ -15,6 +15,7 @@ Subject = Literal["user", "interaction", "document"]
 
 # A shorter id cannot be told from a count or a word in running text.
 _SHORTEST_NAME, _SHORTEST_NUMBER = 4, 7
+_REVIEWED = "select tenant, id, if(was_corrected, answers, null) from reviewed"
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,8 @@ class Erasure:
     listings: Sequence[Listing]
     """Every context in the warehouse."""
     clusters: Set[str]
+    reviewed: Mapping[tuple[str, str], Sequence[str | None] | None]
+    """By tenant and id, the interactions that stay but lose feedback. If that was a correction, their other answers."""
 
     @classmethod
     def find(cls, db: Connection, request: Request) -> Self:
@@ -48,6 +51,7 @@ class Erasure:
             set(db.execute("select tenant, query, answer from repeated").fetchall()),
             list(read_listings(db, ("example", "instruction", "document")).values()),
             {name for (name,) in db.execute("select id from gone_clusters").fetchall()},
+            {row[:2]: row[2] for row in db.execute(_REVIEWED).fetchall()},
         )
 
     def covers(self, kind: str, tenant: str | None, name: object) -> bool:
@@ -73,6 +77,8 @@ class Erasure:
             # An example has the wording of its first source.
             also_given = (scope.tenant or "", context.text, context.response) in self.repeated
             stays = sources[:1] == context.sources[:1] or (bool(sources) and also_given)
+            answers = self.reviewed.get((scope.tenant or "", context.sources[0]))
+            stays &= (answers is None or context.response in answers) and context.response not in self._texts
         else:
             written_from = sources != context.sources and context.id not in self._authored
             text = f"{context.text}\n{context.response or ''}"
@@ -83,6 +89,10 @@ class Erasure:
     def contexts(self) -> list[Listing]:
         """Those in the warehouse that go."""
         return [listing for listing in self.listings if self.remainder(listing.context) is None]
+
+    @cached_property
+    def _texts(self) -> set[str]:
+        return set(self.texts)
 
     @cached_property
     def _authored(self) -> set[str]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from afterword.messages import logged_request
 from afterword.serving.inbox import erasing
 from afterword.serving.journal import Journal, Note
+from afterword.settings.ingest import ReadOptions
 from afterword.sql import step
 from afterword.storage import without_password
 from afterword.summary import plural
@@ -16,7 +17,8 @@ from afterword.tasks.forget.artifacts import Chats, erase_versions
 from afterword.tasks.forget.erasure import Erasure, Request
 from afterword.tasks.forget.inbox import erase_events
 from afterword.tasks.forget.warehouse import bury_words, erase_rows, histories_without
-from afterword.tasks.ingest.forgotten import buried
+from afterword.tasks.ingest.batches import Loader
+from afterword.tasks.ingest.draining import blank_erased, load_inbox
 from afterword.tasks.ingest.stage import drain_inbox
 from afterword.tasks.warehouse.connection import Connection, open_warehouse, records
 from afterword.tasks.warehouse.conversations import histories
@@ -84,9 +86,11 @@ def forget(run: Run, request: Request) -> ForgetSummary:
     with ExitStack() as held:
         for lock in ("optimize", "credit", "artifacts", "report"):
             held.enter_context(locked(workspace, lock, holder=holder))
-        held.enter_context(erasing(workspace.inbox))
-        drain_inbox(run)
         db = held.enter_context(open_warehouse(workspace, holder=holder, snapshot=True, rewrite=True))
+        held.enter_context(erasing(workspace.inbox))
+        loader = Loader(run, db, ReadOptions(redact=run.settings.ingest.redact))
+        blank_erased(loader, load_inbox(loader)[1])
+        db.execute("reset memory_limit")
         erasure = Erasure.find(db, request)
         summary, blanked = _counted(db, request, erasure), histories_without(db)
         summary.out_of_reach = [*_source_files(db), *known_exports(workspace)]
@@ -96,7 +100,7 @@ def forget(run: Run, request: Request) -> ForgetSummary:
         bury_words(db, erasure)
         quoting = {(row["tenant"], row["id"]) for row, _ in blanked}
         quoting |= set(db.execute("select tenant, interaction_id from quoting_outcomes").fetchall())
-        summary.inbox_events = erase_events(workspace.inbox, erasure, quoting, buried(db, "query"))
+        summary.inbox_events = erase_events(db, workspace.inbox, erasure, quoting)
         summary.overlay_notes = Journal(workspace).erase(lambda note: _is_erased(note, erasure))
         summary.versions = erase_versions(workspace, erasure, _chats(db))
         if learned := bool(summary.found or summary.versions):
@@ -120,6 +124,8 @@ def _is_erased(note: Note, erasure: Erasure) -> bool:
     if note.role in ("withdrawal", "restoration"):
         return False
     tenant, kind = note.scope.tenant, "document" if note.role == "document" else "interaction"
+    if kind == "interaction" and (tenant or "", note.source) in erasure.reviewed:
+        return True
     return erasure.covers(kind, tenant, note.source) or erasure.covers("user", tenant, note.author)
 
 

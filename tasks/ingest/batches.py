@@ -26,7 +26,9 @@ from afterword.tasks.ingest.rows import FIELDS, Item, Record, Reject, Row, guard
 from afterword.tasks.ingest.staging import Staging
 from afterword.tasks.ingest.summary import FileReport
 from afterword.tasks.warehouse.connection import Connection, set_variables, transaction
+from afterword.tasks.warehouse.kpi_names import fold_kpi_names
 from afterword.tasks.warehouse.runs import Run
+from afterword.tasks.warehouse.scrubbing import redact_revisions
 
 STDIN = "<stdin>"
 EMPTY = "is empty: it holds no rows or model calls.\nCheck that the export finished, and its filters."
@@ -122,7 +124,11 @@ class Loader:
             if report.error:
                 report.held = staging.counts.total()
             elif staging.counts.total():
+                if staging.counts["kpis"]:
+                    fold_kpi_names(self.db, self.run.settings.kpis, ["store.kpis", "staged_kpis"])
                 load(staging, report, restating=restating)
+                if self.options.redact and report.replaced:
+                    redact_revisions(self.db)
 
     def _finish(
         self, staging: Staging, report: FileReport, values: Values, start: Bookmark, extent: Extent, lines: int | None

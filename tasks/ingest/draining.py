@@ -1,9 +1,13 @@
 """Load what apps have recorded since the last run. Offsets commit with their rows, and segments stay in place."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence, Set
+from functools import partial
 from pathlib import Path
 
+from afterword.serving.inbox import erasing
+from afterword.serving.journal import Journal
 from afterword.tasks.ingest.batches import Loader
+from afterword.tasks.ingest.blanking import blank_lines
 from afterword.tasks.ingest.bookmarks import Bookmark, measure
 from afterword.tasks.ingest.formats import inbox
 from afterword.tasks.ingest.lines import read_lines
@@ -13,9 +17,40 @@ from afterword.tasks.ingest.rows import Fields, Item, Record
 from afterword.tasks.ingest.summary import FileReport
 from afterword.tasks.warehouse.scrubbing import scrub_segment
 
+_NOTED = ("interaction", "document")
 
-def load_inbox(loader: Loader) -> FileReport:
-    """The checks do not apply: an inbox that one bad hour had stopped would hold back every later event."""
+
+def drain(loader: Loader) -> FileReport:
+    """Load the inbox, and blank there and in the overlay what apps have recorded of the erased since the erasure."""
+    workspace = loader.run.workspace
+    report, erased = load_inbox(loader)
+    if erased:
+        with erasing(workspace.inbox):
+            later, more = load_inbox(loader)
+            report.include(later)
+            blank_erased(loader, [*erased, *more])
+    return report
+
+
+def blank_erased(loader: Loader, rows: Sequence[Fields]) -> None:
+    """Call within `erasing`."""
+    workspace, places = loader.run.workspace, {(row["file"], row["line"]) for row in rows}
+    for name in {name for name, _ in places}:
+        blank_lines(loader.db, workspace.root / name, partial(_is_among, places, name))
+    gone = {(row["kind"] == "document", row["tenant"], row["id"]) for row in rows if row["kind"] in _NOTED}
+    if gone:
+        Journal(workspace).erase(lambda note: (note.role == "document", note.scope.tenant or "", note.source) in gone)
+
+
+def _is_among(places: Set[tuple[str, int]], name: str, number: int, _: bytes) -> bool:
+    return (name, number) in places
+
+
+def load_inbox(loader: Loader) -> tuple[FileReport, list[Fields]]:
+    """Also returns the rows that were left out as erased.
+
+    The checks do not apply: an inbox that one bad hour had stopped would hold back every later event.
+    """
     report = FileReport("inbox", inbox.FORMAT.name)
     known = {row[0]: Bookmark(*row) for row in loader.db.execute("from store.bookmarks").fetchall()}
     segments = {f"inbox/{path.name}": path for path in sorted(loader.run.workspace.inbox.glob("*.jsonl"))}
@@ -23,14 +58,14 @@ def load_inbox(loader: Loader) -> FileReport:
         name: path for name, path in segments.items() if name not in known or known[name].options != _state(path)
     }
     if not changed:
-        return report
+        return report, []
     reached: list[Bookmark] = []
     staging = loader.staging(report)
     staging.add(item for name, path in changed.items() for item in _new(path, known.get(name, Bookmark(name)), reached))
     with loader.committing(staging, report):
         for bookmark in reached:
             bookmark.save(loader.db)
-    return report
+    return report, staging.erased
 
 
 def _new(path: Path, old: Bookmark, reached: list[Bookmark]) -> Iterator[Item]:

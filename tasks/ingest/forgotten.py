@@ -35,10 +35,14 @@ def buried(db: Connection, kind: Kind) -> set[str]:
     return {value for (value,) in db.execute("select hash from store.tombstones where kind = ?", [kind]).fetchall()}
 
 
-def blank_buried_turns(db: Connection, tables: Tables) -> None:
-    if turns := buried(db, "turn"):
-        rows = records(db, tables.step("ingest_quoting_forgotten"))
-        replace_histories(db, tables, without_turns(db, tables, rows, partial(_is_buried, turns)))
+def blank_buried_turns(db: Connection, tables: Tables) -> list[int]:
+    """Return the rows that quoted one."""
+    if not (turns := buried(db, "turn")):
+        return []
+    rows = records(db, tables.step("ingest_quoting_forgotten"))
+    changes = without_turns(db, tables, rows, partial(_is_buried, turns))
+    replace_histories(db, tables, changes)
+    return [row["row"] for row, _ in changes]
 
 
 def _is_buried(turns: Set[str], tenant: str, query: str, replies: Set[str]) -> bool:

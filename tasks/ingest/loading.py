@@ -49,11 +49,7 @@ def load(staging: Staging, report: FileReport, *, restating: bool) -> None:
             )
     if count(db, _PROVIDERS_IDS):
         db.execute(step("ingest_reused_ids"))
-    if count(db, "select count(*) from store.tombstones"):
-        db.execute(step("ingest_drop_forgotten"))
-        blank_buried_turns(db, STAGED)
-        if forgotten := staging.counts.total() - sum(_staged(db, kind) for kind in kinds):
-            report.note(f"{plural(forgotten, 'row')} that `afterword forget` erased stayed out, counted as duplicates.")
+    _leave_out_forgotten(staging, report)
     db.execute(step("ingest_inline_outcomes"))
     if count(db, _MARKS):
         db.execute(step("ingest_mark_loaded"))
@@ -83,12 +79,26 @@ def preview(staging: Staging) -> list[dict[str, Any]]:
     return rows
 
 
+def _leave_out_forgotten(staging: Staging, report: FileReport) -> None:
+    db, staged = staging.db, step("ingest_erased_rows")
+    if not count(db, "select count(*) from store.tombstones"):
+        return
+    db.execute(f"create or replace temp table arrived as from ({staged}) where getvariable('format') = 'inbox'")
+    db.execute(step("ingest_drop_forgotten"))
+    staging.erased = records(db, f"from arrived except from ({staged})")
+    if quoting := blank_buried_turns(db, STAGED):
+        query = "select file, line, 'quotation' as kind from staged_interactions where seq in (select unnest(?))"
+        staging.erased += records(db, query, [quoting])
+    if forgotten := staging.counts.total() - sum(_staged(db, kind) for kind in FIELDS):
+        report.note(f"{plural(forgotten, 'row')} that `afterword forget` erased stayed out, counted as duplicates.")
+
+
 def _insert(staging: Staging, report: FileReport, kind: str, *, restating: bool) -> None:
     db = staging.db
     _adopt(db, kind, f"staged_{kind}")
     if restating and kind == "kpis":
         report.replaced += count(db, step("ingest_restate_kpis"))
-    report.replaced += count(db, _step("deduplicate", kind))
+    report.replaced += count(db, _step("deduplicate", kind).replace("{name}", "name" if kind == "kpis" else "''"))
     if kind == "interactions" and report.replaced:
         db.execute(step("ingest_drop_stale_feedback"))
     if kind == "interactions":
@@ -129,6 +139,8 @@ def _join_up(db: Connection, report: FileReport) -> None:
             _link_turns(db)
     if count(db, "select count(*) from store.aliases"):
         db.execute(step("ingest_resolve_aliases"))
+    if count(db, "select count(response_id) from store.interactions"):
+        db.execute(step("ingest_resolve_response_ids"))
     if report.kinds.get("outcomes"):
         _note_waiting(db, report)
 
@@ -147,9 +159,14 @@ def _link_turns(db: Connection) -> None:
 
 
 def _note_waiting(db: Connection, report: FileReport) -> None:
-    [(waiting, elsewhere)] = db.execute(step("ingest_waiting_outcomes")).fetchall()
-    if waiting > elsewhere:
-        report.note(f"{plural(waiting - elsewhere, 'outcome')} will count once the interaction has been loaded.")
+    [(waiting, elsewhere, ambiguous)] = db.execute(step("ingest_waiting_outcomes")).fetchall()
+    if waiting:
+        report.note(f"{plural(waiting, 'outcome')} will count once the interaction has been loaded.")
+    if ambiguous:
+        report.note(
+            f"{plural(ambiguous, 'outcome')} named a response id that several calls have, and will not count. "
+            "Give the interaction's own id."
+        )
     if elsewhere:
         report.note(
             f"{plural(elsewhere, 'outcome')} matched an interaction's id but not its tenant, and will not count. "

@@ -7,7 +7,7 @@ from afterword.errors import InputError
 from afterword.settings.ingest import ReadOptions
 from afterword.storage import is_store_url
 from afterword.tasks.ingest.batches import Loader
-from afterword.tasks.ingest.draining import load_inbox
+from afterword.tasks.ingest.draining import drain
 from afterword.tasks.ingest.intake import load_listing
 from afterword.tasks.ingest.objects import fetched
 from afterword.tasks.ingest.paths import list_files
@@ -41,7 +41,7 @@ def ingest_paths(
 
 def drain_inbox(run: Run) -> IngestSummary:
     with run.warehouse() as db:
-        report = load_inbox(Loader(run, db, ReadOptions(redact=run.settings.ingest.redact)))
+        report = drain(Loader(run, db, ReadOptions(redact=run.settings.ingest.redact)))
     return IngestSummary([report] if report.read else [])
 
 

@@ -44,6 +44,8 @@ class Staging:
         self.notes: Counter[str] = Counter()
         self.noted: dict[str, tuple[str, int]] = {}
         """Where each note first arose."""
+        self.erased: list[Fields] = []
+        """Once loaded: where the rows are that `forget` has erased, or that quote one."""
         self.in_order = True
         self._normaliser, self._redacting = normaliser, redacting
         self._rows: defaultdict[str, list[Fields]] = defaultdict(list)

@@ -1,4 +1,4 @@
-"""Do what a migration cannot do in SQL, and has left in `store.chores`."""
+"""Do what a migration or a load has left in `store.chores`, and write the warehouse anew without its old bytes."""
 
 import json
 from collections.abc import Iterator
@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING
 
 import duckdb
 import polars as pl
-from xxhash import xxh3_128
 
 from afterword.histories import SHORT, History
 from afterword.progress import log
 from afterword.tasks.warehouse.connection import Connection, open_warehouse, records, transaction
 from afterword.tasks.warehouse.conversations import STORED, head_text, store, thread_of, tidy
 from afterword.tasks.warehouse.export import export_folder, known_exports
-from afterword.tasks.warehouse.scrubbing import COLUMNS, scrub_export, scrub_segment, scrub_table
+from afterword.tasks.warehouse.scrubbing import COLUMNS, keep_bookmark, scrub_export, scrub_segment, scrub_table
 
 if TYPE_CHECKING:
     from afterword.tasks.warehouse.runs import Run
@@ -44,7 +43,7 @@ def _remove_credentials(db: Connection, run: "Run") -> None:
     found += scrub_table(db, "store.runs", ["error", "summary"])
     for path in run.workspace.inbox.glob("*.jsonl"):
         if scrub_segment(path):
-            _keep_bookmark(db, path)
+            keep_bookmark(db, path)
     copies = [Path(name) for name in known_exports(run.workspace)]
     for folder in filter(None, (export_folder(run), *copies)):
         try:
@@ -54,14 +53,6 @@ def _remove_credentials(db: Connection, run: "Run") -> None:
     if found:
         others = "".join(f", {path}" for path in copies if path.is_file())
         log.warning("Removed credentials from stored requests. Replace them if they may be in backups%s.", others)
-
-
-def _keep_bookmark(db: Connection, segment: Path) -> None:
-    """What was drained need not be read again."""
-    name = f"inbox/{segment.name}"
-    for (size,) in db.execute("select bytes from store.bookmarks where file = ?", [name]).fetchall():
-        checksum = xxh3_128(segment.read_bytes()[:size]).hexdigest()
-        db.execute("update store.bookmarks set checksum = ? where file = ?", [checksum, name])
 
 
 def _share_histories(db: Connection) -> None:

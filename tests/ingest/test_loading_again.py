@@ -50,3 +50,23 @@ def test_a_new_response_does_not_inherit_the_score_on_the_old_row(ingest, rows, 
     for log in [old + new] if together else [old, new]:
         ingest(log)
     assert rows("select interaction_id, score from outcomes") == [("b", 0)]
+
+
+def test_kpis_are_told_apart_by_name_but_not_by_its_case(ingest, rows):
+    order = {"id": "order17", "session_id": "s"}
+    ingest([order | {"name": "Revenue", "value": 100}, order | {"name": "margin", "value": 20}])
+    ingest(
+        [order | {"name": "REVENUE", "value": 90}, order | {"id": "order18", "name": "revenue", "value": 5}], "b.jsonl"
+    )
+    assert rows("select name, sum(value) from kpis group by all order by all") == [("Revenue", 95), ("margin", 20)]
+
+
+def test_loading_again_with_redaction_leaves_no_private_data_in_revisions(ingest, rows):
+    log = [
+        {"id": "a", "query": "I am ann@example.com", "correction": "Mail ann@example.com"},
+        {"query": "Or bob@example.com"},
+    ]
+    ingest(log)
+    ingest(log, redact=True)
+    kept = [content for (content,) in rows("select content from revisions")]
+    assert len(kept) == 2 and all("[EMAIL]" in content and "example.com" not in content for content in kept)

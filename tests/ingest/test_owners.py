@@ -6,7 +6,7 @@ import afterword
 from afterword.tasks.ingest.stage import drain_inbox
 
 HI = {"query": "Hi", "response": "Hello"}
-RESTRICTED = "select try_cast(serving -> 'groups' as varchar[]), i.visible_to from store.interactions join interactions i using (id)"
+RESTRICTED = "select serving ->> '$.groups[*]', visible_to from store.interactions join interactions using (id)"
 SPELLINGS = [["legal", "hr"], "hr, legal", "hr;legal", "legal|hr", '["hr","legal"]', "['hr', 'legal']", "{hr,legal}"]
 TURNS = [{"role": role, "content": text} for role, text in zip(["user", "assistant"] * 2, "abcd", strict=True)]
 

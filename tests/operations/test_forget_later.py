@@ -38,7 +38,7 @@ def test_an_erased_turn_does_not_return_in_the_history_of_the_next(app, cli):
             if number == 1:
                 cli("forget", "--interaction", "turn-1", "--yes")
     app.optimize()
-    assert {place.partition("/")[0] for place in holding(app.workspace, "quokka")} == {"inbox"}
+    assert holding(app.workspace, "quokka") == set()
     app.log([{"id": "turn-0", "session_id": "s", "query": "hello", "follow_up": "my password is quokka99"}])
     cli("forget", "--interaction", "turn-1", "--yes")
     assert holding(app.workspace, "quokka") == set()
@@ -127,3 +127,17 @@ def test_a_reject_goes_by_a_long_numeric_id_in_a_mapped_column(app, cli, tmp_pat
     cli("ingest", write_jsonl(tmp_path / "log.jsonl", rows), "--map", "user_id=customer")
     cli("forget", "--user", "90417", "--yes")
     assert app.sql("select raw from rejects") == [("",)]
+
+
+def test_a_correction_on_another_users_interaction_goes_with_the_user_who_gave_it(app, cli, tmp_path):
+    app.log([{"id": "a", "user_id": "bob", "query": "I forgot my PIN", "response": "pin", "score": 1}])
+    given = {"interaction_id": "a", "user_id": "ann", "correction": "Ask the quokka.", "trusted": True}
+    cli("ingest", write_jsonl(tmp_path / "feedback.jsonl", [given]))
+    app.optimize()
+    assert [c.response for c in app.contexts("I forgot my PIN", user_id="bob")] == [given["correction"]]
+    cli("forget", "--user", "ann", "--yes")
+    assert holding(app.workspace, "quokka") == set()
+    cli("ingest", write_jsonl(tmp_path / "again.jsonl", [given]))
+    app.optimize()
+    assert [c.response for c in app.contexts("I forgot my PIN", user_id="bob")] == ["pin"]
+    assert holding(app.workspace, "quokka") == set()

@@ -100,3 +100,14 @@ def test_events_waiting_in_memory_are_bounded(workspace, load, monkeypatch):
     for _ in range(5):
         aw.record(aw.compose("q"), "r" * 900)
     assert (aw.health()["waiting_events"], aw.health()["dropped_events"]) == (2, 3)
+
+
+def test_a_correction_by_response_id_is_served_at_once_unless_two_calls_have_the_id(load, caplog):
+    aw = load()
+    for query, name in (("Where is my card?", "once"), ("How do I change my PIN?", "twice"), ("Any fees?", "twice")):
+        aw.record(aw.compose(query, user_id="ann"), "No idea.", metadata={"response_id": name})
+    for name in ("once", "twice"):
+        aw.feedback(name, correction="Track it.")
+    served = aw.compose("Where is my card?", user_id="ann").contexts
+    assert [context.text for context in served] == ["Where is my card?"] and aw.health()["overlay"] == 1
+    assert "twice" in caplog.text
