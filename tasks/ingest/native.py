@@ -9,7 +9,8 @@ from afterword.dialects import without_reasoning
 from afterword.errors import InputError
 from afterword.histories import SHORT, History, Link
 from afterword.messages import text_of
-from afterword.privacy import redact_all
+from afterword.privacy import has_private_data, redact_all
+from afterword.serving.owners import groups_in, tenant_in
 from afterword.settings.ingest import ReadOptions
 from afterword.tasks.ingest.conversations import Conversations, request_fields, within_limit
 from afterword.tasks.ingest.dialects import answer_of, as_text, chat_messages, refuse_placeholder, reply_facts
@@ -72,6 +73,7 @@ class Normaliser:
             fields[name] = _text(fields[name])
         history = _long_history(fields) if row.kind == "interactions" else None
         if self._options.redact and row.kind != "documents":
+            _keep_owners(fields)
             fields |= {name: redact_all(fields[name]) for name in fields.keys() & _PRIVATE}
         for name in fields.keys() & {"messages", "contexts", "metadata", "extras", "serving"}:
             fields[name] = _json(fields[name])
@@ -162,6 +164,14 @@ class Normaliser:
             groups = [name.strip(" []{}\"'") for name in re.split(r"[,;|\n]", groups)]
         names = (_name("groups", group) for group in (groups if isinstance(groups, list) else [groups]))
         fields["groups"] = [name for name in names if name] or None
+
+
+def _keep_owners(fields: Fields) -> None:
+    """Tenants and groups that are named by e-mail addresses must not all become one."""
+    metadata = fields.get("extras", {}) | fields.get("metadata", {})
+    if not fields.get("tenant") and (tenant := tenant_in(metadata)) and has_private_data(tenant):
+        fields["tenant"] = tenant
+    fields["groups"] = fields.get("groups") or _json(groups_in(metadata))
 
 
 def _long_history(fields: Fields) -> History | None:

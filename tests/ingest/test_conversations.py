@@ -162,3 +162,11 @@ def test_the_recent_part_of_a_history_has_its_last_question_and_no_result_withou
     roles = {"s": "system", "u": "user", "a": "assistant", "t": "tool"}
     history = History().extended({"role": roles[letter]} for letter in "suatuatat")
     assert "".join(message["role"][0] for message in history.recent(most)) == expected
+
+
+def test_a_message_nested_500_deep_is_recorded(workspace, new_run):
+    deep = json.loads("[" * 500 + "]" * 500)
+    with afterword.load(workspace.root) as app:
+        for chat in (turns(1)[:-1], turns(5)[:-1]):
+            app.record(app.compose([chat[0] | {"extra": deep}, *chat[1:]]), "Hello", metadata={"request": deep})
+    assert drain_inbox(new_run()).loaded == 2

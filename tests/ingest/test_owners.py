@@ -97,3 +97,8 @@ def test_stored_rows_get_their_owners_and_are_not_loaded_again(stored_earlier, i
     assert rows("select tenant, visible_to from interactions") == [("acme", ["hr"])]
     assert rows("select tenant, given_by, vouched from outcomes") == [("acme", "ann", True), ("acme", "bob", False)]
     assert rows("select tenant from kpis") == [("acme",)]
+
+
+def test_redaction_does_not_make_one_of_two_tenants_or_groups(ingest, rows):
+    ingest([HI | {"metadata": {"tenant": name, "groups": [name]}} for name in ("a@x.com", "b@x.com")], redact=True)
+    assert rows("select tenant, visible_to from interactions") == [("a@x.com", ["a@x.com"]), ("b@x.com", ["b@x.com"])]

@@ -10,7 +10,10 @@ import pytest
 
 import afterword
 from afterword import AfterwordError, InputError
+from afterword.server import replicas
+from afterword.serving.connection import Connection
 from afterword.serving.events import encoded, outcome_event
+from afterword.serving.recent import QUICK_BYTES, Search
 from afterword.tasks.publish.versions import serve_version
 from tests.servers import eventually
 from tests.serving.support import CARD, PIN, answers, correct, events
@@ -141,3 +144,26 @@ def test_replica_that_the_app_lets_go_of_delivers_its_events_and_removes_its_fol
     gc.collect()
     assert eventually(lambda: events(workspace))[0]["interaction_id"] == "i1"
     eventually(lambda: gc.collect() >= 0 and not list(tmp_path.glob("afterword-replica-*")))
+
+
+def test_replica_sends_each_message_once_and_again_to_a_server_that_has_lost_them(workspace, serve, load, monkeypatch):
+    sent, request = [], Connection.request
+
+    def counting(self, *arguments, **options):
+        sent.append(options.get("content") or b"")
+        return request(self, *arguments, **options)
+
+    monkeypatch.setattr(Connection, "request", counting)
+    replica, chat = load(serve().url), []
+    for turn in range(30):
+        chat.append({"role": "user", "content": f"question {turn}."})
+        replica.record(replica.compose(chat, id=turn, session_id="s"), f"answer {turn}")
+        chat.append({"role": "assistant", "content": f"answer {turn}"})
+        replica.refresh()
+        if turn == 19:
+            assert b"".join(sent).count(b'"content":"question 4."') == 1
+            monkeypatch.setattr(replicas, "_REMEMBERED_THREAD_BYTES", 0)
+    assert sorted(int(event["id"]) for event in events(workspace, "interaction")) == list(range(30))
+    [last] = Search(workspace.inbox, "id", "29", QUICK_BYTES)
+    assert last["messages"] == chat[:-1]
+    assert str(events(workspace)).count("'content': 'question 4.'") == 1
