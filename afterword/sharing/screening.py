@@ -1,0 +1,212 @@
+"""Decide what others may be shown of one interaction. A run and the overlay both ask here."""
+
+import random
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+from afterword.messages import SYSTEM_ROLES, Message, last_user_turn, text_of
+from afterword.sharing.lexicon import Lexicon
+from afterword.sharing.reading import GENERAL, Mark, Sentence, Word, read, words_of
+from afterword.sharing.scrubbing import hidden_in, render
+from afterword.sharing.stand_ins import stand_in
+from afterword.sharing.tokens import sentence_texts
+
+RECENT_MESSAGES = 20
+"""What an answer takes from earlier ones is judged by its own rarity alone."""
+
+_NEW_IN_AN_ANSWER = 4
+_CODE = re.compile(r"[{}=<>|\\]|\w\(|\)[*+]|^\W*select\b", re.IGNORECASE)
+_LABEL = re.compile(r"[^\W\d_]+(?:_[^\W\d_]+)+")
+_FIELD_VALUE = re.compile(r"""[:=] ?["']?$""")
+_TOOL_ROLES = ("tool", "function")
+_IDENTIFYING = (Mark.NAME, Mark.IDENTIFIER)
+
+
+@dataclass(frozen=True)
+class Exchange:
+    query: str
+    answer: str | None
+    messages: Sequence[Message] = ()
+    """The request's system messages and its last `RECENT_MESSAGES`."""
+    looked_up: Sequence[str] = ()
+    """The tool results, records and passages that were logged beside it."""
+    by_operator: bool = False
+    """Whether the answer is a trusted correction."""
+
+
+@dataclass(frozen=True, slots=True)
+class Shown:
+    query: str
+    """The query as others may see it, with no stand-ins."""
+    example: tuple[str, str] | None = None
+    """The query and the answer as an example for others. None where the answer stays with its asker."""
+
+
+def screen(exchange: Exchange, lexicon: Lexicon, seed: str, query_lexicon: Lexicon | None = None) -> Shown:
+    """`seed` chooses the stand-ins. `query_lexicon` is narrower evidence, for a query that a stranger chose."""
+    asked = read(exchange.query, query_lexicon or lexicon)
+    hidden = hidden_in(asked)
+    query = render(exchange.query, asked, hidden, {})
+    if not exchange.answer:
+        return Shown(query)
+    answer = _Answer(exchange, exchange.answer, lexicon, asked, hidden)
+    if answer.is_private():
+        return Shown(query)
+    chance = random.Random(seed)
+    stand_ins = {key: stand_in(word, chance) for key, word in answer.copied_values.items()}
+    # The query must show whatever a program's answer copies from it, or the example would teach invention.
+    shown = {word.key: word.token.text for word in hidden if answer.is_code and word.key in answer.keys} | stand_ins
+    copying = render(exchange.query, asked, hidden, shown) if shown else query
+    return Shown(query, (copying, render(exchange.answer, answer.sentences, frozenset(), stand_ins)))
+
+
+def private_texts(exchange: Exchange, lexicon: Lexicon) -> Iterator[str]:
+    """All that the model was given for this asker alone, the query aside."""
+    asking = last_user_turn(exchange.messages)
+    for place, message in enumerate(exchange.messages):
+        text = text_of(message.get("content"))
+        if message.get("role") in SYSTEM_ROLES:
+            yield _split_prompt(text, lexicon)[1]
+        elif place != asking:
+            yield text
+    yield from exchange.looked_up
+
+
+@lru_cache(maxsize=64)
+def _split_prompt(system: str, lexicon: Lexicon) -> tuple[frozenset[str], str]:
+    """The words of its common part, and the text of the rest."""
+    parts = list(sentence_texts(system))
+    common = "\n".join(part for part in parts if part in lexicon.prompts)
+    keys = frozenset(word.key for word in words_of(read(common, lexicon)))
+    return keys, "\n".join(part for part in parts if part not in lexicon.prompts)
+
+
+class _Answer:
+    def __init__(
+        self, exchange: Exchange, text: str, lexicon: Lexicon, asked: Sequence[Sentence], hidden: set[Word]
+    ) -> None:
+        self.sentences = read(text, lexicon)
+        self.is_code = bool(_CODE.search(text))
+        self.keys = {word.key for word in words_of(self.sentences)}
+        self._text, self._exchange, self._lexicon, self._asked = text, exchange, lexicon, asked
+        self._withheld = {word.key: word for word in sorted(hidden, key=lambda word: word.token.start)}
+
+    def is_private(self) -> bool:
+        if self._rests_on_what_is_not_shown():
+            return True
+        if _LABEL.fullmatch(self._text) and not self._withheld.keys() & self.keys:
+            return any(word.mark in _IDENTIFYING for word in words_of(self.sentences))
+        judge = self._betrays if self._exchange.by_operator else self._is_rare
+        return any(map(judge, self.sentences)) or self._retells()
+
+    @cached_property
+    def copied_values(self) -> dict[str, Word]:
+        """In prose only names and identifiers: another word or figure in its place would make the answer false."""
+        own = {word.key: word for word in words_of(self.sentences)}
+        copied = {key: word for key, word in self._withheld.items() if key in own}
+        if not self.is_code:
+            return {key: word for key, word in copied.items() if {word.mark, own[key].mark} & {*_IDENTIFYING}}
+        whole_passage = len(self._repeated_phrases(self._asked)) > 2
+        return {
+            key: word
+            for key, word in copied.items()
+            if word.mark not in GENERAL or (whole_passage and key not in self._prompted)
+        }
+
+    def _is_rare(self, sentence: Sentence) -> bool:
+        """For a response. Being an everyday word is not enough for one that it took from the asker's own material."""
+        own = [word for word in sentence.content if word.key not in self.copied_values]
+        for word in own:
+            taken = word.key in self._given or (word.key in self._withheld and not self.is_code)
+            harmless = word.mark is Mark.COMMON or (word.mark is Mark.FIGURE and _is_small(word, sentence))
+            if not (word.mark is Mark.KNOWN or self._is_operators(word, sentence) or (harmless and not taken)):
+                return True
+        handed = self._prompted | {word.key for word in words_of(self._asked)}
+        return sum(handed.isdisjoint(pair) for pair in sentence.new_phrases(own)) > _NEW_IN_AN_ANSWER
+
+    def _betrays(self, sentence: Sentence) -> bool:
+        """For a correction, whose words are the operator's unless they name somebody or tell of the asker."""
+        for word in sentence.content:
+            if word.mark is Mark.KNOWN or word.key in self.copied_values:
+                continue
+            source = self._withheld.get(word.key) or self._given.get(word.key)
+            marks = {word.mark, source.mark if source else word.mark}
+            if Mark.NAME in marks or word.key in self._field_values or self._may_be_a_name(word, source):
+                return True
+            if Mark.IDENTIFIER in marks and (source or sentence.is_personal):
+                return True
+            if Mark.SENSITIVE in marks and (source or sentence.is_personal):
+                return True
+            if word.mark is Mark.FIGURE and (word.key in self._given or (sentence.is_personal and _is_long(word))):
+                return True
+        return False
+
+    def _may_be_a_name(self, word: Word, source: Word | None) -> bool:
+        """With a model's word that it is no person's, a proper noun may be the operator's, or what was asked about."""
+        if word.mark is not Mark.RARE or not (word.proper or (source and source.proper)):
+            return False
+        if source is None:
+            return self._lexicon.names is None and word.token.text.istitle()
+        asked_about = any(sentence.is_question and source in sentence.words for sentence in self._asked)
+        return self._lexicon.names is None or not asked_about
+
+    def _is_operators(self, word: Word, sentence: Sentence) -> bool:
+        told = word.key in self._withheld or word.key in self._given or sentence.is_personal
+        return word.mark is Mark.SENSITIVE and word.key in self._lexicon.published and not told
+
+    def _retells(self) -> bool:
+        """Whether it repeats a rare combination of words that the query is not shown with."""
+        if self.is_code:
+            return False
+        turns = (text_of(turn.get("content")) for turn in self._exchange.messages if turn.get("role") == "user")
+        earlier = [sentence for text in list(turns)[:-1] for sentence in read(text, self._lexicon)]
+        repeated = [pair for pair in self._repeated_phrases(self._asked) if self._withheld.keys() & pair]
+        repeated += self._repeated_phrases(earlier)
+        told = [pair for pair in repeated if self.copied_values.keys().isdisjoint(pair)]
+        return len(told) > 2 * self._exchange.by_operator
+
+    def _rests_on_what_is_not_shown(self) -> bool:
+        """An example has neither a picture nor a tool's result, so it would teach the model to make them up."""
+        messages = self._exchange.messages
+        parts = (part for turn in messages if isinstance(turn.get("content"), list) for part in turn["content"])
+        if any(isinstance(part, dict) and "text" not in part for part in parts):
+            return True
+        results = (text_of(turn.get("content")) for turn in messages if turn.get("role") in _TOOL_ROLES)
+        told = {word.key for text in results for word in words_of(read(text, self._lexicon))} & self.keys
+        return bool(told - self._prompted - {word.key for word in words_of(self._asked)})
+
+    def _repeated_phrases(self, source: Sequence[Sentence]) -> list[tuple[str, str]]:
+        said = {pair for sentence in source for pair in sentence.new_phrases()}
+        return list({pair for sentence in self.sentences for pair in sentence.new_phrases() if pair in said})
+
+    @cached_property
+    def _prompted(self) -> frozenset[str]:
+        systems = (text_of(m.get("content")) for m in self._exchange.messages if m.get("role") in SYSTEM_ROLES)
+        return frozenset().union(*(_split_prompt(system, self._lexicon)[0] for system in systems))
+
+    @cached_property
+    def _sources(self) -> list[tuple[str, Word]]:
+        """The answer's words where they stand in the asker's own material, unless the query shows them too."""
+        wanted = self.keys - {word.key for word in words_of(self._asked) if word.key not in self._withheld}
+        texts = private_texts(self._exchange, self._lexicon) if wanted else ()
+        return [(text, word) for text in texts for word in words_of(read(text, self._lexicon)) if word.key in wanted]
+
+    @cached_property
+    def _given(self) -> dict[str, Word]:
+        """Each as it is most suspect."""
+        return {word.key: word for _, word in sorted(self._sources, key=lambda x: (x[1].mark.value, x[1].proper))}
+
+    @cached_property
+    def _field_values(self) -> set[str]:
+        starts = ((text, word.key, word.token.start) for text, word in self._sources)
+        return {key for text, key, start in starts if _FIELD_VALUE.search(text, max(start - 3, 0), start)}
+
+
+def _is_long(figure: Word) -> bool:
+    return sum(map(str.isdecimal, figure.key)) > 2
+
+
+def _is_small(figure: Word, sentence: Sentence) -> bool:
+    return not _is_long(figure) and not sentence.is_personal

@@ -1,0 +1,97 @@
+"""Show of a text only what is general."""
+
+import re
+from collections.abc import Container, Mapping, Sequence, Set
+from itertools import pairwise
+
+from afterword.sharing.lexicon import Lexicon
+from afterword.sharing.reading import GENERAL, Mark, Sentence, Word, read, words_of
+from afterword.sharing.tokens import sentences
+
+OMITTED = "…"
+PLACEHOLDER = re.compile(r"\[(?:NAME|NUMBER|EMAIL|LINK|WORD\d+)\]|…")
+
+# Everyday words identify somebody once enough of them stand together.
+_NEW_IN_A_SENTENCE, _NEW_IN_A_TEXT = 2, 4
+_REPLACED = frozenset({Mark.NAME, Mark.IDENTIFIER, Mark.FIGURE})
+
+
+def scrub(text: str, lexicon: Lexicon) -> str:
+    found = read(text, lexicon)
+    return render(text, found, hidden_in(found), {})
+
+
+def hidden_in(found: Sequence[Sentence]) -> set[Word]:
+    """The words that must not be shown."""
+    hidden: set[Word] = set()
+    allowance = _NEW_IN_A_TEXT
+    for sentence in found:
+        shown = _shown(sentence, min(allowance, _NEW_IN_A_SENTENCE))
+        allowance -= min(allowance, len(sentence.new_phrases(shown)))
+        hidden.update(set(sentence.content).difference(shown))
+    return hidden
+
+
+def render(text: str, found: Sequence[Sentence], hidden: Set[Word], stand_ins: Mapping[str, str]) -> str:
+    """A sentence with nothing left to show goes whole, since even its function words may tell something."""
+    parts, end, last = [], 0, ""
+    for sentence in found:
+        empty = bool(sentence.content) and all(w in hidden and w.key not in stand_ins for w in sentence.content)
+        for word in sentence.words:
+            token = word.token
+            gap, end = text[end : token.start], token.end
+            if word.key in stand_ins and word.mark is not Mark.FUNCTION:
+                shown = stand_ins[word.key]
+            else:
+                shown = OMITTED if empty else _placeholder(word) if word in hidden else token.text
+            if shown != last or not PLACEHOLDER.fullmatch(shown):
+                parts += [gap, shown]
+            last = shown
+    return "".join(parts) + text[end:]
+
+
+def rare_words(texts: Sequence[str], lexicon: Lexicon) -> set[str]:
+    return {word.key for text in texts for word in words_of(read(text, lexicon)) if word.mark not in GENERAL}
+
+
+def pseudonymised(texts: Sequence[str], private: Container[str]) -> list[str]:
+    """The same private word gets the same placeholder in all the texts, so that they can still be compared."""
+    numbers: dict[str, int] = {}
+    results = []
+    for text in texts:
+        parts, end = [], 0
+        for token in (token for tokens in sentences(text) for token in tokens if token.key in private):
+            parts += [text[end : token.start], f"[WORD{numbers.setdefault(token.key, len(numbers) + 1)}]"]
+            end = token.end
+        results.append("".join(parts) + text[end:])
+    return results
+
+
+def _shown(sentence: Sentence, allowance: int) -> list[Word]:
+    """The most that makes no rare combination: all its general words, else the known ones, else its known phrases.
+
+    Beside a rare word, everyday ones give away too much of it.
+    """
+    content = sentence.content
+    if all(word.mark in GENERAL or word.mark in _REPLACED for word in content):
+        general = [word for word in content if word.mark in GENERAL]
+        if len(sentence.new_phrases(general)) <= allowance:
+            return general
+    known = [word for word in content if word.mark is Mark.KNOWN]
+    if len(sentence.new_phrases(known)) <= allowance:
+        return known
+    pairs = [pair for pair in pairwise(content) if {word.mark for word in pair} == {Mark.KNOWN}]
+    kept: list[Word] = []
+    for first, second in (pair for pair in pairs if sentence.is_known(*pair)):
+        if kept and kept[-1] != first:
+            if not allowance:
+                break
+            allowance -= 1
+        kept += [second] if kept[-1:] == [first] else [first, second]
+    return kept or known[: allowance + 1]
+
+
+def _placeholder(word: Word) -> str:
+    if word.token.shape in ("email", "link", "number"):
+        return f"[{word.token.shape.upper()}]"
+    return "[NAME]" if word.mark is Mark.NAME else OMITTED
