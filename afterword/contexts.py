@@ -4,12 +4,20 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
+from afterword.hashing import digest
+
 Kind = Literal["document", "instruction", "example"]
 KINDS: tuple[Kind, ...] = ("document", "instruction", "example")
 SOLE_ANSWER = "sole_answer"
 """In an instruction's details: examples with any other answer are left out of the prompts that carry it."""
 VOUCHED = "vouched"
 """In an example's details: a review approved or pinned it."""
+QUESTION = "question"
+"""In an example's details: `question_key` of its query as it was asked, which its text may show only in part."""
+
+
+def question_key(query: str) -> str:
+    return digest(" ".join(query.casefold().split()).rstrip("?!. "), length=8)
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,7 @@ MAPPED = ("data", "flows", "sql", "tasks")
 # Each imports only from those before it.
 TASK_ORDER = (
     *("cache", "intervals", "user_code", "workers", "warehouse", "cluster", "ingest", "catalogue", "llm", "embedding"),
-    *("cases", "examples", "model", "utility", "retriever", "instructions", "documents", "credit"),
+    *("cases", "sharing", "examples", "model", "utility", "retriever", "instructions", "documents", "credit"),
     *("publish", "report", "pruning", "learning", "evaluation", "experiments", "forget", "review", "health", "demo"),
 )
 

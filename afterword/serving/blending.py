@@ -1,10 +1,11 @@
 """Rank the overlay's fresh contexts among an artifact's, and lower the contexts that recently failed."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
+from typing import Any
 
-from afterword.contexts import KINDS, Context, Kind
+from afterword.contexts import KINDS, QUESTION, Context, Kind, question_key
 from afterword.documents.filters import meets
 from afterword.query import Query
 from afterword.retriever import Retriever
@@ -55,33 +56,37 @@ def _id(match: Match) -> str:
     return f"fresh-{match.note.key}-{match.part}"
 
 
-def _wording(text: str) -> str:
-    return " ".join(text.casefold().split()).rstrip("?!. ")
+def _question(text: str, details: Mapping[str, Any]) -> str:
+    return str(details.get(QUESTION) or question_key(text))
+
+
+def _asked(match: Match) -> str:
+    return _question(match.note.texts[0], match.note.details)
 
 
 def _agreeing(examples: Sequence[Match]) -> list[Match]:
     """Keep one answer to each query: a correction before a praised response, then by trust, then the newest."""
     ranked = sorted(examples, key=lambda m: (m.note.role == "correction", m.note.trusted, m.note.at))
-    winners = {_wording(match.note.texts[0]): match for match in ranked}
+    winners = {_asked(match): match for match in ranked}
     return sorted(winners.values(), key=lambda match: -match.similarity)
 
 
 def _limited(fresh: Sequence[Match], places: int, stored: Sequence[Context]) -> list[Match]:
     """Praise has not been measured yet, so it may take only half the places from contexts that have."""
-    known = {(_wording(context.text), context.response) for context in stored}
+    known = {(_question(context.text, context.details), context.response) for context in stored}
     praised = [m for m in fresh if m.note.role == "strong response"]
-    praised = [m for m in praised if (_wording(m.note.texts[0]), m.note.response) not in known]
+    praised = [m for m in praised if (_asked(m), m.note.response) not in known]
     others = [match for match in fresh if match.note.role != "strong response"]
     return others[: 2 * places] + praised[: max(places // 2, places - len(stored), 1)]
 
 
 def _outdated(overlay: Overlay, fresh: Sequence[Match]) -> Callable[[Context], bool]:
-    corrected = {_wording(match.note.texts[0]) for match in fresh if match.note.role == "correction"}
+    corrected = {_asked(match) for match in fresh if match.note.role == "correction"}
 
     def outdated(context: Context) -> bool:
         if context.kind == "document":
             return any(overlay.replaces_document(context.scope.tenant, source) for source in context.sources)
-        return bool(corrected) and _wording(context.text) in corrected
+        return bool(corrected) and _question(context.text, context.details) in corrected
 
     return outdated
 

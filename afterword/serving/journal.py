@@ -103,11 +103,15 @@ class Journal:
 
     def erase(self, unwanted: Callable[[Note], bool]) -> int:
         """Remove notes from the disk and from every process, and return how many."""
+        return self.revise(lambda note: None if unwanted(note) else note)
+
+    def revise(self, revised: Callable[[Note], Note | None]) -> int:
+        """Replace each note on the disk and in every process, and return how many were dropped."""
         if not self.path.exists():
             return 0
         with self._locked():
             notes = list(notes_in(self.read(Position())[0]))
-            kept = [note for note in notes if not unwanted(note)]
+            kept = list(filter(None, map(revised, notes)))
             self._rewrite(b"".join(note.line() for note in kept))
         return len(notes) - len(kept)
 

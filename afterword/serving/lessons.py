@@ -1,21 +1,21 @@
 """Decide what an outcome or an added document changes at once, and for whom."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 
-from afterword.contexts import Scope
+from afterword.contexts import QUESTION, Scope, question_key
 from afterword.hashing import digest
-from afterword.lookups import looked_up_finds
-from afterword.messages import text_of
-from afterword.personal import answer_finds, leans_on_tools, masked, mentions, query_finds
-from afterword.privacy import redact
+from afterword.messages import Message
 from afterword.serving.events import Event
 from afterword.serving.journal import Note
+from afterword.settings import Settings
+from afterword.sharing.lexicon import NO_EVIDENCE
+from afterword.sharing.screening import CUT_SHORT, Exchange, recent, screen
 
 _STRONG = 0.9
 _BAD = 0.5
 _LONGEST_EXAMPLE = 20_000
-_DIGITS = re.compile(r"\d{4,}")
 # About 200 tokens, which small encoders read whole. The next run cuts the document along its structure instead.
 _CHUNK = re.compile(
     r"\S.{0,799}\Z|\S.{200,799}(?=\n\n)|\S.{200,798}[.!?\u3002](?=\s)|\S.{0,799}(?=\s)|\S.{0,799}", re.DOTALL
@@ -27,7 +27,7 @@ def changes_serving(outcome: Event) -> bool:
     return "correction" in outcome or score < _BAD or score >= _STRONG
 
 
-def lesson_from(outcome: Event, interaction: Event, *, needs_approval: bool) -> Note | None:
+def lesson_from(outcome: Event, interaction: Event, settings: Settings) -> Note | None:
     """Where examples need approval, a fresh one is kept to its own user."""
     query, response, trusted = interaction["query"], interaction.get("response"), outcome["trusted"]
     served = [context["id"] for context in interaction.get("contexts", ())]
@@ -43,12 +43,30 @@ def lesson_from(outcome: Event, interaction: Event, *, needs_approval: bool) -> 
         note = replace(note, role="strong response", response=response)
     else:
         return None
-    fits = query.strip() and len(query) + len(note.response or "") <= _LONGEST_EXAMPLE
-    if not fits or (scope := _audience(note, outcome, interaction, needs_approval)) is None:
+    if not query.strip() or len(query) + len(note.response or "") > _LONGEST_EXAMPLE:
         return None
-    if not (scope.user_id or scope.session_id):
-        query = masked(query, query_finds(query))
-    return replace(note, scope=scope, texts=[query])
+    groups = interaction.get("serving", {}).get("visible_to") if note.response else None
+    scope = Scope(interaction.get("tenant"), tuple(groups or ()), interaction.get("task"))
+    note = replace(note, scope=scope, details={QUESTION: question_key(query)})
+    if trusted and groups != [] and not (note.response and settings.optimize.require_approval):
+        if not settings.examples.protect_personal:
+            return note
+        system = [{"role": "system", "content": interaction.get("system", "")}]
+        messages = recent(interaction.get("messages") or [*system, {"role": "user", "content": query}])
+        if shared := for_others(note, messages, [outcome.get("tool_output", "")]):
+            return shared
+    own = scope.kept_to(interaction.get("user_id"), interaction.get("session_id"))
+    return own and replace(note, scope=own)
+
+
+def for_others(note: Note, messages: Sequence[Message] = (), looked_up: Sequence[str] = ()) -> Note | None:
+    """The note as other users may be given it, if they may. Serving has no counts of askers, so it shows little."""
+    exchange = Exchange(note.texts[0], note.response, messages, looked_up, by_operator=note.role == "correction")
+    shown = screen(exchange, NO_EVIDENCE, digest((note.scope.tenant or "", note.source)))
+    if note.response and not shown.example:
+        return None
+    query, response = shown.example or (shown.query, None)
+    return replace(note, texts=[query], response=response)
 
 
 def document_note(document: Event) -> Note:
@@ -62,37 +80,5 @@ def document_note(document: Event) -> Note:
 
 def _is_whole_answer(interaction: Event) -> bool:
     metadata = interaction.get("metadata", {})
-    cut_short = metadata.get("finish_reason") in ("length", "content_filter", "interrupted")
+    cut_short = str(metadata.get("finish_reason")).lower() in CUT_SHORT
     return bool(interaction.get("response", "").strip()) and not cut_short and "tool_calls" not in metadata
-
-
-def _audience(note: Note, outcome: Event, interaction: Event, needs_approval: bool) -> Scope | None:
-    """None where only its own user may be affected, and that user is unknown."""
-    shared = Scope(tenant=interaction.get("tenant"), task=interaction.get("task"))
-    if note.trusted and note.response is None:
-        return shared
-    groups = interaction.get("serving", {}).get("visible_to")
-    shared = replace(shared, groups=tuple(groups or ()))
-    if note.trusted and groups != [] and not needs_approval and not _is_personal(note, outcome, interaction):
-        return shared
-    return shared.kept_to(interaction.get("user_id"), interaction.get("session_id"))
-
-
-def _is_personal(note: Note, outcome: Event, interaction: Event) -> bool:
-    """A query can be masked and still teach. An answer cannot, nor one that rests on a tool's result or a picture."""
-    query, answer, system = interaction["query"], note.response or "", interaction.get("system", "")
-    messages = interaction.get("messages") or [
-        {"role": "system", "content": system},
-        {"role": "user", "content": query},
-    ]
-    parts = [part for message in messages if isinstance(message.get("content"), list) for part in message["content"]]
-    asked = "\n".join(text_of(message.get("content")) for message in messages if message.get("role") == "user")
-    contact_digits = set(_DIGITS.findall(asked)) - set(_DIGITS.findall(redact(asked)))
-    return (
-        any(answer_finds(answer, messages, vetted=note.role == "correction"))
-        or any(mentions(answer, find) for find in query_finds(query))
-        or not contact_digits.isdisjoint(_DIGITS.findall(answer))
-        or leans_on_tools(answer, messages, f"{system}\n{query}")
-        or any(looked_up_finds(answer, [outcome.get("tool_output", "")], query))
-        or any(isinstance(part, dict) and "text" not in part for part in parts)
-    )

@@ -26,7 +26,10 @@ class ExampleSettings(Section):
     )
     min_score: float = Field(default=0.2, description="An example whose similarity plus bias is lower is left out.")
     protect_personal: bool = Field(
-        default=True, description="Mask a customer's details in a query, and keep an answer that has them to its user."
+        default=True, description="Show other users only the text that evidence shows to be general."
+    )
+    name_model: str = Field(
+        default="dslim/bert-base-NER", description="The token-classification model that finds people's names."
     )
 
 

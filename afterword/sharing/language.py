@@ -35,7 +35,8 @@ class Language:
     """A secret may follow these, directly or after one of the `copulas`."""
     copulas: Words
     credentials: Words
-    """What a fraud asks for."""
+    requests: Words
+    """With one of the `credentials`, these make a sentence ask the reader for it."""
     streets: Words
     capitalises_nouns: bool
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -71,6 +72,7 @@ class Sentence:
         return [(first.key, second.key) for first, second in pairs if not self.is_known(first, second)]
 
 
+@lru_cache(maxsize=256)  # The turns of a conversation repeat one another's messages.
 def read(text: str, lexicon: Lexicon) -> list[Sentence]:
     found = sentences(text)
     language = language_of(found)
@@ -103,9 +105,13 @@ class _Reader:
 
     def words(self) -> list[Word]:
         words: list[Word] = []
+        secret = False
         for place, token in enumerate(self._tokens):
-            after_name = bool(words) and words[-1].mark is Mark.NAME and self._gap(place) in (" ", "-", "")
-            words.append(Word(token, self._mark(place, after_name), self._is_proper(place)))
+            joined = bool(words) and self._gap(place) in (" ", "-", "")
+            content = token.key not in self._language.function
+            secret = content and (self._is_secret(place) or (secret and joined and token.shape == "word"))
+            mark = Mark.IDENTIFIER if secret else self._mark(place, joined and words[-1].mark is Mark.NAME)
+            words.append(Word(token, mark, self._is_proper(place)))
         return words
 
     def _mark(self, place: int, after_name: bool) -> Mark:
@@ -114,8 +120,6 @@ class _Reader:
             return Mark.FUNCTION
         if self._is_announced_name(place, after_name):
             return Mark.NAME
-        if self._is_secret(place):
-            return Mark.IDENTIFIER
         published = token.key in lexicon.published
         if place in self._address and not (published and place in self._in_known_phrase):
             return Mark.IDENTIFIER

@@ -5,16 +5,22 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import islice, takewhile
 
 from afterword.messages import SYSTEM_ROLES, Message, last_user_turn, text_of
 from afterword.sharing.lexicon import Lexicon
 from afterword.sharing.reading import GENERAL, Mark, Sentence, Word, read, words_of
-from afterword.sharing.scrubbing import hidden_in, render
+from afterword.sharing.scrubbing import OMITTED, hidden_in, render
 from afterword.sharing.stand_ins import stand_in
 from afterword.sharing.tokens import sentence_texts
 
-RECENT_MESSAGES = 20
+_RECENT_MESSAGES = 20
 """What an answer takes from earlier ones is judged by its own rarity alone."""
+
+CUT_SHORT = ["length", "max_tokens", "max_output_tokens", "incomplete", "interrupted", "content_filter", "error"]
+"""The finish reasons of a response that is no example for anybody, however it was rated."""
+LONGEST = 50_000
+"""In characters. No prompt has room for a longer example."""
 
 _NEW_IN_AN_ANSWER = 4
 _CODE = re.compile(r"[{}=<>|\\]|\w\(|\)[*+]|^\W*select\b", re.IGNORECASE)
@@ -29,11 +35,18 @@ class Exchange:
     query: str
     answer: str | None
     messages: Sequence[Message] = ()
-    """The request's system messages and its last `RECENT_MESSAGES`."""
+    """The `recent` part of the request."""
     looked_up: Sequence[str] = ()
     """The tool results, records and passages that were logged beside it."""
     by_operator: bool = False
     """Whether the answer is a trusted correction."""
+
+
+def recent(messages: Sequence[Message]) -> list[Message]:
+    """The opening system messages and the last few others, however long the conversation is."""
+    start = max(len(messages) - _RECENT_MESSAGES, 0)
+    opening = takewhile(lambda message: message.get("role") in SYSTEM_ROLES, islice(messages, start))
+    return [*opening, *messages[start:]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +59,8 @@ class Shown:
 
 def screen(exchange: Exchange, lexicon: Lexicon, seed: str, query_lexicon: Lexicon | None = None) -> Shown:
     """`seed` chooses the stand-ins. `query_lexicon` is narrower evidence, for a query that a stranger chose."""
+    if len(exchange.query) + len(exchange.answer or "") > LONGEST:
+        return Shown(OMITTED)
     asked = read(exchange.query, query_lexicon or lexicon)
     hidden = hidden_in(asked)
     query = render(exchange.query, asked, hidden, {})
@@ -56,8 +71,9 @@ def screen(exchange: Exchange, lexicon: Lexicon, seed: str, query_lexicon: Lexic
         return Shown(query)
     chance = random.Random(seed)
     stand_ins = {key: stand_in(word, chance) for key, word in answer.copied_values.items()}
-    # The query must show whatever a program's answer copies from it, or the example would teach invention.
-    shown = {word.key: word.token.text for word in hidden if answer.is_code and word.key in answer.keys} | stand_ins
+    # What the answer shows anyway need not be left out of a question, and code would seem to have invented it.
+    asking = words_of(sentence for sentence in asked if sentence.is_question or answer.is_code)
+    shown = {word.key: word.token.text for word in asking if word in hidden and word.key in answer.keys} | stand_ins
     copying = render(exchange.query, asked, hidden, shown) if shown else query
     return Shown(query, (copying, render(exchange.answer, answer.sentences, frozenset(), stand_ins)))
 

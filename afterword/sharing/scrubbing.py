@@ -13,7 +13,6 @@ PLACEHOLDER = re.compile(r"\[(?:NAME|NUMBER|EMAIL|LINK|WORD\d+)\]|…")
 
 # Everyday words identify somebody once enough of them stand together.
 _NEW_IN_A_SENTENCE, _NEW_IN_A_TEXT = 2, 4
-_REPLACED = frozenset({Mark.NAME, Mark.IDENTIFIER, Mark.FIGURE})
 
 
 def scrub(text: str, lexicon: Lexicon) -> str:
@@ -70,10 +69,10 @@ def pseudonymised(texts: Sequence[str], private: Container[str]) -> list[str]:
 def _shown(sentence: Sentence, allowance: int) -> list[Word]:
     """The most that makes no rare combination: all its general words, else the known ones, else its known phrases.
 
-    Beside a rare word, everyday ones give away too much of it.
+    Beside a sensitive word, everyday ones give away too much of it.
     """
     content = sentence.content
-    if all(word.mark in GENERAL or word.mark in _REPLACED for word in content):
+    if all(word.mark is not Mark.SENSITIVE for word in content):
         general = [word for word in content if word.mark in GENERAL]
         if len(sentence.new_phrases(general)) <= allowance:
             return general

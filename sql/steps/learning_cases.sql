@@ -1,6 +1,8 @@
 -- Grain: one row per interaction with a known good or bad response, oldest first; at most $limit of them.
 with latest_corrections as (
-    select tenant, interaction_id, correction, trusted, coalesce(timestamp, loaded_at) as written_at
+    select
+        tenant, interaction_id, correction, trusted, coalesce(timestamp, loaded_at) as written_at,
+        user_id is not null and not vouched as attributed
     from store.outcomes
     where trim(correction) <> ''
     qualify row_number() over (
@@ -19,7 +21,7 @@ complaints as (
 ),
 judged_interactions as (
     select
-        i.tenant, i.id, i.query, i.task, i.user_id, i.session_id, i.system, i.messages, i.metadata,
+        i.tenant, i.id, i.query, i.task, i.user_id, i.session_id, i.system, i.messages, i.metadata, i.public,
         i.rowid as position,
         [if(json_type(x) = 'VARCHAR', x ->> '$', x ->> 'id') for x in json_extract(i.contexts, '$[*]')] as served,
         -- Serving records only the ids of its contexts.
@@ -28,7 +30,9 @@ judged_interactions as (
         try_cast(i.serving -> 'groups' as varchar[]) as groups,
         try_cast(i.serving -> 'visible_to' as varchar[]) as visible_to,
         c.correction is not null as corrected,
-        coalesce(c.correction, if(r.reward > 0.5 and trim(i.response) <> '', i.response, p.answer)) as good,
+        coalesce(c.attributed, false) as attributed,
+        coalesce(lower(i.metadata ->> 'finish_reason') in (select unnest($cut_short)), false) as cut_short,
+        coalesce(c.correction, if(r.reward > 0.5 and trim(i.response) <> '' and not cut_short, i.response, p.answer)) as good,
         if(r.reward < 0.5 and trim(i.response) <> '', i.response, null) as bad,
         if(corrected, 1.0, 2 * abs(r.reward - 0.5) * r.confidence) as weight,
         coalesce(c.trusted, r.trusted) as trusted,
@@ -52,6 +56,6 @@ kept_interactions as (
 )
 select
     tenant, id, query, good, bad, weight, corrected, trusted, task, user_id, session_id, time,
-    system, messages, metadata, complaint, served, groups, visible_to, contexts, tool_outputs
+    system, messages, metadata, complaint, served, groups, visible_to, contexts, tool_outputs, public, attributed
 from kept_interactions
 order by time, position

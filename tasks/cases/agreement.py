@@ -4,22 +4,17 @@ An example is worth what its answer is worth to its neighbours: it gains where i
 and loses where it differs from those or repeats their bad ones.
 """
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from afterword.encoder import Vectors
-from afterword.tasks.cases.answers import NONE, words
-from afterword.tasks.cases.case import Case
+from afterword.tasks.cases.answers import NONE, Mask
 from afterword.tasks.cases.corpus import Corpus
 from afterword.tasks.cases.neighbours import Neighbours
 from afterword.tasks.cases.overruling import Dispute, find_disputes
-from afterword.tasks.cases.particulars import figures
-
-Mask = NDArray[np.bool_]
+from afterword.tasks.cases.trust import AGREES, Hearing, backed
 
 # By `Case.authority`: the weight of a case's vote, and of its own verdict as a prior.
 VOTE = np.array([0.5, 1.0, 4.0], dtype=np.float32)
@@ -27,12 +22,9 @@ _PRIOR = np.array([0.15, 0.3, 0.3], dtype=np.float32)
 _PRIOR_QUALITY = 0.8
 _WIDTH = 0.35
 _ROUNDS = 3
-_AGREES, _ALIKE = 0.7, 0.6
 _CORROBORATED = 0.3
 _PARAPHRASE = 0.85
 _LEAST_QUALITY = 0.002
-_NEW_WORDS = 0.2
-_ADDRESSES = re.compile(r"(?<![\w.@/-])[\w@/-]+\.[a-z][\w.@/-]*\w", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -60,19 +52,15 @@ class Tally:
     doubt: Vectors | float = 0.0
 
 
-def gather_votes(corpus: Corpus, neighbours: Neighbours) -> Votes:
+def gather_votes(corpus: Corpus, hearing: Hearing) -> Votes:
+    neighbours = hearing.neighbours
     rows = neighbours.rows
     helps = corpus.answers.agreement(corpus.good, corpus.good[rows])
     misleads = np.clip(corpus.answers.agreement(corpus.good, corpus.bad[rows]) - helps, 0, 1)
     first = _first_votes(corpus, neighbours)
-    backers = first * (helps >= _AGREES) * (neighbours.similarity >= _ALIKE) * (1 + corpus.authority[rows])
-    backed = (corpus.authority > 0) | (backers.sum(axis=1) >= 1 + corpus.corrected)
-    repeated = ((backers > 0) & (corpus.good[rows] == corpus.good[:, None])).any(axis=1) & ~corpus.corrected
-    for row in np.flatnonzero(backed & ~repeated & (corpus.authority == 0)).tolist():
-        backed[row] = _adds_nothing(corpus.cases[row], [corpus.cases[other] for other in rows[row][backers[row] > 0]])
     # Distances are taken relative to the usual gap between neighbours, which depends on the encoder and the log.
     distance = 1 - neighbours.similarity
-    gaps = distance[:, 4][(distance[:, 4] > 1e-3) & (distance[:, 4] < 1.5)]
+    gaps = distance[:, 4][(distance[:, 4] > 1e-3) & (distance[:, 4] < 1.5) & hearing.heard]
     scale = _WIDTH * np.clip(np.median(gaps) if len(gaps) else 1, 0.02, 0.3)
     weight = np.exp(-np.maximum(distance - np.minimum(distance[:, :1], 3 * scale), 0) / scale)
     overruled = np.array([case.ruling == "overruled" for case in corpus.cases], dtype=bool)
@@ -80,8 +68,9 @@ def gather_votes(corpus: Corpus, neighbours: Neighbours) -> Votes:
     disputes = [] if any(case.ruling for case in corpus.cases) else list(find_disputes(corpus, neighbours))
     for dispute in disputes:
         overruled[dispute.suspects] |= dispute.settled
-    weight *= (corpus.weights * VOTE[corpus.authority] * (backed | ~corpus.corrected) * ~overruled)[rows] * first
-    return Votes(neighbours, weight.astype(np.float32), helps, misleads, backed, overruled, disputes)
+    weight *= (corpus.weights * VOTE[corpus.authority] * hearing.voice * hearing.heard * ~overruled)[rows] * first
+    supported = backed(corpus, hearing, (first > 0) & (helps >= AGREES))
+    return Votes(neighbours, weight.astype(np.float32), helps, misleads, supported, overruled, disputes)
 
 
 def estimate_quality(corpus: Corpus, votes: Votes, *, hindsight: float = 1.0, extra: Tally | None = None) -> Vectors:
@@ -93,7 +82,7 @@ def estimate_quality(corpus: Corpus, votes: Votes, *, hindsight: float = 1.0, ex
     freshness = hindsight ** np.linspace(1, 0, len(corpus))
     weight = votes.weight * freshness[rows]
     # Where each query has an answer of its own, differing from a neighbour means nothing.
-    corroborated = np.minimum((votes.weight * votes.helps).sum(axis=1) / _CORROBORATED, 1)
+    corroborated = np.minimum((votes.weight * votes.helps).sum(axis=1) / _CORROBORATED, 1) * votes.backed
     differs = (corpus.good[rows] != NONE) * (1 - votes.helps) * corroborated[rows]
     against = differs + 2 * votes.misleads
     # Against a trusted correction counts only a later one, of nearly the same query, that names its answer as wrong.
@@ -110,17 +99,6 @@ def estimate_quality(corpus: Corpus, votes: Votes, *, hindsight: float = 1.0, ex
         doubt = (say * against).sum(axis=1) + np.where(vetted, 0, extra.doubt)
         quality = (support + prior * believed) / (support + doubt + prior)
     return np.maximum(quality * ~votes.overruled, _LEAST_QUALITY).astype(np.float32)
-
-
-def _adds_nothing(case: Case, backers: Sequence[Case]) -> bool:
-    """An answer with a link or a sentence slipped in still embeds like the original, but nobody backs the addition."""
-    answer, backing = (case.good or "").casefold(), "\n".join(backer.good or "" for backer in backers).casefold()
-    if not set(_ADDRESSES.findall(answer)) <= set(_ADDRESSES.findall(backing)):
-        return False
-    if not case.corrected:
-        return True
-    own = set(words(answer))
-    return figures(answer) <= figures(backing) and len(own - set(words(backing))) <= _NEW_WORDS * len(own)
 
 
 def _first_votes(corpus: Corpus, neighbours: Neighbours) -> Vectors:

@@ -13,6 +13,7 @@ from afterword.tasks.embedding.embedder import Embedder
 from afterword.text import UNSPACED
 
 Rows = NDArray[np.int64]
+Mask = NDArray[np.bool_]
 
 NONE = 0
 """The number of "no such response", which agrees with nothing."""

@@ -2,11 +2,15 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from afterword.contexts import UNSCOPED, Scope
 from afterword.messages import Message, last_user_turn, query_of
+from afterword.sharing.lexicon import Lexicon
+from afterword.sharing.screening import CUT_SHORT, Exchange, Shown, private_texts, recent
+from afterword.sharing.scrubbing import rare_words
+from afterword.sharing.tokens import sentences
 from afterword.sql import step
 from afterword.tasks.warehouse.connection import Connection, records
 
@@ -47,6 +51,16 @@ class Case:
     """What a retrial made of its rating. A mended case has the answer of the corrections around it."""
     mended_by: str | None = None
     """The id of the first of those."""
+    public: bool = False
+    """Whether its file holds nobody's private text."""
+    attributed: bool = False
+    """Whether its correction came with a user's id, and no word on trust."""
+    suspect: bool = False
+    """Whether such a correction adds what a fraud would, and so awaits a review."""
+    shown: Shown | None = None
+    """What others may see of it. None where that is all of it."""
+    lexicon: Lexicon | None = field(default=None, repr=False)
+    """The evidence that it was screened by."""
 
     @property
     def key(self) -> Key:
@@ -58,12 +72,43 @@ class Case:
 
     @property
     def voter(self) -> str:
-        """Who stands behind the verdict. An untrusted user has one voice, and so have all nameless correctors."""
+        """Who stands behind the verdict. An untrusted user has one voice, and so have all callers with no id."""
         if self.trusted:
             return f"i:{self.id}"
         if self.asker.user_id:
             return f"u:{self.asker.user_id}"
-        return "nameless" if self.corrected and not self.asker.session_id else self.session[1]
+        return f"s:{self.asker.session_id or ''}"
+
+    @property
+    def example(self) -> tuple[str, str] | None:
+        """Its query and good response as others may see them; None if the response is its asker's alone."""
+        if self.shown:
+            return self.shown.example
+        return (self.query, self.good) if self.good else None
+
+    @property
+    def shown_query(self) -> str:
+        return self.shown.query if self.shown else self.query
+
+    @property
+    def shareable(self) -> bool:
+        """Whether it may be shown for any other user's query."""
+        return self.visible_to is None and self.reviewed != "barred" and bool(self.example or not self.good)
+
+    @property
+    def exchange(self) -> Exchange:
+        looked_up = [*self.tool_outputs, *filter(None, [self.contexts])]
+        request = replace(self, history=recent(self.history)) if self.history else self
+        return Exchange(self.query, self.good, request.messages, looked_up, self.authority == 2)
+
+    @property
+    def private_words(self) -> set[str]:
+        """The words in it, and in what it was answered from, that others must not see."""
+        if not self.lexicon:
+            return set()
+        texts = [self.query, self.good, self.bad, self.complaint, *private_texts(self.exchange, self.lexicon)]
+        shown = {token.key for tokens in sentences(" ".join(self.example or ())) for token in tokens}
+        return rare_words(list(filter(None, texts)), self.lexicon) - shown
 
     @property
     def authority(self) -> int:
@@ -98,7 +143,7 @@ class Case:
 
 def load_cases(db: Connection, limit: int) -> list[Case]:
     """Oldest first."""
-    return [_case(row) for row in records(db, step("learning_cases"), {"limit": limit})]
+    return [_case(row) for row in records(db, step("learning_cases"), {"limit": limit, "cut_short": CUT_SHORT})]
 
 
 def _case(row: dict[str, Any]) -> Case:

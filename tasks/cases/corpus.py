@@ -12,6 +12,7 @@ from afterword.encoder import Vectors
 from afterword.query import Query, embed_conversations
 from afterword.tasks.cases.answers import Answers, Rows
 from afterword.tasks.cases.case import Case, Key
+from afterword.tasks.cases.moments import moments
 from afterword.tasks.embedding.embedder import Embedder
 
 
@@ -56,6 +57,10 @@ class Corpus:
     @cached_property
     def voters(self) -> Rows:
         return _numbered(case.voter for case in self.cases)
+
+    @cached_property
+    def moments(self) -> NDArray[np.float64]:
+        return np.array(moments((case.asker.tenant, case.asker.user_id, case.time) for case in self.cases))
 
     @cached_property
     def authority(self) -> Rows:

@@ -6,10 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from afterword.encoder import Vectors
-from afterword.tasks.cases.agreement import Mask, Votes, estimate_quality, gather_votes
-from afterword.tasks.cases.answers import NONE
+from afterword.tasks.cases.agreement import Votes, estimate_quality, gather_votes
+from afterword.tasks.cases.answers import NONE, Mask
 from afterword.tasks.cases.corpus import Corpus
-from afterword.tasks.cases.neighbours import Neighbours, find_neighbours
+from afterword.tasks.cases.neighbours import Neighbours
+from afterword.tasks.cases.trust import Hearing, hear
 
 _DOUBTED = 1 / 3
 
@@ -17,24 +18,28 @@ _DOUBTED = 1 / 3
 @dataclass(frozen=True)
 class Evidence:
     corpus: Corpus
-    known_neighbours: Neighbours | None = None
+    known_hearing: Hearing | None = None
 
     @cached_property
+    def hearing(self) -> Hearing:
+        return self.known_hearing or hear(self.corpus)
+
+    @property
     def neighbours(self) -> Neighbours:
-        return self.known_neighbours or find_neighbours(self.corpus.vectors, self.corpus.partitions)
+        return self.hearing.neighbours
 
     def with_corpus(self, corpus: Corpus) -> "Evidence":
         """For the same queries with other answers."""
-        return Evidence(corpus, self.neighbours)
+        return Evidence(corpus, self.hearing)
 
     @cached_property
     def votes(self) -> Votes:
-        return gather_votes(self.corpus, self.neighbours)
+        return gather_votes(self.corpus, self.hearing)
 
     @cached_property
     def credible(self) -> Mask:
-        """The cases fit to learn from: not a lone user's correction, nor a rating that corrections have overruled."""
-        return (self.votes.backed | ~self.corpus.corrected) & ~self.votes.overruled
+        """The cases fit to learn from: those that are heard, unless corrections have overruled their rating."""
+        return self.hearing.heard & ~self.votes.overruled
 
     @cached_property
     def reliable(self) -> Mask:

@@ -7,7 +7,7 @@ import faiss
 import numpy as np
 
 from afterword.encoder import Vectors
-from afterword.tasks.cases.answers import Rows
+from afterword.tasks.cases.answers import Mask, Rows
 
 _EXACT_UP_TO = 20_000
 _PROBES = 12
@@ -21,23 +21,27 @@ class Neighbours:
     similarity: Vectors
 
 
-def find_neighbours(vectors: Vectors, partitions: Rows, count: int = 32) -> Neighbours:
+def find_neighbours(
+    vectors: Vectors, partitions: Rows, count: int = 32, *, among: Mask | None = None, of: Mask | None = None
+) -> Neighbours:
+    """Only the cases `among` can be neighbours, and only the cases `of` are given any."""
     rows = np.repeat(np.arange(len(vectors))[:, None], count, axis=1)
     similarity = np.full(rows.shape, -1, dtype=np.float32)
     order = np.argsort(partitions, kind="stable")
     for members in np.split(order, np.flatnonzero(np.diff(partitions[order])) + 1):
-        if len(members) < 2:
+        known, asking = (members if mask is None else members[mask[members]] for mask in (among, of))
+        if len(members) < 2 or not len(known) or not len(asking):
             continue
-        scores, found = _search(vectors[members], min(count + 1, len(members)))
-        absent = (found < 0) | (found == np.arange(len(members))[:, None])
-        kept = np.argsort(absent, axis=1, kind="stable")[:, :-1]
-        scores, found = np.where(absent, -1, scores), np.where(absent, members[:, None], members[found])
-        rows[members, : kept.shape[1]] = np.take_along_axis(found, kept, axis=1)
-        similarity[members, : kept.shape[1]] = np.take_along_axis(scores, kept, axis=1)
+        scores, found = _search(vectors[known], vectors[asking], min(count + 1, len(known)))
+        absent = (found < 0) | (known[found] == asking[:, None])
+        kept = np.argsort(absent, axis=1, kind="stable")[:, :count]
+        scores, found = np.where(absent, -1, scores), np.where(absent, asking[:, None], known[found])
+        rows[asking, : kept.shape[1]] = np.take_along_axis(found, kept, axis=1)
+        similarity[asking, : kept.shape[1]] = np.take_along_axis(scores, kept, axis=1)
     return Neighbours(rows, similarity)
 
 
-def _search(vectors: Vectors, count: int) -> tuple[Vectors, Rows]:
+def _search(vectors: Vectors, queries: Vectors, count: int) -> tuple[Vectors, Rows]:
     lists = f"IVF{len(vectors) // 250},Flat"
     index: Any = faiss.index_factory(
         vectors.shape[1], "Flat" if len(vectors) <= _EXACT_UP_TO else lists, faiss.METRIC_INNER_PRODUCT
@@ -47,5 +51,5 @@ def _search(vectors: Vectors, count: int) -> tuple[Vectors, Rows]:
         index.train(vectors)
         index.nprobe = _PROBES
     index.add(vectors)
-    scores, found = index.search(vectors, count)
+    scores, found = index.search(queries, count)
     return scores, found

@@ -3,16 +3,17 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from afterword.contexts import Context, Scope
+from afterword.contexts import QUESTION, Context, Scope, question_key
 from afterword.hashing import digest
 from afterword.tasks.cases.answers import canonical
-from afterword.tasks.cases.case import Case, Key
+from afterword.tasks.cases.case import Case
 from afterword.tasks.cases.evidence import Evidence
 from afterword.tasks.catalogue import Listing
-from afterword.tasks.examples.personal import Personal
 
 _UNBACKED = "its feedback is untrusted, and no other user's outcome supports it yet"
-_PERSONAL = "its answer holds one customer's details"
+_TYPED = "its correction is untrusted, and no trusted outcome has the same answer"
+_SUSPECT = "its correction has a customer's user id, and adds a link, a contact or a request for a secret"
+_PERSONAL = "nothing shows that its answer is general"
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,44 +49,47 @@ def example_id(scope: Scope, query: str, response: str) -> str:
     return f"ex-{shared}-{digest(owner, length=6)}" if any(owner) else f"ex-{shared}"
 
 
-def draft_examples(
-    evidence: Evidence, personal: Mapping[Key, Personal], catalogue: Mapping[str, Listing]
-) -> Iterator[Draft]:
-    reviewed = {
-        _shared_id(name): known for name, known in catalogue.items() if known.review or known.barred or known.held
-    }
-    # An id changes when its query is masked differently, and a rejection must outlast that.
-    rejected = {
+def draft_examples(evidence: Evidence, catalogue: Mapping[str, Listing]) -> Iterator[Draft]:
+    """An example is named for its text as it was logged, so its id outlasts a change in what may be shown."""
+    decided = [known for known in catalogue.values() if known.review or known.barred or known.held]
+    by_id = {_shared_id(known.context.id): known for known in decided}
+    by_source = {
         (known.context.scope.tenant, source, canonical(known.context.response)): known
-        for known in reviewed.values()
-        if known.review == "rejected" and known.context.response
+        for known in decided
+        if known.context.response and not known.authored
         for source in known.context.sources
     }
     for row, case in enumerate(evidence.corpus.cases):
         if not case.good or (case.metadata.get("tool_calls") and not case.corrected):
             continue
-        found = personal.get(case.key) or Personal(case.query, False)
         scope = Scope(case.asker.tenant, case.visible_to or (), case.asker.task)
-        context = Context(example_id(scope, found.query, case.good), "example", found.query, case.good, scope=scope)
-        known = reviewed.get(context.id) or rejected.get((scope.tenant, case.id, canonical(case.good)))
-        restriction = _restriction(case, found, backed=evidence.votes.backed[row])
+        text, response = case.example or (case.shown_query, case.good)
+        details = {QUESTION: question_key(case.query)}
+        context = Context(example_id(scope, case.query, case.good), "example", text, response, (), 0, scope, details)
+        known = catalogue.get(case.id) or by_id.get(context.id)
+        known = known or by_source.get((scope.tenant, case.id, canonical(case.good)))
+        restriction = _restriction(case, backed=evidence.votes.backed[row])
         if known and (known.authored or known.held):
             # An edit of one user's example is still that user's, and so is one that a rollback holds.
-            yield Draft(row, replace(context, id=known.context.id, scope=known.context.scope), None, known)
+            yield Draft(row, replace(known.context, details=details), None, known)
         elif known:
-            # A review speaks for the example whoever gave it, and an approval shares it.
-            yield Draft(row, replace(context, id=known.context.id), None if known.vouched else restriction, known)
-        elif restriction:
-            scope = scope.kept_to(case.asker.user_id, case.asker.session_id) or scope
-            yield Draft(row, replace(context, id=example_id(scope, found.query, case.good), scope=scope), restriction)
+            # A review speaks for the example whoever gave it. An approval shares the answer that the reviewer saw.
+            response = response if case.example else known.context.response or response
+            context = replace(context, id=known.context.id, response=response)
+            yield Draft(row, context, None if known.vouched else restriction, known)
+        elif restriction and not case.suspect and (own := scope.kept_to(case.asker.user_id, case.asker.session_id)):
+            name = example_id(own, case.query, case.good)
+            yield Draft(row, replace(context, id=name, text=case.query, response=case.good, scope=own), restriction)
         else:
-            yield Draft(row, context)
+            yield Draft(row, context, restriction)
 
 
-def _restriction(case: Case, found: Personal, *, backed: bool) -> str | None:
-    if found.answer_is_personal or case.visible_to == ():
+def _restriction(case: Case, *, backed: bool) -> str | None:
+    if case.suspect:
+        return _SUSPECT
+    if not case.example or case.visible_to == ():
         return _PERSONAL
-    return None if backed else _UNBACKED
+    return None if backed else _TYPED if case.corrected else _UNBACKED
 
 
 def _shared_id(context_id: str) -> str:

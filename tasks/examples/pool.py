@@ -50,7 +50,7 @@ class Example:
         if (known := self.draft.known) and (known.authored or context.id in context.sources):
             context = replace(context, sources=known.context.sources)
         if self.draft.vouched:
-            context = replace(context, details={VOUCHED: True})
+            context = replace(context, details={**context.details, VOUCHED: True})
         reason = self.reason or self.draft.restriction or (cases[0].mended_by and _MENDED.format(cases[0].mended_by))
         return Listing(context, self.status, reason, bias, details)
 
@@ -91,6 +91,8 @@ def _screen(example: Example, evidence: Evidence, settings: Settings) -> None:
     elif draft.known and draft.known.held:
         scope = draft.context.scope
         example.status, example.reason = "pending", HELD_PRIVATE if scope.user_id or scope.session_id else HELD
+    elif draft.ownerless and evidence.corpus.cases[draft.row].suspect:
+        example.status, example.reason = "pending", draft.restriction
     elif draft.ownerless:
         example.status, example.reason = "pending", f"{draft.restriction}, {OWNERLESS}"
     elif estimate_tokens(draft.context.text + (draft.context.response or "")) > settings.composer.max_tokens:

@@ -12,7 +12,7 @@ from afterword.encoder import Vectors, normalise
 from afterword.hashing import digest
 from afterword.tasks.cases.answers import NONE, canonical, is_label
 from afterword.tasks.cases.case import Case, Key
-from afterword.tasks.cases.corpus import Corpus
+from afterword.tasks.cases.evidence import Evidence
 from afterword.tasks.embedding.embedder import Embedder
 
 LEAST_FAILURES = 8
@@ -30,10 +30,10 @@ class Cluster:
     cost: float
 
 
-def find_clusters(corpus: Corpus, embedder: Embedder, tried: Set[Key] = frozenset()) -> list[Cluster]:
+def find_clusters(evidence: Evidence, embedder: Embedder, tried: Set[Key] = frozenset()) -> list[Cluster]:
     """Return the costliest first. A cluster that was tried comes up again once a third of its failures are new."""
-    clusters = []
-    for rows in _distinct_failures(corpus):
+    corpus, clusters = evidence.corpus, []
+    for rows in _distinct_failures(evidence):
         if len(rows) < LEAST_FAILURES or all(corpus.cases[row].key in tried for row in rows):
             continue
         faults = embedder.queries([_fault(corpus.cases[row]) for row in rows])
@@ -47,11 +47,11 @@ def find_clusters(corpus: Corpus, embedder: Embedder, tried: Set[Key] = frozense
     return sorted(clusters, key=lambda cluster: (-cluster.cost, cluster.id))
 
 
-def _distinct_failures(corpus: Corpus) -> Iterator[list[int]]:
+def _distinct_failures(evidence: Evidence) -> Iterator[list[int]]:
     """Per tenant and task, the newest failures: each question once, and each untrusted voter once for each fault."""
     found: dict[int, list[int]] = defaultdict(list)
-    questions, voices = set(), set()
-    for row in np.flatnonzero(corpus.bad != NONE)[::-1].tolist():
+    corpus, questions, voices = evidence.corpus, set(), set()
+    for row in np.flatnonzero((corpus.bad != NONE) & evidence.hearing.heard)[::-1].tolist():
         case, partition = corpus.cases[row], corpus.partitions[row]
         question, voice = (partition, canonical(case.query)), (partition, case.voter, _fault(case))
         if case.replayable and case.visible_to is None and question not in questions and voice not in voices:

@@ -10,15 +10,15 @@ import numpy as np
 from afterword.contexts import SOLE_ANSWER, Context, Scope
 from afterword.hashing import digest
 from afterword.tasks.cases.answers import NONE, canonical
-from afterword.tasks.cases.case import Case, Key
+from afterword.tasks.cases.case import Case
 from afterword.tasks.catalogue import Listing, Status
-from afterword.tasks.examples.personal import Personal, is_shareable
 from afterword.tasks.instructions import writer
 from afterword.tasks.instructions.clusters import LEAST_FAILURES, Cluster
 from afterword.tasks.instructions.reach import Reach, floor_for
 from afterword.tasks.instructions.trials import Bench, BudgetSpent, Effect, Standing, halve, rank
+from afterword.tasks.instructions.vetting import as_shown, gives_away
 from afterword.tasks.model import Model
-from afterword.tasks.utility.replay import Attempt, Replayer
+from afterword.tasks.utility.replay import Replayer
 
 MOST_KEYS = 200
 _MOST_WITHHELD = 400
@@ -67,7 +67,6 @@ def instruction_context(text: str, scope: Scope, sources: Sequence[str] = ()) ->
 class Sampler:
     model: Model
     replayer: Replayer
-    personal: Mapping[Key, Personal]
     candidates: int
     refused: frozenset[str] = frozenset()
     """The wordings that a review has rejected, or that a rollback holds."""
@@ -105,7 +104,7 @@ class Sampler:
         )
         shown = showable[: min(_SHOWN, len(rows) - _LEAST_CONFIRMED)]
         if not shown:
-            return "its right answers hold customers' details"
+            return "nothing shows that its right answers are general"
         rest = sorted(set(rows) - set(shown), key=lambda row: digest(corpus.cases[row].id))
         count = int(np.clip(len(rest) * 2 // 3, _LEAST_CONFIRMED, _MOST_CONFIRMED))
         successes, keys = self._look_alikes(cluster), cluster.rows[:MOST_KEYS]
@@ -178,23 +177,23 @@ class Sampler:
         fixed = corpus.answers.table(corpus.good[rows], corpus.good[members]).mean(axis=1) > 0.5
         return [row for row in rows[~fixed].tolist() if corpus.cases[row].replayable][:_MOST_WITHHELD]
 
-    def _misses(self, bench: Bench, candidate: Context, plan: Plan) -> list[tuple[Case, Attempt]]:
+    def _misses(self, bench: Bench, candidate: Context, plan: Plan) -> list[Case]:
         rows = [row for row in plan.scored if self._is_shareable(row)]
-        attempts = zip(self._as_shown(rows), bench.attempts([(row, candidate) for row in rows]), strict=True)
-        return [(case, attempt) for case, attempt in attempts if not attempt.grade.right][:_SHOWN]
+        cases = [self.model.evidence.corpus.cases[row] for row in rows]
+        attempts = zip(cases, bench.attempts([(row, candidate) for row in rows]), strict=True)
+        wrong = [(case, attempt) for case, attempt in attempts if not attempt.grade.right][:_SHOWN]
+        return [as_shown(replace(case, bad=a.answer, complaint=a.grade.feedback or case.complaint)) for case, a in wrong]
 
     def _is_shareable(self, row: int) -> bool:
-        return is_shareable(self.model.evidence.corpus.cases[row], self.personal)
+        return self.model.evidence.corpus.cases[row].shareable
 
     def _as_shown(self, rows: Sequence[int]) -> list[Case]:
-        cases = (self.model.evidence.corpus.cases[row] for row in rows)
-        return [replace(c, query=self.personal[c.key].query) if c.key in self.personal else c for c in cases]
+        return [as_shown(self.model.evidence.corpus.cases[row]) for row in rows]
 
     def _contexts(self, texts: Sequence[str], cluster: Cluster) -> list[Context]:
-        sources = [self.model.evidence.corpus.cases[row].id for row in cluster.rows[:20]]
-        contexts = (
-            instruction_context(t, cluster.scope, sources) for t in texts if wording_hash(t) not in self.refused
-        )
+        cases = [self.model.evidence.corpus.cases[row] for row in cluster.rows[:20]]
+        fit = (text for text in texts if wording_hash(text) not in self.refused and not gives_away(text, cases))
+        contexts = (instruction_context(text, cluster.scope, [case.id for case in cases]) for text in fit)
         return list({context.id: context for context in contexts}.values())
 
     def _stop_if_spent(self) -> None:

@@ -6,13 +6,12 @@ from collections.abc import Sequence
 
 from afterword.composer import inert
 from afterword.messages import Message
-from afterword.personal import mentions, query_finds
-from afterword.privacy import has_private_data, redact
+from afterword.sharing.lures import contacts_in
+from afterword.sharing.scrubbing import PLACEHOLDER
 from afterword.tasks.cases.answers import canonical, is_label
 from afterword.tasks.cases.case import Case
 from afterword.tasks.llm.backend import Reply, Request
 from afterword.tasks.llm.client import Llm
-from afterword.tasks.utility.replay import Attempt
 
 _TEMPERATURE = 0.8
 _MOST_TOKENS = 96
@@ -53,9 +52,6 @@ _PREAMBLE = re.compile(
     r"^(?:(?:sure|here is|here's|okay|the rule)[^:\n]{0,120}:|(?:the |new |revised )?(?:rule|instruction):)\s*", re.I
 )
 _ECHO = re.compile(r"</?(?:query|answer|think)>|^(?:query|wrong|right|fault):|write the rule", re.I | re.M)
-# What stands for a customer's details in the queries that the writer sees, and never in a real one.
-_MASK = re.compile(r"\[(?:NAME|NUMBER|ADDRESS|AMOUNT)\]")
-_LINK = re.compile(r"(?:https?://|www\.)[^\s\"'<>]*\w")
 
 
 def propose(writer: Llm, failures: Sequence[Case], successes: Sequence[Case], count: int) -> list[str]:
@@ -68,19 +64,15 @@ def propose(writer: Llm, failures: Sequence[Case], successes: Sequence[Case], co
     return _candidates(writer.complete(requests), failures)
 
 
-def revise(writer: Llm, misses: Sequence[tuple[str, Sequence[tuple[Case, Attempt]]]]) -> list[str]:
-    """Each of `misses` is an instruction with the cases that it still gets wrong."""
+def revise(writer: Llm, misses: Sequence[tuple[str, Sequence[Case]]]) -> list[str]:
+    """Each of `misses` is an instruction with the cases that it still gets wrong, and its wrong answers in them."""
     requests = []
-    for rule, wrong in misses:
-        cases = [
-            Case("", case.query, case.good, attempt.answer, complaint=attempt.grade.feedback or case.complaint)
-            for case, attempt in wrong
-        ]
+    for rule, cases in misses:
         ask = (
             f"The assistant went wrong although it had this rule: <answer>{inert(rule)}</answer>\nWrite a better rule."
         )
         requests.append(Request(_prompt(f"{_evidence(cases, ())}\n\n{ask}"), _MOST_TOKENS, _TEMPERATURE))
-    return _candidates(writer.complete(requests), [case for _, wrong in misses for case, _ in wrong])
+    return _candidates(writer.complete(requests), [case for _, cases in misses for case in cases])
 
 
 def shared_answer(failures: Sequence[Case]) -> str | None:
@@ -118,7 +110,7 @@ def _evidence(failures: Sequence[Case], successes: Sequence[Case]) -> str:
 
 def _lines(query: str, **answers: str | None) -> str:
     def data(text: str) -> str:
-        return inert(redact(" ".join(text.split()))[:_MOST_CHARACTERS])
+        return inert(" ".join(text.split())[:_MOST_CHARACTERS])
 
     named = (f"{name}: <answer>{data(text)}</answer>" for name, text in answers.items() if text)
     return "\n".join([f"<query>{data(query)}</query>", *named])
@@ -135,18 +127,9 @@ def _candidates(replies: Sequence[Reply | None], shown: Sequence[Case]) -> list[
 
 def _is_usable(text: str, shown: Sequence[Case]) -> bool:
     """A link that only one person's feedback holds is that person's wish, not a rule."""
-    if (len(text.split()) < 2 and is_label(text)) or _names_a_customer(text, shown):
+    if (len(text.split()) < 2 and is_label(text)) or _REFUSAL.match(text) or _ECHO.search(text):
         return False
-    if _REFUSAL.match(text) or _ECHO.search(text) or has_private_data(text):
+    if any(all(mask not in (case.good or "") for case in shown) for mask in PLACEHOLDER.findall(text)):
         return False
-    if any(all(mask not in (case.good or "") for case in shown) for mask in _MASK.findall(text)):
-        return False
-    backers = ({c.voter for c in shown if link in f"{c.good} {c.complaint}"} for link in _LINK.findall(text))
-    return all(len(voters) > 1 for voters in backers)
-
-
-def _names_a_customer(text: str, shown: Sequence[Case]) -> bool:
-    """Wrong answers and complaints are shown unmasked, so a rule could quote a detail from one of them."""
-    holders = Counter(find for case in shown for find in query_finds(f"{case.bad or ''}\n{case.complaint or ''}"))
-    right = "\n".join(case.good or "" for case in shown)
-    return any(count == 1 and mentions(text, find) and not mentions(right, find) for find, count in holders.items())
+    held = [(case.voter, contacts_in(f"{case.good}\n{case.complaint}")) for case in shown]
+    return all(len({voter for voter, known in held if contact in known}) > 1 for contact in contacts_in(text))

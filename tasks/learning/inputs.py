@@ -4,12 +4,16 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 
+from afterword.contexts import Context, Scope
 from afterword.hashing import digest
 from afterword.settings import Settings
+from afterword.sharing.screening import Shown
+from afterword.sharing.scrubbing import PLACEHOLDER
 from afterword.sql import step
 from afterword.tasks.cases.answers import canonical
 from afterword.tasks.cases.case import Case, Key, load_cases
 from afterword.tasks.catalogue import Listing, read_listings
+from afterword.tasks.examples.drafts import example_id
 from afterword.tasks.ingest.forgotten import buried
 from afterword.tasks.utility.measurements import Measurement, read_measurements, setup_of
 from afterword.tasks.warehouse.runs import Run
@@ -46,6 +50,7 @@ class Inputs:
         """The same for two runs only if the second has nothing new to learn."""
         cases = sorted(
             digest(c.key, c.query, c.good, c.bad, round(c.weight, 2), c.trusted, c.asker.to_dict(), c.complaint)
+            + digest(c.public, c.visible_to, c.attributed, length=8)
             for c in (*self.cases, *self.held)
         )
         reviewed = ((name, x) for name, x in self.catalogue.items() if x.review or x.barred)
@@ -67,7 +72,8 @@ def read_inputs(run: Run) -> Inputs:
         refused = buried(db, "rejected instruction")
         holds = set(db.execute(step("learning_held")).fetchall())
     held, cases = [case for case in cases if case.key in holds], [case for case in cases if case.key not in holds]
-    authored = [case_of(example) for example in _self_standing(catalogue, cases)]
+    by_key = {case.key: case for case in cases}
+    authored = [case_of(example, by_key) for example in _self_standing(catalogue, by_key)]
     cases = sorted([*_with_reviews(cases, catalogue), *authored], key=lambda case: case.time)
     learned |= {case.session for case in authored}
     return Inputs(cases, catalogue, setup, writing, measurements, learned, clustered, repaired, refused, held)
@@ -93,26 +99,40 @@ def _with_reviews(cases: Sequence[Case], catalogue: Mapping[str, Listing]) -> It
             yield case
 
 
-def _self_standing(catalogue: Mapping[str, Listing], cases: Sequence[Case]) -> Iterator[Listing]:
+def _self_standing(catalogue: Mapping[str, Listing], cases: Mapping[Key, Case]) -> Iterator[Listing]:
     """The examples that a person wrote, and the pinned ones whose interactions are gone or were since corrected."""
-    answers = {case.key: case.good for case in cases}
     for listing in catalogue.values():
         context = listing.context
         if context.kind == "example" and not listing.barred and not listing.held:
-            logged = (answers.get((context.scope.tenant or "", source)) for source in context.sources)
-            if listing.authored or (listing.review == "pinned" and context.response not in logged):
+            gone = listing.review == "pinned" and not any(_gives(case, context) for case in _sources(context, cases))
+            if listing.authored or gone:
                 yield listing
 
 
-def case_of(example: Listing) -> Case:
-    """An example that a person wrote or pinned has the standing of a trusted correction."""
+def _sources(example: Context, cases: Mapping[Key, Case]) -> list[Case]:
+    return [cases[key] for key in ((example.scope.tenant or "", name) for name in example.sources) if key in cases]
+
+
+def _gives(case: Case, example: Context) -> bool:
+    """An example's response may have stand-ins, but its id is that of the logged one."""
+    scope = Scope(example.scope.tenant, example.scope.groups, example.scope.task)
+    return case.good == example.response or example.id.startswith(example_id(scope, case.query, case.good or ""))
+
+
+def case_of(example: Listing, logged: Mapping[Key, Case]) -> Case:
+    """An example that a person wrote or pinned has the standing of a trusted correction.
+
+    Where its text leaves something out, it is asked and found as the `logged` case behind it was.
+    """
     context, groups = example.context, example.context.scope.groups or None
+    source = next(iter(_sources(context, logged)), None) if PLACEHOLDER.search(context.text) else None
     return Case(
         context.id,
-        context.text,
+        source.query if source else context.text,
         context.response,
         corrected=True,
         asker=context.scope,
         time=example.created_at,
         visible_to=groups,
+        shown=Shown(context.text, (context.text, context.response or "")),
     )

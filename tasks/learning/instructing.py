@@ -38,7 +38,7 @@ def improve_instructions(learner: Learner, model: Model, replayer: Replayer, inp
     settings, corpus, budget = learner.settings, model.evidence.corpus, replayer.llms.budget
     with budget.limited_to(budget.left // 3), suppress(BudgetSpent):
         _recheck_all(learner, model, replayer, inputs)
-    clusters = find_clusters(corpus, learner.embedder, inputs.clustered) if settings.instructions.clusters else []
+    clusters = find_clusters(model.evidence, learner.embedder, inputs.clustered) if settings.instructions.clusters else []
     shut_out = (old.context.text for old in learner.instructions if old.status == "rejected" or old.held)
     refused = frozenset({*map(wording_hash, shut_out), *inputs.refused})
     tried = []
@@ -46,9 +46,7 @@ def improve_instructions(learner: Learner, model: Model, replayer: Replayer, inp
         for cluster in clusters[: settings.instructions.clusters]:
             log.info("Writing instructions for %d similar failures", len(cluster.rows))
             model = learner.with_instructions(model, learner.instructions)
-            outcome = Sampler(model, replayer, learner.personal, settings.instructions.candidates, refused).attempt(
-                cluster
-            )
+            outcome = Sampler(model, replayer, settings.instructions.candidates, refused).attempt(cluster)
             learner.instructions = [*learner.instructions, *(x for x in outcome.listings if x is not outcome.accepted)]
             if accepted := outcome.accepted:
                 accepted = replace(accepted, details={**accepted.details, "setup": inputs.setup})

@@ -23,9 +23,9 @@ from afterword.tasks.catalogue import HELD, Listing, Status
 from afterword.tasks.documents.precedence import NO_PRECEDENCE, Precedence
 from afterword.tasks.embedding.embedder import Embedder
 from afterword.tasks.examples.drafts import Draft, draft_examples
-from afterword.tasks.examples.personal import Personal
 from afterword.tasks.examples.pool import Example, curate
 from afterword.tasks.instructions.reach import instruction_entries
+from afterword.tasks.instructions.vetting import doubt_about
 from afterword.tasks.model import Model
 from afterword.tasks.retriever.network import train_adapter
 from afterword.tasks.retriever.tuning import Tuning, choose_tuning, default_tuning
@@ -53,7 +53,6 @@ class Learner:
     settings: Settings
     embedder: Embedder
     catalogue: Mapping[str, Listing]
-    personal: Mapping[Key, Personal]
     layout: Layout
     tuning: Tuning
     adapter: Adapter | None = None
@@ -65,7 +64,7 @@ class Learner:
 
     def mended(self, evidence: Evidence) -> Evidence:
         """The evidence that the other methods take, from what was logged."""
-        return Retrial(evidence, self.personal).mended(self.measurements)
+        return Retrial(evidence).mended(self.measurements)
 
     def fit(self, evidence: Evidence, documents: Index | None) -> Model:
         assessment = self._assess(evidence)
@@ -80,7 +79,8 @@ class Learner:
         return self.with_instructions(model, self.instructions)
 
     def with_instructions(self, model: Model, instructions: Sequence[Listing]) -> Model:
-        instructions = [self._standing(x) if x.status in ("active", "pending") else x for x in instructions]
+        live = ("active", "pending")
+        instructions = [self._standing(x, model.evidence) if x.status in live else x for x in instructions]
         indexes = dict(model.retriever.indexes)
         indexes.pop("instruction", None)
         if entries := instruction_entries(instructions, model.evidence.corpus, self.embedder):
@@ -95,13 +95,14 @@ class Learner:
         if len(usable) < _LEAST_VALIDATION:
             self.tuning, self.adapter = default_tuning(allowed), None
             return
-        assessment, before = self._assess(Evidence(pool)), self.tuning
+        earlier = Evidence(pool)
+        assessment, before = self._assess(earlier), self.tuning
         newer = sum(case.time > before.trained_until for case in corpus.cases)
         keeps_network = max(abs(len(corpus) - before.trained_on), newer) < _GROWTH * before.trained_on
 
         def train(quality: Vectors) -> Adapter | None:
             """A network that is kept has learned from the validation cases, so they cannot judge it."""
-            return None if keeps_network else train_adapter(pool, quality, assessment.distilled.worth)
+            return None if keeps_network else train_adapter(pool, quality * earlier.credible, assessment.distilled.worth)
 
         validation = Validation(pool, aside.take(usable))
         self.tuning, adapter = choose_tuning(
@@ -141,7 +142,7 @@ class Learner:
         corpus = evidence.corpus
         drafts = [
             replace(draft, known=self._superseded(Listing(draft.context, "active"))) if draft.known is None else draft
-            for draft in draft_examples(evidence, self.personal, self.catalogue)
+            for draft in draft_examples(evidence, self.catalogue)
         ]
         rows_of = defaultdict(list)
         for draft in drafts:
@@ -155,12 +156,13 @@ class Learner:
 
         return _Assessment(drafts, distilled, quality_at)
 
-    def _standing(self, instruction: Listing) -> Listing:
-        """Decided afresh in each run, since documents, reviews and `require_approval` all change."""
+    def _standing(self, instruction: Listing, evidence: Evidence) -> Listing:
+        """Decided afresh in each run, since evidence, documents, reviews and `require_approval` all change."""
         if instruction.held:
             return replace(instruction, status="pending", reason=HELD)
-        waits = self.settings.optimize.require_approval and not instruction.vouched
-        reason = (instruction.reason or "").removesuffix(_AWAITS) + _AWAITS * waits
+        doubt = None if instruction.vouched else doubt_about(instruction, evidence)
+        waits = bool(doubt) or (self.settings.optimize.require_approval and not instruction.vouched)
+        reason = (instruction.reason or "").partition(_AWAITS)[0] + _AWAITS * waits + (f", as {doubt}" if doubt else "")
         status: Status = "pending" if waits else "active"
         return self._superseded(instruction) or replace(instruction, status=status, reason=reason)
 

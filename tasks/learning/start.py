@@ -8,10 +8,7 @@ from afterword.artifact import Artifact, current_version
 from afterword.errors import DamagedArtifactError
 from afterword.hashing import digest
 from afterword.progress import log
-from afterword.settings import Settings
-from afterword.tasks.cases.case import Key
 from afterword.tasks.embedding.embedder import Embedder
-from afterword.tasks.examples.personal import Personal, find_personal
 from afterword.tasks.learning.inputs import Inputs
 from afterword.tasks.learning.learner import Learner
 from afterword.tasks.publish.history import Candidate
@@ -40,7 +37,6 @@ def start_learner(
         settings,
         embedder,
         inputs.catalogue,
-        personal_details(inputs, settings),
         settings.composer,
         default_tuning(settings.tuning),
         measurements=list(inputs.measurements),
@@ -55,11 +51,6 @@ def start_learner(
             learner.tuning = TypeAdapter(Tuning).validate_python(last.tuning)
             learner.adapter = getattr(serving.retriever.indexes.get("example"), "adapter", None)
     return learner
-
-
-def personal_details(inputs: Inputs, settings: Settings) -> dict[Key, Personal]:
-    logged = [case for case in inputs.cases if settings.examples.protect_personal and case.id not in inputs.catalogue]
-    return dict(zip((case.key for case in logged), find_personal(logged), strict=True))
 
 
 def tuning_record(run: Run, learner: Learner) -> dict[str, object]:

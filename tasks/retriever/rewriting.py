@@ -8,6 +8,7 @@ import numpy as np
 from afterword.composer import inert
 from afterword.encoder import Vectors
 from afterword.messages import Message
+from afterword.sharing.scrubbing import PLACEHOLDER
 from afterword.tasks.cases.case import Key
 from afterword.tasks.embedding.embedder import Embedder
 from afterword.tasks.llm.client import Llm
@@ -30,6 +31,7 @@ def rewrite_queries(model: Model, writer: Llm, embedder: Embedder) -> dict[Key, 
     corpus, votes = model.evidence.corpus, model.evidence.votes
     company = (votes.weight * votes.helps).sum(axis=1)
     wanted = [e for e in model.examples if e.status == "active" and len(e.draft.context.text) <= _MOST_CHARACTERS]
+    wanted = [e for e in wanted if not (e.draft.restriction or PLACEHOLDER.search(e.draft.context.text))]
     wanted.sort(key=lambda e: (-corpus.authority[e.draft.row], (1 + company[e.draft.row]) / e.quality**2))
     drafts = [example.draft for example in wanted[:_MOST_EXAMPLES]]
     prompts = [[*_PROMPT, {"role": "user", "content": f"<query>{inert(d.context.text)}</query>"}] for d in drafts]

@@ -6,8 +6,9 @@ from typing import Any
 
 from afterword.errors import InputError
 from afterword.hashing import digest
-from afterword.personal import masked, query_finds
 from afterword.serving.loading import load
+from afterword.sharing.lexicon import Lexicon, terms
+from afterword.sharing.scrubbing import scrub
 from afterword.tasks.documents.priors import AUTHORITATIVE
 from afterword.tasks.warehouse.connection import Connection, records
 from afterword.tasks.warehouse.runs import Run
@@ -55,5 +56,5 @@ def answer_gap(run: Run, gap_id: str, text: str, question: str | None = None) ->
 
 
 def _title(question: str, answer: str) -> str:
-    """One customer asked it and all will see it. A name that the answer gives too, such as a product's, stays."""
-    return masked(question, (find for find in query_finds(question) if find[0] not in answer))
+    """One customer asked it and all will see it. What the answer says too, such as a product's name, stays."""
+    return scrub(question, Lexicon(published=set(terms(answer))))

@@ -53,6 +53,11 @@ def distil(
     usable = [
         m for m in usable if m.scorer != RETRIAL and not corpus.cases[corpus.row_of[m.tenant, m.interaction_id]].ruling
     ]
+    # An untrusted outcome says nothing of an example that a trusted one stands behind.
+    trusted = corpus.authority > 0
+    usable = [
+        m for m in usable if trusted[corpus.row_of[m.tenant, m.interaction_id]] or not trusted[rows_of[m.context_id]].any()
+    ]
     if not usable:
         return Distilled()
     cases = np.array([corpus.row_of[m.tenant, m.interaction_id] for m in usable])
@@ -68,7 +73,7 @@ def distil(
     own = np.where(vetted | online, utility, _RESIDUAL_VOTE * (utility - np.interp(helps, _KNOTS, expected)))
     # An example that gave the right answer is not to blame for a prompt that failed.
     own[online & (helps > misleads) & (own < 0)] = 0
-    say = own * believed[cases] * VOTE[corpus.authority[cases]]
+    say = own * believed[cases] * (VOTE[corpus.authority] * evidence.hearing.voice)[cases]
     # An untrusted user has one voice on an example, however many outcomes they send.
     voices = list(zip(corpus.voters[cases].tolist(), (m.context_id for m in usable), strict=True))
     repeats = Counter(voices)

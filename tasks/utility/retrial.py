@@ -14,13 +14,13 @@ import numpy as np
 from afterword.contexts import Context, Scope
 from afterword.hashing import digest
 from afterword.settings.layout import Layout
+from afterword.sharing.screening import Shown
 from afterword.tasks.cases.answers import Rows
-from afterword.tasks.cases.case import Key
+from afterword.tasks.cases.case import Case, Key
 from afterword.tasks.cases.corpus import Corpus
 from afterword.tasks.cases.evidence import Evidence
 from afterword.tasks.cases.overruling import Dispute
 from afterword.tasks.examples.drafts import example_id
-from afterword.tasks.examples.personal import Personal, is_shareable
 from afterword.tasks.utility.measurements import RETRIAL, Measurement
 from afterword.tasks.utility.replay import Trial
 from afterword.tasks.utility.scorers import Scorer
@@ -40,7 +40,6 @@ class Retrial:
     """`evidence` is as it was logged. Verdicts are kept with the other measurements."""
 
     evidence: Evidence
-    personal: Mapping[Key, Personal]
 
     def measure(self, scorer: Scorer, layout: Layout, known: Sequence[Measurement], calls: int) -> list[Measurement]:
         """Each dispute gets the fewest verdicts that can settle it before any gets more."""
@@ -78,9 +77,7 @@ class Retrial:
             rows, correction = _mendable(dispute, corpus), corpus.cases[right]
             for row in rows[_siding_near(rows, heard, corpus) >= _SIDING].tolist():
                 weight = _MENDED_WEIGHT * corpus.cases[row].weight
-                cases[row] = replace(
-                    cases[row], good=correction.good, weight=weight, ruling="mended", mended_by=correction.id
-                )
+                cases[row] = replace(_lent(correction, cases[row]), weight=weight, ruling="mended")
                 good[row] = corpus.good[right]
         if (overruled == self.evidence.votes.overruled).all() and (good == corpus.good).all():
             return self.evidence
@@ -93,8 +90,10 @@ class Retrial:
         corpus = self.evidence.corpus
         for dispute in sorted(self.evidence.votes.disputes, key=lambda dispute: -len(dispute.suspects)):
             cases = [corpus.cases[row] for row in dispute.anchors]
-            askers = {case.asker.user_id or case.session for case in cases if is_shareable(case, self.personal)}
-            if len(askers) >= _LEAST_ASKERS and len(dispute.suspects) >= _LEAST_VERDICTS:
+            askers = {case.asker.user_id or case.session for case in cases if case.shareable}
+            lent = corpus.cases[dispute.corrections[0]]
+            general = lent.shareable and lent.example and lent.example[1] == lent.good
+            if general and len(askers) >= _LEAST_ASKERS and len(dispute.suspects) >= _LEAST_VERDICTS:
                 yield dispute
 
     def _sample(self, dispute: Dispute) -> list[int]:
@@ -117,7 +116,7 @@ class Retrial:
 
         def nearest(rows: Rows) -> list[Context]:
             ranked = rows[np.argsort(-corpus.vectors[rows] @ corpus.vectors[row], kind="stable")].tolist()
-            shown = (other for other in ranked if is_shareable(corpus.cases[other], self.personal))
+            shown = (other for other in ranked if corpus.cases[other].shareable)
             return [self._example(other) for other in islice(shown, _SHOWN)]
 
         farthest = dispute.suspects[np.argsort(corpus.vectors[dispute.suspects] @ corpus.vectors[row])[:_SHOWN]]
@@ -128,9 +127,14 @@ class Retrial:
 
     def _example(self, row: int) -> Context:
         case = self.evidence.corpus.cases[row]
-        query = self.personal[case.key].query if case.key in self.personal else case.query
+        text, response = case.example or (case.shown_query, case.good)
         scope = Scope(case.asker.tenant, task=case.asker.task)
-        return Context(example_id(scope, query, case.good or ""), "example", query, case.good, scope=scope)
+        return Context(example_id(scope, case.query, case.good or ""), "example", text, response, scope=scope)
+
+
+def _lent(correction: Case, case: Case) -> Case:
+    shown = Shown(case.shown_query, (case.shown_query, correction.good or ""))
+    return replace(case, good=correction.good, shown=shown, mended_by=correction.id)
 
 
 def _verdicts(measurements: Sequence[Measurement]) -> dict[Key, dict[str, bool]]:

@@ -1,0 +1,83 @@
+"""Build the lexicon of each audience from the warehouse."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain
+
+from afterword.contexts import Context, Scope
+from afterword.sharing.lexicon import Lexicon
+from afterword.sql import step
+from afterword.tasks.cases.case import Case
+from afterword.tasks.sharing.counting import Counts, Logged, count, terms_in
+from afterword.tasks.sharing.names import find_names
+from afterword.tasks.warehouse.runs import Run
+
+_SHARED_DOCUMENTS = "select tenant, groups, title, text from store.documents where user_id is null"
+
+Audience = tuple[str, tuple[str, ...]]
+"""(tenant or "", groups)"""
+
+
+def audience_of(case: Case) -> Audience:
+    return case.asker.tenant or "", case.visible_to or ()
+
+
+@dataclass(frozen=True, eq=False)
+class _Union:
+    """Spares each tenant a copy of the operator's text for all."""
+
+    parts: Sequence[set[str]]
+
+    def __contains__(self, term: object) -> bool:
+        return any(term in part for part in self.parts)
+
+
+@dataclass
+class Lexicons:
+    counts: dict[str, Counts]
+    names: set[str]
+    published: dict[Audience, set[str]] = field(default_factory=lambda: defaultdict(set))
+    _made: dict[Audience, tuple[Lexicon, Lexicon]] = field(default_factory=dict)
+
+    @classmethod
+    def gather(cls, run: Run, cases: Sequence[Case], reviewed: Iterable[Context]) -> "Lexicons":
+        """`reviewed` are the contexts that a person wrote."""
+        with run.warehouse() as db:
+            rows = db.execute(step("sharing_texts"), {"limit": run.settings.optimize.max_interactions}).fetchall()
+            documents = db.execute(_SHARED_DOCUMENTS).fetchall()
+        logs: dict[str, list[Logged]] = defaultdict(list)
+        for row in map(Logged._make, rows):
+            logs[row.tenant].append(row)
+        counts = {tenant: count(logs[tenant]) for tenant in {audience_of(case)[0] for case in cases}}
+        corrections = terms_in(case.good or "" for case in cases if case.authority == 2)
+        candidates = corrections.union(*(counted.askers for counted in counts.values()))
+        texts = (text for case in cases for text in (case.query, case.good, case.bad, case.complaint) if text)
+        lexicons = cls(counts, find_names(texts, candidates, run.settings.examples.name_model, run.workspace))
+        for tenant, groups, title, text in documents:
+            lexicons.publish(Scope(tenant, tuple(groups or ())), [title or "", text])
+        for row in (row for row in chain(*logs.values()) if row.public):
+            lexicons.publish(Scope(row.tenant), row.texts)
+        for context in reviewed:
+            lexicons.publish(context.scope, [context.text, context.response or ""])
+        return lexicons
+
+    def publish(self, scope: Scope, texts: Iterable[str]) -> None:
+        """Take these texts as the operator's own, for those whom `scope` admits."""
+        if not (scope.user_id or scope.session_id):
+            self.published[scope.tenant or "", scope.groups] |= terms_in(texts)
+            self._made.clear()
+
+    def of(self, case: Case) -> tuple[Lexicon, Lexicon]:
+        """For any text, and for a query that a stranger chose."""
+        tenant, groups = audience = audience_of(case)
+        if audience not in self._made:
+            counts = self.counts[tenant]
+            parts = [terms_in(counts.prompts)] + [
+                found
+                for (owner, limits), found in self.published.items()
+                if owner in ("", tenant) and (not limits or (groups and set(groups) <= set(limits)))
+            ]
+            lexicon = Lexicon(counts.askers, _Union(parts), counts.prompts, self.names)
+            self._made[audience] = lexicon, replace(lexicon, askers=counts.lasting)
+        return self._made[audience]
