@@ -67,7 +67,7 @@ def sampler_for(rows: Sequence[Row]) -> Iterator[tuple[Sampler, Learner]]:
         index = ContextIndex.build([Entry(draft.context, corpus.vectors[draft.row, None]) for draft in shown])
         model = replace(model, retriever=Retriever({"example": index}, learner.layout))
         with open_replayer(run, open_models(run, 10**9), embedder) as replayer:
-            yield Sampler(model, replayer, learner.personal, run.settings.instructions.candidates), learner
+            yield Sampler(model, replayer, run.settings.instructions.candidates), learner
 
 
 def distinct_calls(sampler: Sampler) -> set[str]:
