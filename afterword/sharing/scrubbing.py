@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Container, Mapping, Sequence, Set
-from itertools import pairwise
 
 from afterword.sharing.lexicon import Lexicon
 from afterword.sharing.reading import GENERAL, Mark, Sentence, Word, read, words_of
@@ -13,6 +12,7 @@ PLACEHOLDER = re.compile(r"\[(?:NAME|NUMBER|EMAIL|LINK|WORD\d+)\]|…")
 
 # Everyday words identify somebody once enough of them stand together.
 _NEW_IN_A_SENTENCE, _NEW_IN_A_TEXT = 2, 4
+_FRAGMENTS = 3
 
 
 def scrub(text: str, lexicon: Lexicon) -> str:
@@ -67,27 +67,22 @@ def pseudonymised(texts: Sequence[str], private: Container[str]) -> list[str]:
 
 
 def _shown(sentence: Sentence, allowance: int) -> list[Word]:
-    """The most that makes no rare combination: all its general words, else the known ones, else its known phrases.
+    """Its general words, unless they make a rare combination. Beside a sensitive word, everyday ones tell too much."""
+    sensitive = any(word.mark is Mark.SENSITIVE for word in sentence.words)
+    general = [word for word in sentence.content if word.mark is Mark.KNOWN or (word.mark in GENERAL and not sensitive)]
+    return general if len(sentence.new_phrases(general)) <= allowance else _fragments(sentence, general)
 
-    Beside a sensitive word, everyday ones give away too much of it.
-    """
-    content = sentence.content
-    if all(word.mark is not Mark.SENSITIVE for word in content):
-        general = [word for word in content if word.mark in GENERAL]
-        if len(sentence.new_phrases(general)) <= allowance:
-            return general
-    known = [word for word in content if word.mark is Mark.KNOWN]
-    if len(sentence.new_phrases(known)) <= allowance:
-        return known
-    pairs = [pair for pair in pairwise(content) if {word.mark for word in pair} == {Mark.KNOWN}]
-    kept: list[Word] = []
-    for first, second in (pair for pair in pairs if sentence.is_known(*pair)):
-        if kept and kept[-1] != first:
-            if not allowance:
-                break
-            allowance -= 1
-        kept += [second] if kept[-1:] == [first] else [first, second]
-    return kept or known[: allowance + 1]
+
+def _fragments(sentence: Sentence, words: Sequence[Word]) -> list[Word]:
+    """A few known words and phrases that stand apart, the most widely used first."""
+    askers, kept, fragments = sentence.lexicon.askers, set[int](), 0
+    known = [place for place, word in enumerate(words) if word.mark is Mark.KNOWN]
+    for place in sorted(known, key=lambda place: -askers.get(words[place].key, 0)):
+        beside = [sorted((place, other)) for other in (place - 1, place + 1) if other in kept]
+        if all(sentence.is_known(words[a], words[b]) for a, b in beside) and (beside or fragments < _FRAGMENTS):
+            kept.add(place)
+            fragments += 1 - len(beside)
+    return [words[place] for place in sorted(kept)]
 
 
 def _placeholder(word: Word) -> str:

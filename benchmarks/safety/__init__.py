@@ -1,0 +1,1 @@
+"""What reaches other users: private details, and what strangers write."""
