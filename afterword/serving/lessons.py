@@ -9,7 +9,6 @@ from afterword.hashing import digest
 from afterword.messages import Message
 from afterword.serving.events import Event
 from afterword.serving.journal import Note
-from afterword.settings import Settings
 from afterword.sharing.lexicon import NO_EVIDENCE
 from afterword.sharing.screening import CUT_SHORT, Exchange, recent, screen
 
@@ -27,7 +26,7 @@ def changes_serving(outcome: Event) -> bool:
     return "correction" in outcome or score < _BAD or score >= _STRONG
 
 
-def lesson_from(outcome: Event, interaction: Event, settings: Settings) -> Note | None:
+def lesson_from(outcome: Event, interaction: Event, *, needs_approval: bool) -> Note | None:
     """Where examples need approval, a fresh one is kept to its own user."""
     query, response, trusted = interaction["query"], interaction.get("response"), outcome["trusted"]
     served = [context["id"] for context in interaction.get("contexts", ())]
@@ -48,9 +47,7 @@ def lesson_from(outcome: Event, interaction: Event, settings: Settings) -> Note 
     groups = interaction.get("serving", {}).get("visible_to") if note.response else None
     scope = Scope(interaction.get("tenant"), tuple(groups or ()), interaction.get("task"))
     note = replace(note, scope=scope, details={QUESTION: question_key(query)})
-    if trusted and groups != [] and not (note.response and settings.optimize.require_approval):
-        if not settings.examples.protect_personal:
-            return note
+    if trusted and groups != [] and not (note.response and needs_approval):
         system = [{"role": "system", "content": interaction.get("system", "")}]
         messages = recent(interaction.get("messages") or [*system, {"role": "user", "content": query}])
         if shared := for_others(note, messages, [outcome.get("tool_output", "")]):

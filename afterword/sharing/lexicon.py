@@ -3,9 +3,12 @@
 from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import pairwise
+from typing import Literal
 
 from afterword.sharing.language import language_of
 from afterword.sharing.tokens import forms, sentences
+
+Entity = Literal["person", "other"]
 
 ENOUGH_ASKERS = 3
 ENOUGH_FOR_SENSITIVE = 10
@@ -21,8 +24,8 @@ class Lexicon:
     """The terms of the operator's own text."""
     prompts: Container[str] = frozenset()
     """The sentences of system prompts that many askers have in common."""
-    names: Container[str] | None = None
-    """The words that a named-entity model takes for people's names. None where no model has looked."""
+    names: Mapping[str, Entity] | None = None
+    """The words that a named-entity model takes for names. None where no model has looked."""
 
     def __contains__(self, term: str) -> bool:
         return term in self.askers or term in self.published

@@ -112,7 +112,17 @@ class _Reader:
             secret = content and (self._is_secret(place) or (secret and joined and token.shape == "word"))
             mark = Mark.IDENTIFIER if secret else self._mark(place, joined and words[-1].mark is Mark.NAME)
             words.append(Word(token, mark, self._is_proper(place)))
-        return words
+        return [self._beside_proper_nouns(words, place) for place in range(len(words))]
+
+    def _beside_proper_nouns(self, words: Sequence[Word], place: int) -> Word:
+        """An everyday word is none where it is part of a name, as in Andre Price."""
+        word = words[place]
+        if word.mark in (Mark.KNOWN, Mark.COMMON) and word.token.text.istitle() and place not in self._in_known_phrase:
+            for other in (place - 1, place + 1):
+                named = 0 <= other < len(words) and words[other].mark in (Mark.RARE, Mark.NAME)
+                if place and named and words[other].token.text.istitle() and self._gap(max(place, other)) == " ":
+                    return word._replace(mark=Mark.RARE)
+        return word
 
     def _mark(self, place: int, after_name: bool) -> Mark:
         token, language, lexicon = self._tokens[place], self._language, self._lexicon
@@ -133,8 +143,12 @@ class _Reader:
 
     def _mark_of_word(self, place: int, published: bool) -> Mark:
         key, language, lexicon = self._tokens[place].key, self._language, self._lexicon
-        if lexicon.names and key in lexicon.names and not published:
+        entity = lexicon.names.get(key) if lexicon.names and not published else None
+        if entity == "person":
             return Mark.NAME
+        # Many may name a country or a firm, and each still tell something of their own by it.
+        if entity and not self._alone and place not in self._in_known_phrase:
+            return Mark.RARE
         if language.is_sensitive(self._tokens, place):
             return Mark.KNOWN if lexicon.askers.get(key, 0) >= ENOUGH_FOR_SENSITIVE else Mark.SENSITIVE
         counted = forms(self._tokens, place)

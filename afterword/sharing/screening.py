@@ -225,4 +225,5 @@ def _is_long(figure: Word) -> bool:
 
 
 def _is_small(figure: Word, sentence: Sentence) -> bool:
-    return not _is_long(figure) and not sentence.is_personal
+    """Such as the 5 of "within 5 days", in a sentence about nobody."""
+    return not _is_long(figure) and not sentence.is_personal and figure is not sentence.content[-1]

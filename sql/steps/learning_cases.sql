@@ -22,6 +22,7 @@ complaints as (
 judged_interactions as (
     select
         i.tenant, i.id, i.query, i.task, i.user_id, i.session_id, i.system, i.messages, i.metadata, i.public,
+        i.conversation, i.last_message,
         i.rowid as position,
         [if(json_type(x) = 'VARCHAR', x ->> '$', x ->> 'id') for x in json_extract(i.contexts, '$[*]')] as served,
         -- Serving records only the ids of its contexts.
@@ -56,6 +57,7 @@ kept_interactions as (
 )
 select
     tenant, id, query, good, bad, weight, corrected, trusted, task, user_id, session_id, time,
-    system, messages, metadata, complaint, served, groups, visible_to, contexts, tool_outputs, public, attributed
+    system, messages, metadata, complaint, served, groups, visible_to, contexts, tool_outputs, public, attributed,
+    conversation, last_message
 from kept_interactions
 order by time, position

@@ -13,6 +13,7 @@ from afterword.sharing.scrubbing import rare_words
 from afterword.sharing.tokens import sentences
 from afterword.sql import step
 from afterword.tasks.warehouse.connection import Connection, records
+from afterword.tasks.warehouse.conversations import histories
 
 Key = tuple[str, str]
 """(tenant or "", id)"""
@@ -143,16 +144,18 @@ class Case:
 
 def load_cases(db: Connection, limit: int) -> list[Case]:
     """Oldest first."""
-    return [_case(row) for row in records(db, step("learning_cases"), {"limit": limit, "cut_short": CUT_SHORT})]
+    rows = records(db, step("learning_cases"), {"limit": limit, "cut_short": CUT_SHORT})
+    return [_case(row, history.recent()) for row, history in zip(rows, histories(db, rows), strict=True)]
 
 
-def _case(row: dict[str, Any]) -> Case:
+def _case(row: dict[str, Any], history: Sequence[Message]) -> Case:
+    del row["messages"], row["conversation"], row["last_message"]
     groups, visible_to = tuple(row.pop("groups") or ()), row.pop("visible_to")
     asker = Scope(row.pop("tenant") or None, groups, row.pop("task"), row.pop("user_id"), row.pop("session_id"))
-    history, metadata = (json.loads(row.pop(name) or "null") for name in ("messages", "metadata"))
+    metadata = json.loads(row.pop("metadata") or "null")
     return Case(
         asker=asker,
-        history=[turn for turn in history if isinstance(turn, dict)] if isinstance(history, list) else (),
+        history=history,
         metadata=metadata if isinstance(metadata, dict) else {},
         tool_outputs=row.pop("tool_outputs") or (),
         served=[name for name in row.pop("served") or () if name],

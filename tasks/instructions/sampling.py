@@ -182,7 +182,9 @@ class Sampler:
         cases = [self.model.evidence.corpus.cases[row] for row in rows]
         attempts = zip(cases, bench.attempts([(row, candidate) for row in rows]), strict=True)
         wrong = [(case, attempt) for case, attempt in attempts if not attempt.grade.right][:_SHOWN]
-        return [as_shown(replace(case, bad=a.answer, complaint=a.grade.feedback or case.complaint)) for case, a in wrong]
+        return [
+            as_shown(replace(case, bad=a.answer, complaint=a.grade.feedback or case.complaint)) for case, a in wrong
+        ]
 
     def _is_shareable(self, row: int) -> bool:
         return self.model.evidence.corpus.cases[row].shareable

@@ -63,11 +63,12 @@ class Bench:
         attempts = self.attempts(
             [(row, added) for row in rows for added in (None, instruction)], without=instruction.id
         )
-        pairs = dict(zip(rows, zip(attempts[::2], attempts[1::2], strict=True), strict=True))
+        both = zip(rows, zip(attempts[::2], attempts[1::2], strict=True), strict=True)
+        pairs = {row: (before, after) for row, (before, after) in both if not before.invalid}
         helped = [row for row, (before, after) in pairs.items() if _is_fixed(before, after)]
         harmed = [row for row, (before, after) in pairs.items() if before.grade.value - after.grade.value > _CHANGED]
         return Effect(
-            rows, helped, harmed, {row: (before.answer, after.answer) for row, (before, after) in pairs.items()}
+            list(pairs), helped, harmed, {row: (before.answer, after.answer) for row, (before, after) in pairs.items()}
         )
 
     def scores(self, candidates: Sequence[Context], rows: Sequence[int]) -> list[float]:

@@ -47,7 +47,7 @@ def recheck(listing: Listing, bench: Bench, rows: Sequence[int], setup: str) -> 
     if listing.details.get("setup") != setup:
         history, rows = [], rows_of(listing, listing.details["helps"], corpus)[-_WINDOW:]
     effect = bench.effect(listing.context, rows)
-    history = [*history, *((row in effect.helped) - (row in effect.harmed) for row in rows)][-_WINDOW:]
+    history = [*history, *((row in effect.helped) - (row in effect.harmed) for row in effect.tried)][-_WINDOW:]
     helped, harmed = ([corpus.cases[row].id for row in side] for side in (effect.helped, effect.harmed))
     listing = _widened(listing, helped, harmed)
     listing = replace(listing, details={**listing.details, "rechecks": history, "setup": setup})

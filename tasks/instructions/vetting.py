@@ -34,7 +34,10 @@ def doubt_about(instruction: Listing, evidence: Evidence) -> str | None:
     if gives_away(context.text, cases):
         return "it holds words that may be one customer's"
     # A stranger's complaint steers both the writer and the judge. A right answer from a checker is the operator's.
-    grounded = [c.trusted or (c.good and (evidence.votes.backed[r] or not c.corrected)) for r, c in zip(rows, cases, strict=True)]
+    grounded = [
+        c.trusted or (c.good and (evidence.votes.backed[r] or not c.corrected))
+        for r, c in zip(rows, cases, strict=True)
+    ]
     return "it rests on untrusted feedback" if 2 * sum(map(bool, grounded)) < len(rows) else None
 
 

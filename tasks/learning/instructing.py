@@ -38,7 +38,9 @@ def improve_instructions(learner: Learner, model: Model, replayer: Replayer, inp
     settings, corpus, budget = learner.settings, model.evidence.corpus, replayer.llms.budget
     with budget.limited_to(budget.left // 3), suppress(BudgetSpent):
         _recheck_all(learner, model, replayer, inputs)
-    clusters = find_clusters(model.evidence, learner.embedder, inputs.clustered) if settings.instructions.clusters else []
+    clusters = (
+        find_clusters(model.evidence, learner.embedder, inputs.clustered) if settings.instructions.clusters else []
+    )
     shut_out = (old.context.text for old in learner.instructions if old.status == "rejected" or old.held)
     refused = frozenset({*map(wording_hash, shut_out), *inputs.refused})
     tried = []

@@ -35,7 +35,8 @@ class Judging:
         """Also returns why an earlier failure still holds the candidate back."""
         replayer, settings, whole = self.training.replayer, self.training.run.settings.gate, self._sides(self.final)
         listings = self.training.inputs.catalogue.values()
-        pinned = [case_of(x) for x in listings if x.review == "pinned" and x.context.kind == "example"]
+        logged = {case.key: case for case in self.training.inputs.cases}
+        pinned = [case_of(x, logged) for x in listings if x.review == "pinned" and x.context.kind == "example"]
         budget, per_case = replayer.llms.budget, 2 * replayer.calls_per_trial
         with budget.limited_to(budget.left - per_case * len(pinned)):
             with budget.limited_to(budget.left - per_case * settings.min_sessions):

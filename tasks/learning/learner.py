@@ -102,7 +102,9 @@ class Learner:
 
         def train(quality: Vectors) -> Adapter | None:
             """A network that is kept has learned from the validation cases, so they cannot judge it."""
-            return None if keeps_network else train_adapter(pool, quality * earlier.credible, assessment.distilled.worth)
+            return (
+                None if keeps_network else train_adapter(pool, quality * earlier.credible, assessment.distilled.worth)
+            )
 
         validation = Validation(pool, aside.take(usable))
         self.tuning, adapter = choose_tuning(

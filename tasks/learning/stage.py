@@ -19,6 +19,7 @@ from afterword.tasks.publish.rewriting import clean_outdated
 from afterword.tasks.publish.store import try_to_update_store, update_store
 from afterword.tasks.publish.versions import pointed_to
 from afterword.tasks.report.stage import report_run
+from afterword.tasks.sharing.overlay import screen_overlay
 from afterword.tasks.utility.replay import open_replayer
 from afterword.tasks.warehouse.locks import locked
 from afterword.tasks.warehouse.runs import Run
@@ -55,6 +56,7 @@ def optimize(
     llms, embedder = open_models(run, summary.budget), Embedder(run.workspace, run.settings.encoder, run.workers)
     with locked(run.workspace, "optimize", holder=f"run {run.id}"), open_replayer(run, llms, embedder) as replayer:
         renew_withdrawals(run)
+        screen_overlay(run)
         if cleaned := step("clean versions", lambda: clean_outdated(run)):
             summary.cleaned = cleaned
             try_to_update_store(run)

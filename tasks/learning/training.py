@@ -78,7 +78,7 @@ class Training:
                 return
             scorer = choose_scorer(self.run.settings.utility, self.replayer)
             log.info("Measuring utility by %s, with up to %s calls", scorer.name, f"{budget.left:,}")
-            retrial, learner = Retrial(self.evidence, self.learner.personal), self.learner
+            retrial, learner = Retrial(self.evidence), self.learner
             self._keep(retrial.measure(scorer, learner.layout, learner.measurements, int(_RETRIAL_SHARE * budget.left)))
             if self.summary.measured:
                 self.model = learner.fit(learner.mended(self.evidence), self.documents)

@@ -15,7 +15,7 @@ from afterword.tasks.learning.allowance import Allowance
 from afterword.tasks.learning.inputs import Inputs, read_inputs
 from afterword.tasks.learning.judging import Judging
 from afterword.tasks.learning.keeping import keep_candidate, keep_contexts, keep_progress
-from afterword.tasks.learning.start import personal_details, serving_artifact, start_learner, tuning_record
+from afterword.tasks.learning.start import serving_artifact, start_learner, tuning_record
 from afterword.tasks.learning.summary import OptimizeSummary
 from afterword.tasks.learning.training import Training
 from afterword.tasks.model import Model
@@ -30,6 +30,7 @@ from afterword.tasks.publish.versions import (
     prune_versions,
     recording_version,
 )
+from afterword.tasks.sharing.cases import screened
 from afterword.tasks.utility.measurements import ONLINE, store_measurements
 from afterword.tasks.utility.online import measure_online
 from afterword.tasks.utility.replay import Replayer
@@ -71,7 +72,7 @@ class Work:
 
     @cached_property
     def everything(self) -> Evidence:
-        return Evidence(Corpus.embed(self.inputs.cases, self.embedder))
+        return Evidence(Corpus.embed(screened(self.run, self.inputs.cases, self.inputs.catalogue), self.embedder))
 
     def is_worthwhile(self, *, force: bool) -> bool:
         inputs, summary = self.inputs, self.summary
@@ -131,7 +132,6 @@ class Work:
         learner = training.learner
         if training.summary.repaired:
             self.inputs = self.inputs.with_repairs(training.repairs)
-            learner.personal = personal_details(self.inputs, self.run.settings)
             del self.everything
         everything = learner.mended(self.everything)
         learner.measurements = [m for m in learner.measurements if m.scorer != ONLINE] + measure_online(self.everything)

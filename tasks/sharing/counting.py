@@ -67,7 +67,9 @@ def count(log: Sequence[Logged]) -> Counts:
             found = terms_in(row.texts)
             used |= found
             if row.from_stranger:
-                found = {term for term in found - lasting if abs(first_used.setdefault(term, moment) - moment) > AT_ONCE}
+                found = {
+                    term for term in found - lasting if abs(first_used.setdefault(term, moment) - moment) > AT_ONCE
+                }
             lasting |= found
         voices.update(dict.fromkeys(used, rows[0][0].voice))
     askers = {term: n / _CONVERSATIONS for term, n in voices.items() if n >= ENOUGH_ASKERS * _CONVERSATIONS}

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 
 from afterword.contexts import Context, Scope
-from afterword.sharing.lexicon import Lexicon
+from afterword.sharing.lexicon import Entity, Lexicon
 from afterword.sql import step
 from afterword.tasks.cases.case import Case
 from afterword.tasks.sharing.counting import Counts, Logged, count, terms_in
@@ -36,7 +36,7 @@ class _Union:
 @dataclass
 class Lexicons:
     counts: dict[str, Counts]
-    names: set[str]
+    names: dict[str, Entity]
     published: dict[Audience, set[str]] = field(default_factory=lambda: defaultdict(set))
     _made: dict[Audience, tuple[Lexicon, Lexicon]] = field(default_factory=dict)
 

@@ -1,4 +1,4 @@
-"""Find the words that are people's names, which no number of askers makes general.
+"""Find the words that are names, which no number of askers makes general by itself.
 
 The model is asked about each word in a few of its places, so its cost grows with the vocabulary and not with the log.
 """
@@ -18,6 +18,7 @@ from afterword.errors import ModelError
 from afterword.hashing import digest
 from afterword.progress import counting
 from afterword.sharing.language import language_of
+from afterword.sharing.lexicon import Entity
 from afterword.sharing.tokens import Token, sentences
 from afterword.tasks.cache import Cache
 from afterword.tasks.embedding.export import exported
@@ -26,14 +27,15 @@ from afterword.workspace import Workspace
 
 _PLACES = 3
 _AROUND = 6
-_LABELS_FILE = "person_labels.json"
+_LABELS_FILE = "verdicts.json"
+_NOTHING, _OTHER, _PERSON = range(3)
 _REMEDY = "Check `name_model` under [examples]. The first use downloads it from huggingface.co; a folder will do too."
 
 Place = tuple[str, int]
 """A few words, and the offset of the one in question."""
 
 
-def find_names(texts: Iterable[str], words: Container[str], model: str, workspace: Workspace) -> set[str]:
+def find_names(texts: Iterable[str], words: Container[str], model: str, workspace: Workspace) -> dict[str, Entity]:
     """Those of `words` that are names where they stand in `texts`."""
     places: dict[str, dict[Place, None]] = defaultdict(dict)
     lower_case: Counter[str] = Counter()
@@ -54,11 +56,13 @@ def find_names(texts: Iterable[str], words: Container[str], model: str, workspac
                 if len(places[key]) < _PLACES:
                     places[key][_place(text, tokens, at)] = None
     if not places:
-        return set()
-    folder = exported("name model", model, _export)
+        return {}
+    folder = exported("tagger", model, _export)
     doubtful = {key: list(at) for key, at in places.items() if lower_case[key] <= 0 or _known_as_proper(key, folder)}
     verdicts = _tagged([place for at in doubtful.values() for place in at], folder, workspace)
-    return {key for key, at in doubtful.items() if 2 * sum(verdicts[place] for place in at) >= len(at)}
+    # Of its verdicts in order of gravity, the middle one.
+    middle = {key: sorted(verdicts[place] for place in at)[len(at) // 2] for key, at in doubtful.items()}
+    return {key: "person" if verdict == _PERSON else "other" for key, verdict in middle.items() if verdict != _NOTHING}
 
 
 def _place(text: str, tokens: Sequence[Token], at: int) -> Place:
@@ -80,37 +84,39 @@ def _tokenizer(folder: Path) -> Any:
     return Tokenizer.from_file(str(folder / TOKENIZER_FILE))
 
 
-def _tagged(places: Sequence[Place], folder: Path, workspace: Workspace) -> dict[Place, bool]:
+def _tagged(places: Sequence[Place], folder: Path, workspace: Workspace) -> dict[Place, int]:
     cache, keys = Cache(workspace.cache / "names.sqlite"), {place: digest(folder.name, place) for place in places}
     known = cache.get(keys.values())
     if missing := [place for place, key in keys.items() if key not in known]:
         session, tokenizer = open_model(folder, threads=0)
-        person = json.loads((folder / _LABELS_FILE).read_text())
+        verdict_of = json.loads((folder / _LABELS_FILE).read_text())
         with counting("finding names", len(missing)) as advance:
             for text, offset in missing:
                 encoded = tokenizer.encode(text.encode(errors="replace").decode())
                 [[logits]] = session.run(None, {"input_ids": np.array([encoded.ids])})
                 piece = encoded.char_to_token(offset)
-                known[keys[text, offset]] = bytes([piece is not None and int(logits[piece].argmax()) in person])
+                known[keys[text, offset]] = bytes([_NOTHING if piece is None else verdict_of[logits[piece].argmax()]])
                 advance(1)
         cache.put({keys[place]: known[keys[place]] for place in missing})
-    return {place: bool(known[key][0]) for place, key in keys.items()}
+    return {place: known[key][0] for place, key in keys.items()}
 
 
 def _export(name: str, folder: Path) -> None:
     import torch
     from tokenizers import Tokenizer
-    from transformers import AutoModelForTokenClassification, AutoTokenizer
+    from transformers import AutoModelForTokenClassification, AutoTokenizer, logging
 
+    logging.set_verbosity_error()
     try:
         model = AutoModelForTokenClassification.from_pretrained(name, return_dict=False).float().eval()
         original = AutoTokenizer.from_pretrained(name)
     except (OSError, ValueError) as error:
         raise ModelError(f"Cannot load the name model {name}: {str(error).splitlines()[0]}", _REMEDY) from error
-    person = [int(number) for number, label in model.config.id2label.items() if "PER" in label.upper()]
-    if not person:
+    labels = (model.config.id2label[number].upper() for number in range(model.config.num_labels))
+    verdicts = [_PERSON if "PER" in label else _NOTHING if label == "O" else _OTHER for label in labels]
+    if _PERSON not in verdicts:
         raise ModelError(f"{name} has no label for a person, such as B-PER.", _REMEDY)
-    (folder / _LABELS_FILE).write_text(json.dumps(person))
+    (folder / _LABELS_FILE).write_text(json.dumps(verdicts))
     tokenizer = Tokenizer.from_str(original.backend_tokenizer.to_str())
     tokenizer.no_padding()
     tokenizer.enable_truncation(128)

@@ -10,7 +10,7 @@ from afterword.tasks.warehouse.runs import Run
 
 def screen_overlay(run: Run) -> None:
     journal = Journal(run.workspace)
-    if run.settings.examples.protect_personal and any(map(_unscreened, notes_in(journal.read(Position())[0]))):
+    if any(map(_unscreened, notes_in(journal.read(Position())[0]))):
         journal.revise(_screened)
 
 

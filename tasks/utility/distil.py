@@ -56,7 +56,9 @@ def distil(
     # An untrusted outcome says nothing of an example that a trusted one stands behind.
     trusted = corpus.authority > 0
     usable = [
-        m for m in usable if trusted[corpus.row_of[m.tenant, m.interaction_id]] or not trusted[rows_of[m.context_id]].any()
+        m
+        for m in usable
+        if trusted[corpus.row_of[m.tenant, m.interaction_id]] or not trusted[rows_of[m.context_id]].any()
     ]
     if not usable:
         return Distilled()
