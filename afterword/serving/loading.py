@@ -3,15 +3,16 @@
 import os
 from pathlib import Path
 
-from afterword.artifact import CURRENT, MANIFEST
+from afterword.artifact import MANIFEST
 from afterword.errors import AfterwordError, InputError
+from afterword.serving.awaited import is_store_folder, is_undecided, open_undecided
 from afterword.serving.client import Afterword
 from afterword.serving.journal import Journal
 from afterword.serving.moderation import Moderator
 from afterword.serving.problems import Problems, log
 from afterword.serving.recorder import LocalRecorder, Recorder
 from afterword.serving.releases import Releases
-from afterword.storage import VERSIONS, is_store_url
+from afterword.storage import is_store_url
 from afterword.workspace import Workspace
 
 
@@ -35,14 +36,17 @@ def load(
         releases, recorder = _replica(source, key, problems, strict=strict)
     elif is_store_url(source):
         releases, recorder = open_store(str(source), Workspace.locate(), problems, strict=strict)
-    elif source and _is_store_folder(folder := Path(source).expanduser()):
+    elif source and is_store_folder(folder := Path(source).expanduser()):
         releases, recorder = open_store(f"file://{folder.resolve()}", Workspace.locate(), problems, strict=strict)
     else:
         workspace = Workspace.locate(source)
         if not workspace.root.exists():
             log.warning("The workspace %s does not exist yet, so prompts pass through unchanged.", workspace.root)
-        releases = open_releases(workspace, problems, strict=strict)
-        recorder = LocalRecorder(releases, problems)
+        if source and is_undecided(workspace):
+            releases, recorder = open_undecided(workspace, problems, strict=strict)
+        else:
+            releases = open_releases(workspace, problems, strict=strict)
+            recorder = LocalRecorder(releases, problems)
     return Afterword(releases, recorder, problems, shadow=shadow, strict=strict, moderator=moderate)
 
 
@@ -68,10 +72,6 @@ def open_store(url: str, workspace: Workspace, problems: Problems, *, strict: bo
         problems.report(FOLLOWING, error)
     releases = Releases(workspace, follower, problems, pinned=None, strict=strict, source=follower.mirror.workspace)
     return releases, StoreRecorder(follower, releases, problems)
-
-
-def _is_store_folder(folder: Path) -> bool:
-    return (folder / CURRENT).is_file() and (folder / VERSIONS).is_dir()
 
 
 def _replica(url: str, key: str | None, problems: Problems, *, strict: bool) -> tuple[Releases, Recorder]:

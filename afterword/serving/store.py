@@ -1,18 +1,21 @@
 """Serve what a workspace publishes to object storage, from a checked copy on this machine.
 
-A store holds `versions/<version>-<stamp>/` for each version, never changed once whole, and `CURRENT`, which says
-what to serve and is the only object that is ever replaced.
+A store holds `versions/<version>-<stamp>/` for each version, never changed once whole, notices for the apps' overlays,
+and `CURRENT`, which says what to serve and is the only object that is ever replaced.
 """
 
 import json
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from afterword.artifact import CURRENT
+from afterword.files import write_text
 from afterword.hashing import digest
-from afterword.serving.journal import Journal, Position, marks
+from afterword.serving.journal import Journal, Note, Position, marks, notes_in
 from afterword.serving.mirror import WITHDRAWN, Mirror
+from afterword.serving.notices import Notices, still_unlearned
 from afterword.serving.problems import Problems
 from afterword.serving.recorder import LocalRecorder
 from afterword.serving.releases import Releases
@@ -21,6 +24,8 @@ from afterword.workspace import Workspace
 
 FORMAT = 1
 FOLLOWING = "follow the store, and serves what it last had"
+
+_LOADED_UNTIL = "loaded-until"
 
 
 def folder_of(version: str, stamp: str) -> str:
@@ -62,6 +67,10 @@ class Store:
             "Check the address. In the workspace, set `scale.store` to it and run `afterword versions --push`.",
         )
 
+    def notices(self, name: str) -> Notices:
+        with opened_store(self.url) as (files, root):
+            return Notices.parse(files.cat_file(f"{root}/{name}"))
+
     def download(self, version: str, stamp: str, name: str, target: Path) -> None:
         with opened_store(self.url) as (files, root):
             files.get_file(f"{root}/{folder_of(version, stamp)}/{name}", str(target))
@@ -70,26 +79,42 @@ class Store:
 class StoreFollower:
     """The copy outlives the process, so an app that restarts while the store is down still has a version."""
 
-    def __init__(self, url: str, workspace: Workspace) -> None:
+    def __init__(self, url: str, workspace: Workspace, cache: Path | None = None) -> None:
         self._store = Store(url)
-        self.mirror = Mirror(self._store, workspace.cache / f"store-{digest(url.rstrip('/'), length=12)}")
+        self.mirror = Mirror(self._store, (cache or workspace.cache) / f"store-{digest(url.rstrip('/'), length=12)}")
+        self._inbox = workspace.inbox
         self._journal = Journal(workspace)
         self._followed: object = None
         self._withdrawn: list[str] = []
+        self._loaded_until = 0.0
 
     def pull(self) -> None:
         """Asks before it takes the mirror's lock, so that processes do not queue for a store that is down."""
         state = self._store.state()
         if state != self._followed or not self.mirror.workspace.artifacts.exists():
-            self._followed = self.mirror.pull()
+            self._heed(self._store.notices(state["notices"]) if state.get("notices") else Notices())
+            self.mirror.pull()
+            self._followed = state
+
+    def _heed(self, notices: Notices) -> None:
+        def unwanted(note: Note) -> bool:
+            return note.role not in ("withdrawal", "restoration") and notices.unwanted(note)
+
+        if any(map(unwanted, notes_in(self._journal.read(Position())[0]))):
+            self._journal.erase(unwanted)
+        self.mirror.workspace.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # What is recorded from now on is in no version that has been published.
+        write_text(self.mirror.workspace.root / _LOADED_UNTIL, str(min(notices.loaded_until(self._inbox), time.time())))
 
     def read(self, since: Position) -> tuple[bytes, Position]:
         """This machine's overlay, followed by what review has rejected where the versions come from."""
         with suppress(FileNotFoundError):  # A version goes on serving from memory when `cache/` is emptied.
             self._withdrawn = json.loads((self.mirror.workspace.root / WITHDRAWN).read_bytes())
-        withdrawn = self._withdrawn
-        tag, (seen, _, generation) = digest(withdrawn, length=12), since.generation.partition(":")
+            self._loaded_until = float((self.mirror.workspace.root / _LOADED_UNTIL).read_bytes())
+        withdrawn, loaded_until = self._withdrawn, self._loaded_until
+        tag, (seen, _, generation) = digest(withdrawn, loaded_until, length=12), since.generation.partition(":")
         lines, reached = self._journal.read(Position(generation, since.offset) if seen == tag else Position())
+        lines = still_unlearned(lines, loaded_until)
         if (seen, generation) != (tag, reached.generation) or reached.offset < since.offset:
             lines += marks(withdrawn, "withdrawal")
         return lines, Position(f"{tag}:{reached.generation}", reached.offset)

@@ -9,14 +9,17 @@ from typing import Any
 
 from afterword.artifact import CURRENT, MANIFEST, current_version, read_manifest, verify
 from afterword.errors import AfterwordError, ArtifactError
+from afterword.hashing import digest
 from afterword.progress import log
 from afterword.serving.experiments import Canary
 from afterword.serving.journal import withdrawn_ids
 from afterword.serving.mirror import state_of
+from afterword.serving.notices import Notices
 from afterword.serving.store import FORMAT, Store, folder_of
 from afterword.settings import Settings
 from afterword.storage import VERSIONS, StoreError, opened_store
 from afterword.summary import plural
+from afterword.tasks.publish.notices import notices_for
 from afterword.tasks.publish.ownership import (
     NotOwnerError,
     check_not_a_copy,
@@ -33,6 +36,7 @@ from afterword.workspace import Workspace
 
 # Nothing else in a store is ever deleted.
 _OUR_FOLDER = re.compile(rf"{VERSIONS}/v\d+-[0-9a-f]{{32}}(?=/)")
+_OUR_NOTICES = re.compile(rf"{VERSIONS}/notices-[0-9a-f]{{32}}\.json")
 
 
 @dataclass(frozen=True)
@@ -86,6 +90,7 @@ def own_state(workspace: Workspace, store: Store) -> dict[str, Any] | None:
     state = store.read()
     if state:
         check_owner(workspace, store, str(state.pop("owner", "")))
+        state.pop("notices", None)
     else:
         check_not_a_copy(workspace, store)
     return state
@@ -107,6 +112,10 @@ def _push(run: Run, store: Store, *, take_over: bool) -> Pushed:
         renew_withdrawals(run)
         state = wanted_state(workspace, run.settings)
         uploaded = sum(_upload(files, root, sizes, workspace, version) for version in state["versions"])
+        if (notices := notices_for(run, state["current"])) != Notices():
+            state["notices"] = name = f"{VERSIONS}/notices-{digest(notices.encoded().decode(), length=32)}.json"
+            if sizes.get(name) != len(notices.encoded()):
+                files.pipe_file(f"{root}/{name}", notices.encoded())
         if state != before or take_over or not is_signed_here(workspace, signature):
             if not pointer.swap(json.dumps(state | {"owner": new_signature(workspace)}, indent=2).encode()):
                 raise NotOwnerError(
@@ -116,6 +125,7 @@ def _push(run: Run, store: Store, *, take_over: bool) -> Pushed:
             become_original(workspace)
         kept = set(_kept_folders(workspace))
         stale = [name for name in sizes if (folder := _OUR_FOLDER.match(name)) and folder[0] not in kept]
+        stale += [name for name in sizes if _OUR_NOTICES.fullmatch(name) and name != state.get("notices")]
         for name in stale:
             files.rm_file(f"{root}/{name}")
     pushed = Pushed(store.name, state["current"], uploaded, len(stale))

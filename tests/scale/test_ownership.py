@@ -48,7 +48,8 @@ def test_a_copy_is_refused_and_the_original_goes_on(original, tmp_path, store_is
 
 def test_a_moved_or_restored_workspace_goes_on_and_one_elsewhere_can_take_over(original, tmp_path):
     assert pushes(original)
-    assert pushes(moved := original.rename(tmp_path / "moved"))
+    moved = original.rename(tmp_path / "moved")
+    assert pushes(moved)
     shutil.copytree(moved.rename(tmp_path / "damaged"), moved, ignore=shutil.ignore_patterns("state"))
     assert pushes(moved)
     far = shutil.copytree(moved, tmp_path / "far", ignore=shutil.ignore_patterns("state"))

@@ -232,12 +232,12 @@ def test_a_rejection_outlasts_the_workspaces_overlay_and_the_apps_cache(app, url
 
 def test_an_app_starts_before_anything_is_published_and_a_mounted_folder_is_a_store_too(app, cli, elsewhere, tmp_path):
     url = f"file://{tmp_path}/my share/app"
-    with afterword.load(url) as aw:
-        assert aw.version is None
+    with afterword.load(url) as aw, afterword.load(tmp_path / "my share" / "app") as early:
+        assert aw.version is early.version is None
         assert "Nothing has been published" in aw.health()["problems"][0]
         app.configure(f'[scale]\nstore = "{url}"\n')
         teach(app)
-        assert answers(aw) == {"loans"}
+        assert answers(aw) == answers(early) == {"loans"}
     with afterword.load(tmp_path / "my share" / "app") as by_path:
         assert answers(by_path) == {"loans"}
 
@@ -260,3 +260,29 @@ def test_serving_without_a_store_does_not_import_fsspec(workspace):
         f"import sys, afterword; afterword.load({json.dumps(str(workspace.root))}); assert 'fsspec' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_an_apps_own_feedback_lasts_until_it_is_learned_rolled_back_or_erased(app, url, cli, elsewhere):
+    def correct(query, correction, user):
+        aw.feedback(aw.record(aw.compose(query, user_id=user), "cards"), correction=correction, trusted=True)
+
+    def fresh(query):
+        aw.refresh()
+        return [context.response for context in aw.compose(query).contexts if context.details.get("fresh")]
+
+    rate = "what is the exchange rate"
+    with afterword.load(url, strict=True) as aw:
+        correct(LOAN, "mortgage desk", "ann")
+        aw.record(aw.compose("hello"), "hi")
+        teach(app, "rates")
+        assert (fresh(LOAN), aw.version) == (["mortgage desk"], "v0002")
+        assert cli("ingest", elsewhere.inbox).code == 0
+        correct(rate, "travel desk", "bob")
+        app.optimize()
+        assert (fresh(LOAN), fresh(rate), aw.version) == ([], ["travel desk"], "v0003")
+        assert "mortgage desk" in answers(aw)
+        assert cli("rollback").code == 0
+        assert "mortgage desk" not in answers(aw)
+        assert cli("forget", "--user", "bob", "--yes").code == 0
+        assert fresh(rate) == []
+    assert b"travel desk" not in (elsewhere.root / "overlay" / "notes.jsonl").read_bytes()
