@@ -18,7 +18,8 @@ def run(*command, **options):
 
 
 def installed(requirement, target):
-    run(*PIP, "install", "--no-deps", "--no-compile", "--target", target, requirement)
+    """Building the wheel has shown that the build's requirements are declared, so they are not fetched again."""
+    run(*PIP, "install", "--no-deps", "--no-compile", "--no-build-isolation", "--target", target, requirement)
     return {path.relative_to(target) for path in (target / "afterword").rglob("*")}
 
 

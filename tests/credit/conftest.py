@@ -3,7 +3,7 @@ import pytest
 
 from afterword.tasks.credit.stage import assign_credit
 from afterword.tasks.warehouse.connection import records
-from tests.shortcuts import kept_open, start_warehouse
+from tests.shortcuts import kept_open
 
 
 @pytest.fixture(scope="session")
@@ -26,9 +26,7 @@ class Desk:
         return self
 
     def credit(self, toml=None, judge=None):
-        run = self._new_run(toml)
-        with kept_open(run.workspace):
-            return assign_credit(run, judge)
+        return assign_credit(self._new_run(toml), judge)
 
     def rows(self, query):
         with self._new_run().warehouse() as db:
@@ -47,5 +45,5 @@ class Desk:
 @pytest.fixture
 def desk(workspace, new_run, embeddings):
     workspace.cache.symlink_to(embeddings)
-    start_warehouse(workspace)
-    return Desk(new_run)
+    with kept_open(workspace):
+        yield Desk(new_run)

@@ -4,6 +4,13 @@ import pytest
 
 import afterword
 from tests.documents.support import HANDBOOK, add_documents, publish_documents, update
+from tests.shortcuts import kept_open
+
+
+@pytest.fixture
+def workspace(workspace):
+    with kept_open(workspace):
+        yield workspace
 
 
 @pytest.fixture

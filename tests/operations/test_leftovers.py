@@ -55,6 +55,7 @@ def test_the_temporary_prefect_server_ends_with_a_killed_flow(workspace, tmp_pat
         return True
 
     env = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
+    env |= {f"PREFECT_SERVER_{chore}_ON_START": "false" for chore in ("DATABASE_MIGRATE", "REGISTER_BLOCKS")}
     code = f"from afterword.flows.credit import credit_flow; credit_flow({str(workspace.root)!r})"
     with subprocess.Popen([sys.executable, "-c", code], cwd=ROOT, env=env | {"PREFECT_HOME": str(tmp_path)}) as flow:
         children = []
