@@ -16,8 +16,11 @@ def optimize_flow(
     publish: bool = True,
     force: bool = False,
     credited_at: datetime | None = None,
+    deferred: bool = False,
 ) -> OptimizeSummary:
     with flow_run(workspace, "optimize") as run:
-        summary = optimize(run, budget=budget, publish=publish, force=force, credited_at=credited_at, step=step)
+        summary = optimize(
+            run, budget=budget, publish=publish, force=force, credited_at=credited_at, deferred=deferred, step=step
+        )
         run.summary = summary
     return summary

@@ -14,6 +14,7 @@ from afterword.sql import step
 from afterword.summary import plural
 from afterword.tasks.credit.panel import Grain, Panel, own_turns_panel, period_panel
 from afterword.tasks.warehouse.connection import Connection, records
+from afterword.tasks.warehouse.kpi_names import fold_kpi_names
 
 _HOURS = {"hour": 1, "day": 24, "week": 168, "month": 730}
 # How many periods back a decomposition looks for a delayed effect when no window is declared.
@@ -42,6 +43,7 @@ class Kpi:
 
 def link_kpis(db: Connection, declared: dict[str, KpiSettings]) -> list[Kpi]:
     """Leaves the temporary table `turns` on the connection, if any declared KPI has rows."""
+    fold_kpi_names(db, declared)
     found = {name: (grain, others) for name, grain, others in db.execute(step("credit_kpi_inventory")).fetchall()}
     kpis = [Kpi(name, declared.get(name), found.get(name, [None])[0]) for name in sorted({*found, *declared})]
     if found.keys() & declared.keys():

@@ -135,3 +135,15 @@ def test_an_answer_that_an_authoritative_document_contradicts_is_never_published
         (sound["response"], "active"),
         (stale["response"], "superseded"),
     ]
+
+
+def test_the_summary_counts_an_example_that_is_superseded_as_it_is_made(cli, learn, tmp_path):
+    (rules := tmp_path / "rules.md").write_text("---\nauthority: 1\n---\nRule 4: Refunds go to the card within 5 days.")
+    answers = {
+        "Where do refunds go?": "Refunds go to the card.",
+        "When do refunds come?": "Refunds go to the card within 9 days.",
+    }
+    rows = [{"query": query, "response": response, "score": 1} for query, response in answers.items()]
+    cli("ingest", rules, write_jsonl(tmp_path / "log.jsonl", rows))
+    summary = learn()
+    assert (summary.superseded, summary.contexts["example"]) == (1, 1)
