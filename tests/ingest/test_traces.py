@@ -1,0 +1,148 @@
+"""Model-written traces, in the shapes that real tracers give them."""
+
+import json
+
+import pytest
+
+from tests.ingest.test_formats import FEEDBACK, chat, generation, score, trace
+
+Q, A = "When does the pool open?", "At seven."
+SCHEMA = {"type": "object", "properties": {}}
+CALL = {"id": "k", "type": "function", "function": {"name": "hours", "arguments": "{}"}}
+CALLING = {"role": "assistant", "content": None, "tool_calls": [CALL]}
+ANSWERS = "select query, response from interactions order by timestamp"
+
+
+def span(attributes, name="s", **fields):
+    return {"trace_id": "t", "span_id": name, "start_time": "2025-03-01T09:00:00Z", "attributes": attributes} | fields
+
+
+def flat(prefix, *messages):
+    return {prefix.format(at, key): value for at, one in enumerate(messages) for key, value in one.items()}
+
+
+def metadata(rows, path):
+    return [json.loads(value or "null") for (value,) in rows(f"select metadata -> '$.{path}' from interactions")]
+
+
+def test_of_nested_reports_the_inner_names_the_call_and_the_providers_body_is_its_reply(ingest, rows):
+    body = {"id": "r", "object": "chat.completion", "choices": [{"message": CALLING, "finish_reason": "tool_calls"}]}
+    attributes = {"llm.tools.0.tool.json_schema": json.dumps({"name": "hours", "parameters": SCHEMA})}
+    outer = generation("outer", 1, json.dumps(body), input=chat(Q), metadata=json.dumps({"attributes": attributes}))
+    junk = {"seed": "", "max_tokens": -1, "temperature": "0.5", "stop_sequences": '{"arrayValue":{}}', "is_stream": 0}
+    inner = generation("inner", 2, "None", input=f"user: {Q}", parentObservationId="outer", modelParameters=junk)
+    ingest([outer, inner])
+    assert rows("select id, query, response from interactions") == [("inner", Q, None)]
+    tool = {"type": "function", "function": {"name": "hours", "parameters": SCHEMA}}
+    assert metadata(rows, "request") == [{"api": "chat", "temperature": 0.5, "tools": [tool]}]
+    assert metadata(rows, "tool_calls") == [[CALL]]
+
+
+@pytest.mark.parametrize("asked", [[{"role": "tool", "content": "7-21", "tool_call_id": "k"}], {"content": "role"}])
+def test_a_request_without_its_history_goes_on_from_the_call_before(ingest, rows, asked):
+    tool = generation("tool", 2, {"content": [{"type": "text", "text": "7-21"}]}, type="TOOL", name="hours")
+    ingest([generation("a", 1, CALLING, input=Q), tool, generation("b", 3, A, input=asked)])
+    assert rows(ANSWERS) == [(Q, None), (Q, A)]
+    assert rows(FEEDBACK.format("tool_output")) == [(None, "7-21")]
+
+
+def test_a_calls_start_and_end_are_one_call_and_the_rest_is_counted(ingest, rows):
+    halves = [generation("start", 1, None, input=Q), generation("success", 2, A, input=None)]
+    embedding = generation("vector", 0, None, model="text-embedding-3-small")
+    report = ingest([*halves, generation("finish", 3, None, input=None), embedding])
+    assert (rows(ANSWERS), report.skipped, report.rejected) == ([(Q, A)], 2, 0)
+
+
+def test_what_cannot_be_decoded_is_rejected_or_noted_and_a_structured_answer_loads(ingest, rows):
+    asking_json = {"messages": chat("asked"), "response_format": {"type": "json_object"}}
+    report = ingest(
+        [
+            generation("unknown", 1, A, input={"topic": "pool", "style": "short"}),
+            generation("cut", 2, A, input=json.dumps(chat(Q))[:-9]),
+            generation("cut reply", 3, json.dumps({"choices": [{"message": {"content": A}}]})[:-9]),
+            generation("masked", 4, "<fully masked due to failed mask function>"),
+            generation("unasked", 5, '{"hour": 7}', input="unasked"),
+            generation("asked", 6, '{"text": "7"}', input=asking_json),
+        ]
+    )
+    assert rows("select line from rejects order by 1") == [(1,), (2,), (3,), (4,)]
+    assert rows(ANSWERS) == [("unasked", '{"hour": 7}'), ("asked", '{"text": "7"}')]
+    assert sum("line 5" in note for note in report.notes) == 1
+    assert not any("line 6" in note for note in report.notes)
+
+
+def test_a_downloads_corrections_and_its_metadatas_tenant_are_read(ingest, rows):
+    correction = score(0, "output", dataType="CORRECTION", longStringValue=A, stringValue=None)
+    download = trace(corrections=[correction], metadata='{"tenant_id": "acme"}')
+    ingest([{"trace": download, "observations": [generation("g", 1, "At noon.")]}])
+    assert rows(FEEDBACK.format("correction, i.tenant")) == [("At noon.", A, "acme")]
+
+
+def test_a_root_observation_stands_in_until_its_generation_comes(ingest, rows):
+    ingest([generation("root", 1, {"answer": A}, type="SPAN", input={"args": ["u7", Q], "kwargs": {}}), score(1)])
+    assert rows(FEEDBACK.format("query")) == [(A, Q)]
+    ingest([generation("g", 2, A, input=Q, parentObservationId="root")], "later.jsonl")
+    assert rows("select id from interactions") == rows("select interaction_id from outcomes") == [("g",)]
+
+
+def test_a_responses_reply_gives_the_system_prompt_and_the_parameters_of_its_api(ingest, rows):
+    tools = [{"type": "web_search"}]
+    output = [{"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": A}]}]
+    body = {"object": "response", "instructions": "Be brief.", "tools": tools, "output": output, "status": "incomplete"}
+    ingest([generation("g", 1, json.dumps(body), input=chat(Q))])
+    assert rows("select system, metadata ->> 'finish_reason' from interactions") == [("Be brief.", "length")]
+    assert metadata(rows, "request") == [{"api": "responses", "tools": tools}]
+
+
+def test_openinference_gives_the_first_of_several_choices_and_the_response_format(ingest, rows):
+    wanted = {"type": "json_schema", "json_schema": {"name": "hour", "schema": SCHEMA}}
+    attributes = {
+        "openinference.span.kind": "LLM",
+        "llm.invocation_parameters": json.dumps({"model": "m", "n": 2, "response_format": wanted}),
+        **flat("llm.input_messages.{}.message.{}", *chat(Q)),
+        **flat("llm.output_messages.{}.message.{}", *chat("", '{"hour": 7}', "", '{"hour": 8}')[1::2]),
+    }
+    ingest([span(attributes)])
+    assert (rows(ANSWERS), metadata(rows, "request.response_format")) == ([(Q, '{"hour": 7}')], [wanted])
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        {
+            "llm.request.type": "chat",
+            "gen_ai.prompt.prompt_filter_results": "[]",
+            **flat("gen_ai.prompt.{}.{}", *chat(Q)),
+            **flat(
+                "gen_ai.completion.{}.{}",
+                {"role": "thinking", "content": "Six?"},
+                {"role": "assistant", "content": A, "finish_reason": "max_tokens"},
+            ),
+        },
+        {
+            "ai.operationId": "ai.streamText.doStream",
+            "ai.prompt.messages": json.dumps(chat(Q)),
+            "ai.response.text": A,
+            "ai.response.finishReason": "length",
+        },
+        {
+            "openinference": {"span": {"kind": "LLM"}},
+            "llm": {"input_messages": [{"message": chat(Q)[0]}], "finish_reason": "length"},
+            "output": {"value": A},
+        },
+    ],
+    ids=["openllmetry", "vercel", "phoenix"],
+)
+def test_each_convention_for_attributes_gives_the_call_and_why_it_ended(ingest, rows, attributes):
+    ingest([span(attributes)])
+    assert (rows(ANSWERS), metadata(rows, "finish_reason")) == ([(Q, A)], ["length"])
+
+
+def test_messages_in_log_records_join_their_span(ingest, rows):
+    def logged(name, **body):
+        values = [{"key": key, "value": {"stringValue": value}} for key, value in body.items()]
+        return {"traceId": "t", "spanId": "s", "eventName": name, "body": {"kvlistValue": {"values": values}}}
+
+    events = [logged("gen_ai.user.message", content=Q), logged("gen_ai.choice", message=A)]
+    ingest([{"resourceLogs": [{"scopeLogs": [{"logRecords": events}]}]}, span({"gen_ai.operation.name": "chat"})])
+    assert rows(ANSWERS) == [(Q, A)]
