@@ -48,7 +48,9 @@ create or replace temp macro identifying(metadata) as if(
 
 -- An exported call's history is covered by `turn`, which the removal of injected examples leaves unchanged.
 create or replace temp macro interaction_fingerprint(r) as md5_number(concat(
-    r.tenant, chr(31), r.micros, chr(31), r.query, chr(31), r.response, chr(31), r.session_id, chr(31),
+    r.tenant, chr(31), r.micros, chr(31), r.query, chr(31), r.response, chr(31),
+    -- The number that tells apart calls with one response id depends on their place in a file.
+    if(r.turn is null, r.session_id, regexp_replace(r.session_id, '~\d+$', '')), chr(31),
     r.user_id, chr(31), r.task, chr(31), r.model, chr(31), r.system, chr(31), coalesce(r.turn, r.messages::varchar),
     chr(31), r.contexts, chr(31), if(r.turn is null, r.metadata, identifying(r.metadata)), chr(31), r.score, chr(31),
     r.correction, chr(31), r.comment, chr(31), r.follow_up, chr(31), r.tool_output, chr(31), r.trusted

@@ -40,7 +40,7 @@ def test_of_nested_reports_the_inner_names_the_call_and_the_providers_body_is_it
 
 @pytest.mark.parametrize("asked", [[{"role": "tool", "content": "7-21", "tool_call_id": "k"}], {"content": "role"}])
 def test_a_request_without_its_history_goes_on_from_the_call_before(ingest, rows, asked):
-    tool = generation("tool", 2, {"content": [{"type": "text", "text": "7-21"}]}, type="TOOL", name="hours")
+    tool = generation("tool", 2, {"content": [{"type": "text", "text": "7-21"}]}) | {"type": "TOOL", "name": "hours"}
     ingest([generation("a", 1, CALLING, input=Q), tool, generation("b", 3, A, input=asked)])
     assert rows(ANSWERS) == [(Q, None), (Q, A)]
     assert rows(FEEDBACK.format("tool_output")) == [(None, "7-21")]

@@ -44,6 +44,7 @@ def _convert(record: Record) -> Iterator[Item]:
         error=error if failed else None,
     )
     fields |= owners_in(body.get("metadata"), own, own.get("spend_logs_metadata"), own.get("requester_metadata"))
+    fields["metadata"] |= present(tenant=fields.get("tenant"))
     fields |= present(
         id=first(log, "id", "request_id"),
         timestamp=log.get("start_time"),

@@ -132,7 +132,8 @@ def _call_rows(trace_id: str, calls: Sequence[Call], above: Above) -> Iterator[I
             fields |= around.fields
         wrapping = _same_call(outer)
         metadata = {key: value for one in (*reversed(wrapping), span) for key, value in one.metadata.items()}
-        metadata = fields["metadata"] | metadata | {"trace_id": trace_id}
+        # A trace's scores name no tenant. They follow their call to one that its metadata names.
+        metadata = fields["metadata"] | metadata | present(trace_id=trace_id, tenant=fields.get("tenant"))
         names = [one.id for one in wrapping if one.role == "call" and one not in above[answer.span]]
         if call is answer:
             names = [trace_id, *(one.id for one in outer)]
