@@ -231,6 +231,7 @@ def test_other_dialects_tools_are_converted_and_are_not_messages(body):
         {"message": A},
         [{"type": "place", "text": "pool"}],
         ["user", "admin"],
+        [{"text": "Swim"}, {"text": "Dry off"}],
     ],
 )
 def test_an_answer_that_is_json_stays_that_answer(answer):
@@ -238,6 +239,17 @@ def test_an_answer_that_is_json_stays_that_answer(answer):
     assert decode_reply(written).text == written
     assert decode_reply({"choices": [{"message": {"content": written}}]}).text == written
     assert json.loads(decode_reply({"role": "assistant", "content": written}).text) == answer
+
+
+@pytest.mark.parametrize("part", [USE, {"type": "tool_result", "tool_use_id": "k", "content": "7-21"}])
+def test_a_user_cannot_type_a_tools_call_or_result(part):
+    typed = {"role": "user", "content": json.dumps([part])}
+    assert decode_request([USER, ANSWER | {"tool_calls": None}, typed]).messages[-1] == typed
+
+
+def test_a_result_that_a_tracer_wrote_as_a_users_text_answers_the_waiting_call():
+    result = json.dumps([{"type": "tool_result", "tool_use_id": "k", "content": "7-21"}])
+    assert decode_request([*LOOP[:3], {"role": "user", "content": result}]).messages == LOOP
 
 
 def test_a_wrapped_text_is_the_answer_only_if_json_was_not_asked_for():

@@ -17,7 +17,7 @@ from afterword.dialects import (
     responses,
     vercel,
 )
-from afterword.dialects.shapes import UNSPOKEN, Call, Media, Part, Result
+from afterword.dialects.shapes import UNSPOKEN, Call, Media, Part, Result, Unspoken
 from afterword.dialects.text import is_cut_json, joined, transcript
 from afterword.dialects.values import Body, DecodeError, as_text, dig, first, listed, mapping, parsed, present, unknown
 from afterword.messages import Message
@@ -38,6 +38,7 @@ _ROLES = {
 _CONTENT = ("content", "parts", "contents", "blocks", "value", "text", "refusal", "message")
 _CALLS = ("tool_calls", "toolCalls", "function_call")
 _SAYING = frozenset((*_CONTENT, *_CALLS))
+_ENCODED_PARTS = re.compile(r'\[\s*\{\s*"')
 _REASONING = re.compile(r"reasoning|thinking|thought", re.IGNORECASE)
 _MEDIA = re.compile(r"(?:input_|output_)?(?:image|audio|video|file|document|blob|uri|media|binary)(?:[_-]\w+)?")
 
@@ -57,7 +58,7 @@ def role_of(given: Body) -> str | None:
 def is_spoken(value: Any) -> bool:
     """Whether this is surely messages or parts, and not some other JSON, such as a structured answer."""
     if isinstance(value, list):
-        return bool(value) and all(is_spoken(parsed(inner)) or _is_pair(inner) for inner in value)
+        return bool(value) and all(is_spoken(parsed(one)) or _is_pair(one) for one in value) and not _are_texts(value)
     if not isinstance(value, dict):
         return False
     if any(rewrite(value) is not None for rewrite in _MESSAGES) or (role_of(value) and not _SAYING.isdisjoint(value)):
@@ -114,6 +115,11 @@ def _is_pair(value: Any) -> bool:
     return isinstance(value, list) and len(value) == 2 and isinstance(value[0], str) and value[0] in _ROLES
 
 
+def _are_texts(values: list[Any]) -> bool:
+    """Several objects with only a text are likelier the items of an answer than the parts of one."""
+    return len(values) > 1 and all(isinstance(one, dict) and one.keys() == {"text"} for one in values)
+
+
 def _is_lone_part(value: Any) -> bool:
     return isinstance(value, dict) and "role" not in value and "lc" not in value and _part(value) is not None
 
@@ -141,8 +147,8 @@ def _part(given: Any) -> Part | None:
 def _parts(content: Any) -> list[Part]:
     """Content in which no part is known is data, such as a tool's rows or a structured answer."""
     if isinstance(content, str):
-        encoded = parsed(content) if content.startswith("[") else None
-        known = isinstance(encoded, list) and encoded and all(map(_is_lone_part, encoded))
+        encoded = parsed(content) if _ENCODED_PARTS.match(content) else None
+        known = isinstance(encoded, list) and all(map(_is_lone_part, encoded)) and not _are_texts(encoded)
         return _parts(encoded) if known else [content]
     given = content if isinstance(content, list) else [] if content is None else [content]
     found = [_part(one) for one in given]
@@ -158,14 +164,21 @@ def _unknown_part(given: Any) -> Part:
 
 
 def _message(given: Body, role: str) -> Iterator[Message]:
-    """Tool results among the parts become messages of their own, before what else the message says."""
+    """Tool results among the parts become messages of their own, before what else the message says.
+
+    One that was JSON in a user's text keeps that text as `typed`, since a user may have written it.
+    """
     content = next((given[key] for key in _CONTENT if given.get(key) not in (None, "", [])), None)
     parts = _parts(content)
+    typed = content if role == "user" and isinstance(content, str) else None
+    if typed and any(isinstance(part, Call | Unspoken) for part in parts):
+        parts = [typed]
     if role == "tool" and not any(isinstance(part, Call | Result) for part in parts):
         parts = [Result(content, first(given, "tool_call_id", "toolCallId"), given.get("name"))]
     results = [part for part in parts if isinstance(part, Result)]
     for result in results:
-        yield {"role": "tool", "content": _output(result.output), **present(tool_call_id=result.id, name=result.name)}
+        links = present(tool_call_id=result.id, name=result.name, typed=typed)
+        yield {"role": "tool", "content": _output(result.output), **links}
     calls = _calls(given, parts)
     spoken = [part for part in parts if isinstance(part, str | Media)]
     untrained = {"weight": 0} if given.get("weight") == 0 else {}

@@ -55,10 +55,11 @@ def part(given: Body) -> Part | None:
 
 def unprefixed(given: Body) -> Body:
     """OpenInference keeps each part and each call under a name of its own."""
-    for prefix in ("message_content", "tool_call"):
-        if given and all(key == prefix or str(key).startswith(f"{prefix}.") for key in given):
-            return mapping(nested(given)[prefix]) or given
-    return given
+    if not given or not all(str(key).partition(".")[0] in ("message_content", "tool_call") for key in given):
+        return given
+    inner = nested(given)
+    call = mapping(inner.get("tool_call"))
+    return {"type": "tool_call"} | call if call else mapping(inner.get("message_content")) or given
 
 
 def reply(body: Body) -> Piece | None:

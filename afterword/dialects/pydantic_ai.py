@@ -3,7 +3,7 @@
 from typing import Any
 
 from afterword.dialects.shapes import UNSPOKEN, Call, Media, Part, Piece, Result
-from afterword.dialects.values import Body
+from afterword.dialects.values import Body, dig
 
 _SPEAKERS = {"system-prompt": "system", "user-prompt": "user", "retry-prompt": "user"}
 
@@ -23,7 +23,7 @@ def message(given: Body) -> Any:
 def part(given: Body) -> Part | None:
     kind = given.get("part_kind")
     if kind == "text":
-        return str(given.get("content") or "")
+        return UNSPOKEN if dig(given, "provider_details", "phase") == "commentary" else str(given.get("content") or "")
     if kind == "tool-call":
         return Call.of(given)
     if kind in ("tool-return", "retry-prompt"):

@@ -80,6 +80,8 @@ def _tidied(turns: Iterable[Message]) -> tuple[list[Message], list[Body]]:
     tools: list[Body] = []
     waiting: list[Body] = []
     for place, turn in enumerate(turns):
+        if turn.get("typed") and not waiting:
+            turn = {"role": "user", "content": turn["typed"]}
         role = turn["role"]
         if role == "assistant":
             waiting = _add_reply(messages, turn, place) or waiting

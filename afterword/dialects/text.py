@@ -15,8 +15,8 @@ _THINK = re.compile(r"""```|(?<![`"'])(?!(?<=\w )</?think>[ .,])</?think>""")
 _SPEAKER = re.compile(r"^(system|developer|user|human|assistant|ai|tool|model): ", re.IGNORECASE | re.MULTILINE)
 _PRINTED = re.compile(r"\w*(?:Message|Completion|Response)\(\w+=|(?:role|content)=['\"<]")
 _LOGGED_JSON = re.compile(r'[\[\s]*\{.{0,300}?"(?:role|messages|contents|choices|candidates|kwargs)"\s*:', re.DOTALL)
-_ROLE = re.compile(r"role=(?:<\S+ )?'(\w+)'|^(\w+Message)\(")
-_CONTENT = re.compile(r"""\bcontent=('(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+")""")
+_ROLE = re.compile(r"role=(?:<\S+ )?'(\w+)'|^(?!Chat)(\w+Message)\(")
+_CONTENT = re.compile(r"""\b(?:content|text)=('(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+")""")
 
 
 def without_reasoning(text: str) -> str:
@@ -34,7 +34,10 @@ def without_reasoning(text: str) -> str:
         elif not in_code and tag[0] == "<think>":
             opened = tag.start() if opened is None else opened
         elif not in_code:
-            kept = [] if opened is None else [*kept, text[start:opened]]
+            if opened is None:
+                kept.clear()
+            else:
+                kept.append(text[start:opened])
             start, opened = tag.end(), None
     return "".join([*kept, text[start:]]).lstrip() if start else text
 

@@ -47,8 +47,7 @@ def load(staging: Staging, report: FileReport, *, restating: bool) -> None:
             report.replaced += count(
                 db, _step("replace_readings", kind).replace("{label}", _LABELS.get(kind, "tenant"))
             )
-    if count(db, _PROVIDERS_IDS):
-        db.execute(step("ingest_reused_ids"))
+    _identify_calls(db)
     _leave_out_forgotten(staging, report)
     db.execute(step("ingest_inline_outcomes"))
     if count(db, _MARKS):
@@ -77,6 +76,14 @@ def preview(staging: Staging) -> list[dict[str, Any]]:
             shown = {name: row[name] for name in names if row.get(name) not in (None, "")}
             rows.append({"kind": kind, "line": row["line"], **shown})
     return rows
+
+
+def _identify_calls(db: Connection) -> None:
+    """Settle which stored call, if any, each exported one is."""
+    if count(db, "select count(turn) from staged_interactions where tenant <> ''"):
+        db.execute(step("ingest_move_to_tenant"))
+    if count(db, _PROVIDERS_IDS):
+        db.execute(step("ingest_reused_ids"))
 
 
 def _leave_out_forgotten(staging: Staging, report: FileReport) -> None:

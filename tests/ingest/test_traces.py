@@ -146,3 +146,23 @@ def test_messages_in_log_records_join_their_span(ingest, rows):
     events = [logged("gen_ai.user.message", content=Q), logged("gen_ai.choice", message=A)]
     ingest([{"resourceLogs": [{"scopeLogs": [{"logRecords": events}]}]}, span({"gen_ai.operation.name": "chat"})])
     assert rows(ANSWERS) == [(Q, A)]
+
+
+def test_a_call_stored_without_its_tenant_moves_there_with_its_feedback(ingest, rows):
+    ingest([trace(generation("g", 1, A), scores=[score(1)])])
+    ingest([trace(generation("g", 1, A), scores=[score(1)], metadata={"tenant": "acme"})], "later.jsonl")
+    assert rows("select tenant, id from interactions") == rows("select tenant, interaction_id from outcomes")
+    assert rows("select tenant, id from interactions") == [("acme", "g")]
+
+
+def test_a_flattened_call_among_the_parts_is_no_text_and_a_models_helper_is_no_call(ingest, rows):
+    use = {"role": "assistant", "contents.0.message_content.type": "tool_use", "contents.0.tool_call.id": "k"}
+    asked = (*chat(Q), use | {"contents.0.tool_call.function.name": "hours"}, {"role": "tool", "content": "7-21"})
+    attributes = {
+        "openinference.span.kind": "LLM",
+        "output.value": A,
+        **flat("llm.input_messages.{}.message.{}", *asked),
+    }
+    ingest([span(attributes), span(attributes, "helper") | {"name": "OpenAI._prepare_chat_with_tools"}])
+    [(messages,)] = rows("select messages from interactions")
+    assert json.loads(messages)[1] == CALLING

@@ -17,6 +17,7 @@ _NAMES = {
     "input.value langfuse.observation.input traceloop.entity.input request_data",
     "outputs": "llm.output_messages gen_ai.output.messages gen_ai.completion gcp.vertex.agent.llm_response "
     "output.value langfuse.observation.output traceloop.entity.output gen_ai.tool.call.result response_data",
+    "parameters": "gen_ai.request llm.invocation_parameters langfuse.observation.model.parameters",
     "system": "gen_ai.system_instructions",
     "tools": "gen_ai.tool.definitions gen_ai.request.functions llm.request.functions ai.prompt.tools llm.tools",
     "finish_reason": "gen_ai.response.finish_reasons gen_ai.response.finish_reason llm.finish_reason "
@@ -30,7 +31,7 @@ _NAMES = {
     "ai.telemetry.metadata.sessionId gcp.vertex.agent.session_id",
     "tenant": "tenant.id",
     "metadata": "metadata traceloop.association.properties ai.telemetry.metadata langfuse.trace.metadata",
-    "usage": "llm.token_count gen_ai.usage ai.usage",
+    "usage": "llm.token_count gen_ai.usage ai.usage langfuse.observation.usage_details",
     "response_id": "gen_ai.response.id ai.response.id",
 }
 _PATHS = {thing: [name.split(".") for name in names.split()] for thing, names in _NAMES.items()}
@@ -64,7 +65,7 @@ def describe(span: Span, attributes: Fields, events: Sequence[Fields] = ()) -> N
     own = owners_in(attributes, *told["metadata"]) | {key: one[key] for key in _FIELDS if key in one}
     span.fields = own | span.fields
     if span.role == "call":
-        span.settings = _settings(tree, one) | span.settings
+        span.settings = _settings(tree, told, one) | span.settings
         span.metadata = present(usage=usage_in(one.get("usage")), response_id=one.get("response_id")) | span.metadata
 
 
@@ -90,17 +91,14 @@ def _vercel_reply(tree: Fields) -> Fields | None:
     return {"role": "assistant", **said} if said else None
 
 
-def _settings(tree: Fields, one: Fields) -> Fields:
+def _settings(tree: Fields, told: Fields, one: Fields) -> Fields:
     own = mapping(tree.get("model_request_parameters"))
     tools = [
         dig(tool, "tool", "json_schema") or dig(tool, "tool.json_schema") or tool for tool in listed(one.get("tools"))
     ]
-    return (
-        mapping(_at(tree, ["gen_ai", "request"]))
-        | mapping(_at(tree, ["llm", "invocation_parameters"]))
-        | present(
-            tools=tools or [*listed(own.get("function_tools")), *listed(own.get("output_tools"))],
-            finish_reason=dig(listed(one.get("finish_reason")), 0),
-            **{key: one.get(key) for key in ("system", "n", "response_format")},
-        )
+    given = {key: value for some in told["parameters"] for key, value in mapping(some).items()}
+    return given | present(
+        tools=tools or [*listed(own.get("function_tools")), *listed(own.get("output_tools"))],
+        finish_reason=dig(listed(one.get("finish_reason")), 0),
+        **{key: one.get(key) for key in ("system", "n", "response_format")},
     )

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from afterword.dialects.values import dig, first, present
-from afterword.messages import SYSTEM_ROLES, Message, reactions_in
+from afterword.messages import Message, reactions_in
 from afterword.tasks.ingest.formats.calls import call_fields, call_rows, exchange, numbering_reused_ids, own_fields
 from afterword.tasks.ingest.formats.pairs import is_response, read_pairs, request_in, response_in
 from afterword.tasks.ingest.rows import Fields, Format, Item, Record, Row
@@ -27,19 +27,19 @@ def _api(value: Fields) -> str | None:
 
 
 def _read(records: Iterable[Record]) -> Iterator[Item]:
-    histories: dict[str | None, list[Message]] = {}
+    answered: set[str] = set()
 
     def convert(record: Record, body: Fields, response: object) -> Iterator[Item]:
         """With `previous_response_id` a request holds only what is new; the history is that of the call it names."""
         request, reply = exchange(body, response)
-        if previous := body.get("previous_response_id"):
-            if previous not in histories:
-                yield from _reaction(record, previous, request.messages)
-            system = [message for message in request.messages if message["role"] in SYSTEM_ROLES]
-            request.messages = [*system, *histories.get(previous, ()), *_spoken(request.messages)]
-        if request.api == "responses":
-            histories[reply.id] = [*_spoken(request.messages), *filter(None, [reply.message])]
         fields = call_fields(request, reply, body) | {"aliases": [reply.id]}
+        if (previous := body.get("previous_response_id")) in answered:
+            fields["continues"] = previous
+        elif previous:
+            yield from _reaction(record, previous, request.messages)
+        if request.api == "responses" and reply.id:
+            fields["continued_as"] = reply.id
+            answered.add(reply.id)
         fields |= present(session_id=dig(body, "conversation", "id") or body.get("conversation"))
         fields |= present(
             id=reply.id or record.value.get("requestId"), model=fields["model"] or record.value.get("modelId")
@@ -48,10 +48,6 @@ def _read(records: Iterable[Record]) -> Iterator[Item]:
         yield from call_rows(record, request, reply, fields | own_fields(record.value))
 
     return numbering_reused_ids(read_pairs(records, convert))
-
-
-def _spoken(messages: list[Message]) -> list[Message]:
-    return [message for message in messages if message["role"] not in SYSTEM_ROLES]
 
 
 def _reaction(record: Record, previous: str, messages: list[Message]) -> Iterator[Row]:

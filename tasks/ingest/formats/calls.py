@@ -53,7 +53,7 @@ def call_rows(record: Record, request: Request, reply: Reply, fields: Fields) ->
     yield Row("call", fields, record)
     if reply.bare and not request.response_format and (reply.text or "").startswith(('{"', "{'", "{\n", "[{")):
         yield Note(record, "An answer is JSON in no known dialect, and was stored as it is")
-    if request.messages and last_user_turn(request.messages) is None:
+    if request.messages and last_user_turn(request.messages) is None and "continues" not in fields:
         yield Note(record, "A request has no user message, so its last message is the query")
 
 

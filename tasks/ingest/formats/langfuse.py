@@ -16,7 +16,7 @@ Members = dict[str | None, tuple[Record, Fields]]
 Traces = defaultdict[str, Members]
 
 _ROLES = {"GENERATION": "call", "TOOL": "tool", "AGENT": "agent", "RETRIEVER": "retriever", "EMBEDDING": "embedding"}
-_EMPTY = (None, "", "{}", "null", {}, [])
+_EMPTY: tuple[object, ...] = (None, "", "{}", "null", {}, [])
 
 
 def _kind(value: Fields) -> str | None:

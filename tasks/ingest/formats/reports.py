@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any, TypeVar
 
 from afterword.dialects import Reply, Request, finish_reason
@@ -90,10 +91,13 @@ def _decoded(decode: Callable[[Any], T], tellings: Sequence[Any], *, needed: boo
 
 
 def _fullest(requests: Sequence[Request], settings: Fields) -> Request:
-    """Limits on a span's attributes cut messages off, and flattening loses calls."""
+    """Limits on a span's attributes cut messages off. Flattening loses calls, and the marks of reasoning."""
 
-    def size(request: Request) -> tuple[int, int]:
-        return len(request.messages), sum(len(message.get("tool_calls", ())) for message in request.messages)
+    def size(request: Request) -> tuple[int, int, int]:
+        said = [one for one in request.messages if one["content"] or one.get("tool_calls")]
+        turns = sum(1 for _ in groupby(said, lambda one: one["role"] == "assistant" or id(one)))
+        beside_calls = sum(len(one["content"] or "") for one in said if one.get("tool_calls"))
+        return turns, sum(len(one.get("tool_calls", ())) for one in said), -beside_calls
 
     messages = max(requests, key=size).messages
     model = next(filter(None, (one.model for one in requests)), settings.get("model"))

@@ -75,8 +75,17 @@ def _read(records: Iterable[Record]) -> Iterator[Item]:
     for key, record in ({key: logged[0] for key, logged in logs.items()} | spans).items():
         yield from guarded(record, add, record, key[0], logs.get(key, []))
     spans.clear()
+    yield from _rows(traces)
+
+
+def _rows(traces: dict[str, list[Span]]) -> Iterator[Item]:
+    """A client library and a tracer may each report a call, in traces of their own, and only one with its text."""
+    told = {span.metadata.get("response_id") for members in traces.values() for span in members if span.inputs} - {None}
     for trace_id, members in traces.items():
-        yield from trace_rows(trace_id, members)
+        if len(members) == 1 and not members[0].inputs and members[0].metadata.get("response_id") in told:
+            yield Note(members[0].record, "A second report of a model call was skipped", skipped=True)
+        else:
+            yield from trace_rows(trace_id, members)
 
 
 def _span(record: Record, logged: list[Fields]) -> Span:

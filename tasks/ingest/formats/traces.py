@@ -34,6 +34,9 @@ def trace_rows(trace_id: str, spans: Iterable[Span]) -> list[Item]:
 
 def _rows(trace_id: str, by_id: Mapping[str, Span]) -> Iterator[Item]:
     above = {span: _ancestors(span, by_id) for span in by_id.values()}
+    for span in above:
+        if "._prepare_" in str(span.name):  # LlamaIndex's tracer takes every method of a model for a call.
+            span.role = "other"
     claimed = sorted((span for span in above if span.role == "call"), key=lambda span: _time(span.start))
     claimed = _with_halves_joined(claimed, above)
     if not any(span.inputs for span in claimed) and (whole := _stand_in(trace_id, above)):
@@ -127,7 +130,7 @@ def _call_rows(trace_id: str, calls: Sequence[Call], above: Above) -> Iterator[I
     shared = {key: value for span in above for key, value in span.fields.items() if key != "model"}
     for call in calls:
         span, outer = call.span, above[call.span]
-        fields = call_fields(call.request, call.reply) | {"session_id": trace_id} | shared
+        fields: Fields = call_fields(call.request, call.reply) | {"session_id": trace_id} | shared
         for around in (*reversed(outer), span):
             fields |= around.fields
         wrapping = _same_call(outer)
