@@ -86,6 +86,8 @@ REQUESTS = {
             {"tool_call.id": "k", "tool_call.function.name": "hours", "tool_call.function.arguments": '{"p":"pool"}'}]},
         {"message.role": "tool", "message.content": "7-21"}],
     "calls as a tool's text": [SYSTEM, USER, {"role": "tool", "content": json.dumps([CALL])}, {"role": "tool", "content": "7-21"}],
+    "autogen": [SYSTEM, {"type": "UserMessage", "content": Q}, {"type": "AssistantMessage", "content": [{"id": "k", **CALL["function"]}]},
+        {"type": "FunctionExecutionResultMessage", "content": [{"call_id": "k", "content": "7-21"}]}],
     "sharegpt": [{"from": "system", "value": "Be brief."}, {"from": "human", "value": Q},
         {"from": "function_call", "value": json.dumps({"id": "k", "name": "hours", "arguments": ARGS})}, {"from": "observation", "value": "7-21"}],
 }  # fmt: skip
@@ -231,6 +233,10 @@ def test_other_dialects_tools_are_converted_and_are_not_messages(body):
         {"message": A},
         [{"type": "place", "text": "pool"}],
         ["user", "admin"],
+        {"type": "phone_call", "number": "1"},
+        {"type": "user", "text": "A complaint."},
+        {"type": "text", "text": "Hello", "language": "en"},
+        [{"speaker": "agent", "text": "Hello"}],
         [{"text": "Swim"}, {"text": "Dry off"}],
     ],
 )

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from afterword.dialects.shapes import Call, Envelope, Media, Part, Piece
+from afterword.dialects.shapes import Call, Envelope, Media, Part, Piece, Result
 from afterword.dialects.values import Body, dig, first, listed, mapping, parsed
 
+_TEXT_KEYS = ("text", "refusal", "content")
 _CHOICE_KEYS = ("message", "delta", "finish_reason", "logprobs")
 
 
@@ -28,17 +29,20 @@ def message(given: Body) -> Any:
 
 def part(given: Body) -> Part | None:
     kind = given.get("type")
-    if kind in ("text", "refusal") and isinstance(text := first(given, "text", "refusal", "content") or "", str):
-        return text if "value" not in given else None
-    if kind == "text" and isinstance(text := dig(given, "text", "value"), str):  # The Assistants API.
-        return text
+    if kind in ("text", "refusal") and not given.keys().isdisjoint(_TEXT_KEYS):
+        text = first(given, *_TEXT_KEYS) or ""
+        return text if isinstance(text, str) else dig(text, "value")  # As the Assistants API has it.
     if kind == "image_url":
         url = given.get("image_url")
         return Media(given) if isinstance(url, dict) else Media.image(url)
     called = parsed(given.get("function"))
     if kind in ("function", None) and dig(called, "name") and "arguments" in called:
         return Call.of(given)
-    return None
+    if given.keys() == {"id", "name", "arguments"}:  # AutoGen's calls and results.
+        return Call.of(given)
+    return (
+        Result(given["content"], given["call_id"]) if kind is None and given.keys() >= {"content", "call_id"} else None
+    )
 
 
 def reply(body: Body) -> Piece | None:

@@ -38,8 +38,9 @@ _ROLES = {
 _CONTENT = ("content", "parts", "contents", "blocks", "value", "text", "refusal", "message")
 _CALLS = ("tool_calls", "toolCalls", "function_call")
 _SAYING = frozenset((*_CONTENT, *_CALLS))
+_TEXT_PART_KEYS = {"type", "text", "content", "refusal", "annotations", "citations", "logprobs", "index", "id", "phase"}
 _ENCODED_PARTS = re.compile(r'\[\s*\{\s*"')
-_REASONING = re.compile(r"reasoning|thinking|thought", re.IGNORECASE)
+_REASONING = re.compile(r"(redacted[_-])?(reasoning|thinking|thought)([_-](content|text|details))?|.*ReasoningContent")
 _MEDIA = re.compile(r"(?:input_|output_)?(?:image|audio|video|file|document|blob|uri|media|binary)(?:[_-]\w+)?")
 
 
@@ -64,6 +65,23 @@ def is_spoken(value: Any) -> bool:
     if any(rewrite(value) is not None for rewrite in _MESSAGES) or (role_of(value) and not _SAYING.isdisjoint(value)):
         return True
     return _part(value) is not None and not (isinstance(_part(value), Media) and "text" not in value)
+
+
+def is_reply(value: Any) -> bool:
+    """Stricter, since a model that is asked for JSON may well write a `type`, a `speaker` or a `text` of its own."""
+    if isinstance(value, list):
+        return is_spoken(value) and all(_is_pair(one) or _names_its_dialect(parsed(one)) for one in value)
+    return is_spoken(value) and _names_its_dialect(value) and role_of(value) not in ("user", "system")
+
+
+def _names_its_dialect(value: Any) -> bool:
+    if not isinstance(value, dict):
+        return is_reply(value)
+    if "role" in value or ("from" in value and "value" in value) or any(read(value) is not None for read in _MESSAGES):
+        return True
+    if (part := _part(value)) is None:
+        return "content" in value
+    return "json" not in value and not (isinstance(part, str) and value.keys() - _TEXT_PART_KEYS)
 
 
 def walk(value: Any, role: str) -> Iterator[Message]:
@@ -141,7 +159,7 @@ def _part(given: Any) -> Part | None:
         if (found := read(given)) is not None:
             return found
     kind = str(given.get("type"))
-    return UNSPOKEN if _REASONING.search(kind) else Media(given) if _MEDIA.fullmatch(kind) else None
+    return UNSPOKEN if _REASONING.fullmatch(kind) else Media(given) if _MEDIA.fullmatch(kind) else None
 
 
 def _parts(content: Any) -> list[Part]:

@@ -48,7 +48,7 @@ def reply(body: Body) -> Piece | None:
                 one for one in said["content"] if isinstance(one, str) or one.get("type") == "text"
             ]
         return piece
-    return _message(said) if "response_metadata" in said or "usage_metadata" in said else None
+    return _message(said) if "content" in said and said.keys() & {"response_metadata", "usage_metadata"} else None
 
 
 def _opened(given: Body) -> Body:

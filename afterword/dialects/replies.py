@@ -18,7 +18,7 @@ from afterword.dialects import (
     vercel,
     wrappers,
 )
-from afterword.dialects.conversation import is_spoken, walk
+from afterword.dialects.conversation import is_reply, walk
 from afterword.dialects.shapes import Call, Piece
 from afterword.dialects.text import is_cut_json, joined, printed, server_events, without_reasoning
 from afterword.dialects.values import Body, DecodeError, as_text, dig, first, parsed, plain, present, unknown, unquoted
@@ -173,7 +173,9 @@ def error_text(error: Any) -> str | None:
 
 def _decoded(value: Any, *, structured: bool, traced: bool) -> Reply:
     body = (isinstance(value, str) and server_events(value)) or parsed(value)
-    if (pieces := _pieces(body)) is None and isinstance(body, dict):
+    # An agent's result may list its messages beside its answer.
+    pieces = _pieces(body) if not traced or not dig(body, "messages") else None
+    if pieces is None and isinstance(body, dict):
         if traced and (inner := wrappers.answer_in(body)) is not None:
             return _decoded(unquoted(inner), structured=False, traced=True)
         if not structured and (said := wrappers.text_in(body)):
@@ -208,7 +210,7 @@ def _pieces(body: Any) -> list[Piece] | None:
         for piece in filter(None, pieces):
             piece.streamed = True
         return [piece for piece in pieces if piece] or None
-    if not is_spoken(members):
+    if not is_reply(members):
         return pieces[:1] if all(pieces) else None  # type: ignore[return-value]
     return [_listed_piece(members, pieces)]
 
@@ -234,9 +236,9 @@ def _piece(body: Any) -> Piece | None:
         return Piece(error=body)
     if dig(body, "error", "message") and body.keys() <= _ERROR_KEYS:
         return Piece(error=body["error"])
-    if is_spoken(parsed(body.get("messages"))):
+    if is_reply(parsed(body.get("messages"))):
         return _listed_piece(messages := parsed(body["messages"]), [_piece(one) for one in messages])
-    return _message_piece(body) if is_spoken(body) and body.keys() != {"text"} else None
+    return _message_piece(body) if is_reply(body) and body.keys() != {"text"} else None
 
 
 def _message_piece(said: Body) -> Piece:

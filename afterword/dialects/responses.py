@@ -63,7 +63,11 @@ def _tool_item(kind: str, item: Body) -> Part | None:
         return Call.of(item) if item.get("name") or dig(item, "function", "name") else None
     if kind.endswith(("_call_output", "_call_result")):
         return Result(first(item, "output", "result"), first(item, "call_id", "callId"), item.get("name"))
-    if kind.endswith("_call") and kind not in ("tool_call", "invalid_tool_call"):
+    if (
+        kind.endswith("_call")
+        and kind not in ("tool_call", "invalid_tool_call")
+        and first(item, "call_id", "status", "id")
+    ):
         action = first(item, "action", "actions", "operation", "arguments")
         return Call(item["call_id"], kind.removesuffix("_call"), as_text(action)) if item.get("call_id") else UNSPOKEN
     return UNSPOKEN if kind.startswith("mcp_") or kind in ("item_reference", "compaction") else None

@@ -11,11 +11,24 @@ _QUESTIONS = (
 )
 _ANSWERS = (
     *("answer", "final_answer", "final_output", "response", "reply", "output", "outputs", "output_text", "result"),
-    *("completion", "generation", "generated_text", "text", "content", "message", "messages", "raw", "data", "update"),
+    *(
+        "completion",
+        "generation",
+        "generated_text",
+        "text",
+        "content",
+        "message",
+        "replies",
+        "messages",
+        "raw",
+        "data",
+        "update",
+    ),
 )
 # What a client library returns beside the text. An object with any other key may be the model's own JSON.
-_TEXT_KEYS = ("content", "text", "completion", "output", "generation", "generated_text", "output_text")
+_TEXT_KEYS = ("content", "text", "completion", "output", "generation", "generated_text", "output_text", "parts")
 _FACTS = {"id", "model", "usage", "finish_reason", "stop_reason", "reasoning", "reasoning_content", "thinking"}
+_FACTS |= {"generation_id", "response_id", "meta", "chat_history"}
 _FACTS |= {"tool_calls", "function_call", "refusal", "prompt_token_count", "generation_token_count", "files", "sources"}
 
 

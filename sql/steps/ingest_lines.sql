@@ -58,6 +58,7 @@ judged_fields as (
             -- A structured answer is plain too, if it was logged as a string.
             and case
                 when ascii(response) in (91, 123) then try(json_type(raw, '/' || $response)) = 'VARCHAR'
+                    and not regexp_matches(response, '["''](role|choices|candidates|object|stopReason|generations|lc)["'']')
                 else is_plain_text(response)
             end
             and not regexp_matches(concat(query, system), '</(sources|guidance|examples)>')

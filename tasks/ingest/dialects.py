@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from afterword.dialects import DecodeError, Reply, Request, decode_reply, decode_request
-from afterword.dialects.values import as_text, dig, present
+from afterword.dialects import DecodeError, Reply, Request, decode_reply, decode_request, without_reasoning
+from afterword.dialects.conversation import is_spoken
+from afterword.dialects.values import as_text, dig, parsed, present
 from afterword.messages import Message
 from afterword.tasks.ingest.rows import Fields, RowError
 
-__all__ = ["answer_of", "as_text", "chat_messages", "refuse_placeholder", "reply_facts", "request_of"]
+__all__ = ["answer_of", "as_text", "chat_messages", "decoded_cells", "refuse_placeholder", "request_of"]
 
 # What loggers write in place of a text, and the setting that makes them.
 _PLACEHOLDERS = {
@@ -21,6 +22,8 @@ _PLACEHOLDERS = {
     ),
 }
 _LONGEST_PLACEHOLDER = max(map(len, _PLACEHOLDERS))
+# A table's response may be an answer in JSON, so it is opened only if it has one of these.
+_BODY_KEYS = ("role", "choices", "candidates", "object", "stopReason", "generations", "lc")
 _SHORTENED = "(litellm_truncated "
 
 
@@ -50,9 +53,23 @@ def chat_messages(value: Any) -> list[Message]:
     return request_of(value).messages
 
 
-def reply_facts(reply: Reply) -> Fields:
-    """What `metadata` keeps of a reply beside its text."""
-    return present(tool_calls=reply.tool_calls, finish_reason=reply.finish_reason, error=reply.error)
+def decoded_cells(fields: Fields) -> Fields:
+    """What to put in place of a row's query and response where they hold a call's own bodies, or its reasoning."""
+    query, response = fields.get("query"), fields.get("response")
+    found: Fields = {"response": without_reasoning(response)} if isinstance(response, str) else {}
+    if fields.keys().isdisjoint(("turn", "serving")):  # Otherwise a text is known to be just what was said.
+        query, response = parsed(query), parsed(response)
+        found |= {"query": None, "messages": query} if not fields.get("messages") and _is_request(query) else {}
+    if isinstance(response, dict) and not response.keys().isdisjoint(_BODY_KEYS):
+        reply = answer_of(response, structured=True)
+        facts = present(tool_calls=reply.tool_calls, finish_reason=reply.finish_reason, error=reply.error)
+        found |= {} if reply.bare else {"response": reply.text, "metadata": fields.get("metadata", {}) | facts}
+    return found
+
+
+def _is_request(value: Any) -> bool:
+    turns = value if isinstance(value, list) else dig(value, "messages") or dig(value, "contents")
+    return isinstance(turns, list) and bool(dig(turns, 0, "role")) and is_spoken(turns)
 
 
 def refuse_placeholder(field: str, text: object) -> None:

@@ -5,7 +5,6 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from afterword.dialects import without_reasoning
 from afterword.errors import InputError
 from afterword.histories import SHORT, History, Link
 from afterword.messages import text_of
@@ -13,7 +12,7 @@ from afterword.privacy import has_private_data, redact_all
 from afterword.serving.owners import groups_in, tenant_in
 from afterword.settings.ingest import ReadOptions
 from afterword.tasks.ingest.conversations import Conversations, request_fields, within_limit
-from afterword.tasks.ingest.dialects import answer_of, as_text, chat_messages, refuse_placeholder, reply_facts
+from afterword.tasks.ingest.dialects import as_text, chat_messages, decoded_cells, refuse_placeholder
 from afterword.tasks.ingest.injected import Examples, own_words, without_blocks
 from afterword.tasks.ingest.reading.json_records import decoded
 from afterword.tasks.ingest.reading.numbers import answer_in, decimal_marks, is_missing, shown
@@ -91,6 +90,7 @@ class Normaliser:
         return {"head": text and _storable_json(text), "thread": thread, "last": history.last}
 
     def _interaction(self, fields: Fields) -> None:
+        fields |= decoded_cells(fields)
         if not isinstance(fields.get("messages", History()), History) and fields.keys().isdisjoint(("turn", "serving")):
             fields["messages"] = own_words(chat_messages(fields["messages"]))
         if fields.get("messages") and not _text(fields.get("query")):
@@ -102,11 +102,6 @@ class Normaliser:
         fields["query"] = without_blocks(query) or query
         if isinstance(fields.get("system"), str):
             fields["system"] = without_blocks(fields["system"])
-        if dig(fields.get("response"), "role") or dig(fields.get("response"), "choices"):
-            reply = answer_of(fields["response"])
-            fields["response"], fields["metadata"] = reply.text, fields.get("metadata", {}) | reply_facts(reply)
-        elif isinstance(fields.get("response"), str):
-            fields["response"] = without_reasoning(fields["response"])
         if "serving" not in fields:
             refuse_placeholder("the query", query)
             refuse_placeholder("the response", fields.get("response"))

@@ -89,6 +89,21 @@ def test_a_tables_reasoning_and_placeholders_are_not_stored(ingest, rows):
     assert rows("select response from interactions order by query") == [("Seven.",), ("Seven.",), ("<b>Seven.</b>",)]
 
 
+def test_bodies_in_a_tables_cells_are_opened_and_an_answer_in_json_is_not(ingest, rows):
+    quiz = json.dumps({"question": "Which?", "choices": ["a", "b"]})
+    asked, said = map(json.dumps, CALLS[0].values())
+    ingest([{"query": asked, "response": said}, {"query": "B", "response": said}, {"query": "C", "response": quiz}])
+    assert rows("select query, response from interactions order by 1") == [("A", "a"), ("B", "a"), ("C", quiz)]
+
+
+def test_a_turn_with_no_weight_is_only_history(ingest, rows):
+    turns = chat("A", "bad", "B", "b")
+    ingest([{"messages": [turns[0], turns[1] | {"weight": 0}, *turns[2:]]}])
+    assert [
+        (response, json.loads(asked)) for response, asked in rows("select response, messages from interactions")
+    ] == [("b", turns[:3])]
+
+
 def test_sharegpts_function_calls_are_tool_calls(ingest, rows):
     turns = {"human": "Q", "function_call": '{"name": "hours", "arguments": {}}', "observation": "7-21", "gpt": "a"}
     tools = json.dumps([{"name": "hours", "parameters": {"type": "object"}}])
