@@ -47,6 +47,10 @@ def redact(text: str) -> str:
     return _LABELLED_PHONE.sub(r"\1[PHONE]", _PHONE.sub("[PHONE]", text))
 
 
+def has_private_data(text: str) -> bool:
+    return redact(text) != text
+
+
 def redact_all(value: Any) -> Any:
     """Redact every string in a JSON value, keeping its shape."""
     if isinstance(value, str):
