@@ -77,7 +77,7 @@ class _Embedding:
     @cached_property
     def encoder(self) -> Encoder:
         if not self.settings.base_url:
-            return OnnxEncoder(self.folder)
+            return OnnxEncoder(self.folder, prompts=self.settings.prefixes)
         hurried = self.settings.model_copy(update={"timeout": min(self.settings.timeout, _HOSTED_SECONDS)})
         return HostedEncoder(hurried, retries=1)
 

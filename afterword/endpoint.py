@@ -1,96 +1,82 @@
-"""Connect to an OpenAI-compatible endpoint, and explain its failures."""
+"""Connect to an endpoint, and read and explain its failures."""
 
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from contextlib import contextmanager, suppress
 
+import httpx2
 import openai
-from openai.types.chat import ChatCompletion
 
+from afterword.dialects.values import Body, dig
 from afterword.errors import ModelError
-from afterword.messages import text_of
 from afterword.settings.models import Endpoint
+from afterword.text import one_line
 
-OVERFLOW = re.compile(
-    r"context.(length|window|size)|maximum context|prompt is too long|too many tokens|input token count", re.I
+_OVERFLOW = re.compile(
+    r"context.(length|window|size)|maximum context|prompt is too long|too many tokens|input token count"
+    r"|request.too.large",
+    re.IGNORECASE,
 )
-_REASONING = re.compile(r"<think>.*?(</think>|$)", re.DOTALL)
-# Reasoning models refuse the first two, and some servers the third.
-_DISPENSABLE = ("max_tokens", "temperature", "seed")
-# Hidden reasoning counts against `max_completion_tokens`.
-_REASONING_TOKENS = 4096
-_NO_ROOM = "a limit that leaves no room to reason"
+_FILTERED = re.compile(r"content_filter|content_policy|invalid_prompt|input was flagged|requires moderation")
+_NO_CREDIT = re.compile(r"insufficient_quota")
 
 
 def connect(settings: Endpoint, *, retries: int = 2) -> openai.OpenAI:
+    """The client tries again after a time-out, a 429 or a 5xx, and honours `Retry-After`."""
     # Local servers need no key, but the client insists on one.
     key = os.environ.get(settings.api_key_env, "").strip() or "none"
-    return openai.OpenAI(base_url=settings.base_url, api_key=key, timeout=settings.timeout, max_retries=retries)
+    http = openai.DefaultHttpxClient(event_hooks={"response": [_mark_failure]})
+    return openai.OpenAI(
+        base_url=settings.base_url, api_key=key, timeout=settings.timeout, max_retries=retries, http_client=http
+    )
 
 
-def complete(client: openai.OpenAI, settings: Endpoint, refused: set[str], **parameters: Any) -> ChatCompletion:
-    """Send a request. `refused` gathers what the model cannot work with, which is not sent again."""
-    sent = {name: value for name, value in parameters.items() if name not in refused}
-    # A request for one token wants the prompt's scores, not an answer.
-    wants_answer = parameters["max_tokens"] > 1
-    has_room = "max_tokens" not in sent or (wants_answer and _NO_ROOM in refused)
-    if has_room:
-        limit = "max_tokens" if "max_tokens" in sent else "max_completion_tokens"
-        sent[limit] = parameters["max_tokens"] + _REASONING_TOKENS
-    try:
-        completion = _send(client, settings, sent, has_room=has_room)
-    except openai.BadRequestError as error:
-        named = {name for name in _DISPENSABLE if name in sent and name in cause_of(error)}
-        if not named or is_overflow(error):
-            raise
-        refused |= named
-        return complete(client, settings, refused, **parameters)
-    if not isinstance(completion, ChatCompletion) or not completion.choices:
-        raise ModelError(
-            f"{settings.base_url} answered with something other than a chat completion.",
-            "Check `base_url` in afterword.toml; it usually ends in /v1.",
-        )
-    if wants_answer and not has_room and _ran_out_reasoning(completion):
-        refused.add(_NO_ROOM)
-        return complete(client, settings, refused, **parameters)
-    return completion
+def _mark_failure(response: httpx2.Response) -> None:
+    """Tell the client what the status does not: that HTTP 200 holds an error, or that another try cannot help."""
+    if b'"error"' not in response.read() or not (error := _error_in(response)):
+        return
+    if response.is_success:
+        code = str(error.get("code"))
+        response.status_code = int(code) if re.fullmatch(r"4\d\d", code) and code != "408" else 502
+    if any(lasting.search(_cause(error)) for lasting in (_NO_CREDIT, _OVERFLOW, _FILTERED)):
+        response.headers["x-should-retry"] = "false"
 
 
-def _send(client: openai.OpenAI, settings: Endpoint, sent: dict[str, Any], *, has_room: bool) -> Any:
-    """Where the room for reasoning does not fit the context, the server is left to give what does."""
-    try:
-        return client.chat.completions.create(model=settings.model, **sent)
-    except openai.BadRequestError as error:
-        if not has_room or not is_overflow(error):
-            raise
-    unlimited = {name: value for name, value in sent.items() if name not in ("max_tokens", "max_completion_tokens")}
-    return client.chat.completions.create(model=settings.model, **unlimited)
+def _error_in(response: httpx2.Response) -> Body:
+    """Gemini puts it in an array, and OpenRouter may put it in a choice."""
+    with suppress(ValueError):
+        body = response.json()
+        error = dig(body, "error") or dig(body, 0, "error") or dig(body, "choices", 0, "error")
+        if error or not response.is_success:
+            return error if isinstance(error, dict) else {"message": error or dig(body, "message") or response.text}
+    return {} if response.is_success else {"message": response.text}
+
+
+def _cause(error: Body) -> str:
+    return f"{error.get('type')} {error.get('code')} '{error.get('param')}' {_message(error)}"
+
+
+def _message(error: Body) -> str:
+    """A router gives the provider's own words apart."""
+    return " ".join(str(part) for part in (error.get("message"), dig(error, "metadata", "raw")) if part)
 
 
 def cause_of(error: openai.APIStatusError) -> str:
     """Some providers name the cause only in the code, or the refused parameter only in `param`."""
-    return f"{error.code} {error.param} {error.message}"
+    return _cause(_error_in(error.response))
+
+
+def said_by(error: openai.APIStatusError) -> str:
+    return f"HTTP {error.status_code}: {one_line(_message(_error_in(error.response)), 300)}"
 
 
 def is_overflow(error: openai.APIStatusError) -> bool:
-    return bool(OVERFLOW.search(cause_of(error)))
+    return error.status_code == 413 or bool(_OVERFLOW.search(cause_of(error)))
 
 
-def _ran_out_reasoning(completion: ChatCompletion) -> bool:
-    """Servers show reasoning in the text, in a field of its own, or not at all."""
-    choice = completion.choices[0]
-    if choice.finish_reason != "length" or not choice.message or choice.message.tool_calls:
-        return False
-    text, details = text_of(choice.message.content), completion.usage and completion.usage.completion_tokens_details
-    shown = "<think>" in text or any(getattr(choice.message, name, None) for name in ("reasoning", "reasoning_content"))
-    return bool(not text or shown or (details and details.reasoning_tokens))
-
-
-def answer_in(content: object) -> str:
-    """A reply's text, without the reasoning that some models put before it."""
-    return _REASONING.sub("", text_of(content)).strip()
+def is_filtered(error: openai.APIStatusError) -> bool:
+    return bool(_FILTERED.search(cause_of(error)))
 
 
 @contextmanager
@@ -108,15 +94,22 @@ def explained_failures(settings: Endpoint) -> Iterator[None]:
             f"Cannot reach {where}: {error.__cause__ or error}.",
             "Start the server or correct `base_url` in afterword.toml; `afterword doctor` checks it.",
         ) from error
-    except (openai.AuthenticationError, openai.PermissionDeniedError) as error:
+    except openai.PermissionDeniedError as error:
+        raise ModelError(
+            f"{where} answered {said_by(error)}",
+            f"Check that the key in the environment variable {settings.api_key_env} may use this model.",
+        ) from error
+    except openai.AuthenticationError as error:
         raise ModelError(
             f"{where} refused the key (HTTP {error.status_code}).",
             f"Put a valid key in the environment variable {settings.api_key_env}.",
         ) from error
     except openai.APIStatusError as error:
         remedy = "Check `model` and `base_url` in afterword.toml."
-        if error.status_code == 429 or error.status_code >= 500:
+        if error.status_code == 402 or _NO_CREDIT.search(cause_of(error)):
+            remedy = f"Add credit to the account of the key in {settings.api_key_env}, or raise its spending limit."
+        elif error.status_code == 429 or error.status_code >= 500:
             remedy = "Try again later, or lower `concurrency`."
         elif error.status_code == 404 and not str(settings.base_url).rstrip("/").endswith("/v1"):
             remedy += " The address usually ends in /v1."
-        raise ModelError(f"{where} answered HTTP {error.status_code}: {error.message[:300]}", remedy) from error
+        raise ModelError(f"{where} answered {said_by(error)}", remedy) from error

@@ -24,18 +24,14 @@ def _opened(settings: ModelSettings, _process: int) -> Generate:
 
 
 def _hosted(settings: ModelSettings) -> Generate:
-    from afterword.endpoint import answer_in, complete, connect, explained_failures
+    from afterword.completion import HostedModel
+    from afterword.endpoint import explained_failures
 
-    client = connect(settings, retries=settings.retries)
-    refused: set[str] = set()
+    model = HostedModel(settings)
 
     def generate(messages: Sequence[Message]) -> str | None:
         with explained_failures(settings):
-            reply = complete(
-                client, settings, refused, messages=messages, max_tokens=settings.max_tokens, temperature=0
-            )
-        message = reply.choices[0].message
-        return answer_in(message.content) if message else ""
+            return model.complete(messages, settings.max_tokens, sampling={"temperature": 0}).text or ""
 
     return generate
 

@@ -13,6 +13,7 @@ from afterword.tasks.embedding.embedder import Embedder
 from afterword.tasks.llm.backend import Request
 from afterword.tasks.llm.jobs import open_backend
 from afterword.tasks.publish.store import own_state, wanted_state
+from afterword.tasks.utility.requests import replayed_parameters
 from afterword.tasks.warehouse.connection import open_snapshot
 from afterword.workspace import Workspace
 
@@ -26,7 +27,9 @@ order by coalesce(timestamp, loaded_at) desc limit 20
 def check_model(settings: ModelSettings) -> str:
     """Asks past the cache, which would answer for an endpoint that has since gone away."""
     backend = open_backend(settings.model_copy(update={"retries": 0}))
-    list(backend.generate([Request([{"role": "user", "content": "Say yes."}], max_tokens=4)]))
+    [(_, reply)] = backend.generate([Request([{"role": "user", "content": "Say yes."}], max_tokens=4)])
+    if reply.error:
+        raise AfterwordError(f"{settings.model} rejects a plain request. {reply.error}", "Check its settings.")
     scorer = "likelihood" if backend.can_score() else "replay, since it cannot score a given response"
     return (
         f"{settings.model} answers {f'at {settings.base_url}' if settings.base_url else 'locally'}; utility by {scorer}"
@@ -44,11 +47,11 @@ def check_replay(workspace: Workspace, settings: Settings) -> str:
         return "no logged request to replay yet"
     target = settings.models.target
     backend = open_backend(target.model_copy(update={"retries": 0}))
-    [(_, reply)] = backend.generate([Request(case.messages, max_tokens=16, options=case.options)])
+    [(_, reply)] = backend.generate([Request(case.messages, max_tokens=16, options=replayed_parameters(case))])
     if reply.error or reply.finish == "overflow":
         raise AfterwordError(
             f"{target.model} rejects the request of interaction {case.id}. {reply.error or 'It is too long.'}",
-            "Make [models.target] the model that your app calls, or change what is sent with `parameters` there.",
+            "Check `model`, `api` and `parameters` under [models.target].",
         )
     return f"it takes the request of interaction {case.id}"
 

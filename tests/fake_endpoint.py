@@ -43,6 +43,8 @@ class FakeEndpoint(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.requests = []
         self.reply = copycat
+        self.serves = {"/v1/chat/completions", "/v1/embeddings"}
+        self.last_headers = {}
 
     def settings(self, extra=""):
         return f'[models.target]\nmodel = "fake"\nbase_url = "{self.url}"\nretries = 0\n{extra}\n'
@@ -51,8 +53,12 @@ class FakeEndpoint(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self.server.requests.append(request)
-        reply = self.server.reply(request)
+        if self.path in self.server.serves:
+            self.server.requests.append(request)
+            self.server.last_headers = self.headers
+            reply = self.server.reply(request)
+        else:
+            reply = Raw(404, {"error": {"message": f"There is no {self.path}."}})
         if not isinstance(reply, Raw):
             reply = Raw(200, reply if isinstance(reply, dict) else completion(reply))
         body = json.dumps(reply.body).encode()

@@ -12,7 +12,7 @@ from afterword.hashing import digest
 from afterword.progress import counting
 from afterword.settings.models import EncoderSettings
 from afterword.tasks.cache import Cache
-from afterword.tasks.embedding.export import exported_encoder
+from afterword.tasks.embedding.export import exported_encoder, own_prefixes
 from afterword.tasks.workers import IN_PROCESS, Workers
 from afterword.workspace import Workspace
 
@@ -25,14 +25,20 @@ class Embedder:
     """The configured encoder behind a cache that is keyed by its weights, so two models never mix."""
 
     def __init__(self, workspace: Workspace, settings: EncoderSettings, workers: Workers = IN_PROCESS) -> None:
-        self.settings = settings
+        self._given = settings
         self._workspace = workspace
         self._workers = workers
 
     @cached_property
     def folder(self) -> Path | None:
         """The exported model; None for a hosted one."""
-        return None if self.settings.base_url else exported_encoder(self.settings.model)
+        return None if self._given.base_url else exported_encoder(self._given.model)
+
+    @cached_property
+    def settings(self) -> EncoderSettings:
+        """With the model's own prompts as the prefixes that were not set."""
+        own = own_prefixes(self.folder) if self.folder else {}
+        return self._given.model_copy(update={k: v for k, v in own.items() if k not in self._given.model_fields_set})
 
     @cached_property
     def fingerprint(self) -> str:
@@ -41,7 +47,9 @@ class Embedder:
 
     @cached_property
     def encoder(self) -> Encoder:
-        return OnnxEncoder(self.folder, threads=0) if self.folder else HostedEncoder(self.settings)
+        if self.folder is None:
+            return HostedEncoder(self.settings)
+        return OnnxEncoder(self.folder, threads=0, prompts=self.settings.prefixes)
 
     def queries(self, texts: Sequence[str]) -> Vectors:
         """Embed queries, and anything else that is compared with its own kind."""
@@ -89,7 +97,7 @@ def _workers_encoder(settings: EncoderSettings, probed: tuple[float, ...]) -> En
     """Another machine may know other weights by the same name, and their vectors must not enter the cache."""
     if settings.base_url:
         return HostedEncoder(settings)
-    encoder = OnnxEncoder(exported_encoder(settings.model))
+    encoder = OnnxEncoder(exported_encoder(settings.model), prompts=settings.prefixes)
     [own] = encoder.encode([_PROBE])
     if len(own) != len(probed) or own @ np.array(probed) < 0.9999:
         raise ModelError(

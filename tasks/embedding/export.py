@@ -1,18 +1,22 @@
 """Export a sentence-transformers model to ONNX, once per machine."""
 
+import json
 import os
 import shutil
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from afterword.encoder import MODEL_FILE, TOKENIZER_FILE, OnnxEncoder
+from afterword.encoder import MODEL_FILE, OnnxEncoder
 from afterword.errors import ModelError
 from afterword.files import checksum
 from afterword.hashing import digest
 from afterword.progress import log
+from afterword.text import one_line
 
 _CHECK_TEXTS = ["Short.", "A longer sentence, so that the other one in this batch is padded."]
+_PREFIXES = "prefixes.json"
+_PROMPT_NAMES = {"query_prefix": ("query",), "passage_prefix": ("document", "passage", "corpus")}
 
 
 def machine_cache() -> Path:
@@ -23,7 +27,13 @@ def machine_cache() -> Path:
 
 def exported_encoder(model: str) -> Path:
     """Return a folder that `OnnxEncoder` can open, and whose `fingerprint` file identifies the weights."""
-    return exported("encoder", model, _export)
+    return exported("sentence-encoder", model, _export)
+
+
+def own_prefixes(folder: Path) -> dict[str, str]:
+    """An exported model's prompts, under the names of their settings."""
+    path = folder / _PREFIXES
+    return dict(json.loads(path.read_bytes())) if path.exists() else {}
 
 
 def exported(role: str, model: str, export: Callable[[str, Path], None]) -> Path:
@@ -47,9 +57,9 @@ def exported(role: str, model: str, export: Callable[[str, Path], None]) -> Path
 
 
 def _export(name: str, folder: Path) -> None:
-    import torch
     from sentence_transformers import SentenceTransformer
-    from tokenizers import Tokenizer
+
+    from afterword.tasks.embedding.graph import write_graph
 
     try:
         model = SentenceTransformer(name, device="cpu").float().eval()
@@ -58,34 +68,18 @@ def _export(name: str, folder: Path) -> None:
             f"Cannot load the encoder {name}: {str(error).splitlines()[0]}",
             "Check `encoder.model` in afterword.toml. The first use downloads it from huggingface.co.",
         ) from error
-
-    class Pooled(torch.nn.Module):
-        def __init__(self) -> None:
-            super().__init__()
-            self.model = model
-
-        def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> torch.Tensor:
-            features = self.model({"input_ids": input_ids, "attention_mask": attention_mask})
-            return torch.as_tensor(features["sentence_embedding"])
-
-    expected = model.encode(_CHECK_TEXTS, prompt="", normalize_embeddings=True, show_progress_bar=False)
-    tokenizer = Tokenizer.from_str(model.tokenizer.backend_tokenizer.to_str())
-    tokenizer.no_padding()
-    tokenizer.enable_truncation(model.max_seq_length or 512)
-    tokenizer.save(str(folder / TOKENIZER_FILE))
-    sample = model.tokenizer(_CHECK_TEXTS, padding=True, return_tensors="pt")
-    axes = {0: "batch", 1: "tokens"}
-    torch.onnx.export(
-        Pooled().eval(),
-        (sample["input_ids"], sample["attention_mask"]),
-        str(folder / MODEL_FILE),
-        input_names=["input_ids", "attention_mask"],
-        output_names=["embedding"],
-        dynamic_axes={"input_ids": axes, "attention_mask": axes, "embedding": {0: "batch"}},
-        dynamo=False,
-    )
-    if (OnnxEncoder(folder).encode(_CHECK_TEXTS) * expected).sum(axis=1).min() < 0.999:
-        raise ModelError(
-            f"The ONNX export of {name} gives other vectors than the model does.",
-            "Choose another `encoder.model`, or serve this one from an endpoint and set `encoder.base_url`.",
-        )
+    remedy = "Choose another `encoder.model`, or serve this one from an endpoint and set `encoder.base_url`."
+    try:
+        write_graph(model, folder)
+    except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
+        raise ModelError(f"{name} cannot be exported to ONNX: {one_line(str(error), 200)}", remedy) from error
+    prefixes = {
+        key: next(filter(None, map(model.prompts.get, (*names, model.default_prompt_name or ""))), "")
+        for key, names in _PROMPT_NAMES.items()
+    }
+    (folder / _PREFIXES).write_text(json.dumps(prefixes))
+    encoder = OnnxEncoder(folder, prompts=list(prefixes.values()))
+    for prefix, encode in zip(prefixes.values(), (model.encode_query, model.encode_document), strict=True):
+        expected = encode(_CHECK_TEXTS, prompt=prefix, normalize_embeddings=True, show_progress_bar=False)
+        if (encoder.encode([prefix + text for text in _CHECK_TEXTS]) * expected).sum(axis=1).min() < 0.999:
+            raise ModelError(f"The ONNX export of {name} gives other vectors than the model does.", remedy)

@@ -124,8 +124,7 @@ class Work:
         model = self._complete(training)
         judging = Judging(training, model, logged, self.holdout, self.serving, Failures.among(self.candidates))
         gate, self.objection = judging.decide()
-        for llm in (self.replayer.llms.target, self.replayer.llms.writer, self.replayer.llms.judge):
-            llm.check_rejections()
+        self.replayer.check_rejections(self.inputs.cases)
         return gate, model
 
     def _complete(self, training: Training) -> Model:

@@ -15,24 +15,24 @@ class Request:
     temperature: float = 0.0
     seed: int = 0
     options: Mapping[str, Any] = field(default_factory=dict)
-    """The logged request's `tools` and `response_format`."""
+    """The logged call's parameters, in the dialect that their `api` names."""
 
 
 def is_plain(messages: Sequence[Message], options: Mapping[str, Any]) -> bool:
     """Whether any chat model should take this request. If one rejects it, the fault is not in the log."""
     roles = " ".join(str(message.get("role")) for message in messages)
     texts = all(isinstance(m.get("content"), str) and m["content"].strip() and len(m) == 2 for m in messages)
-    return not options and texts and bool(re.fullmatch("(system )?(user assistant )*user", roles))
+    return options.keys() <= {"api"} and texts and bool(re.fullmatch("(system )?(user assistant )*user", roles))
 
 
 @dataclass(frozen=True)
 class Reply:
     text: str
-    finish: Literal["stop", "length", "tool_call", "refused", "overflow", "invalid"] = "stop"
+    finish: Literal["stop", "length", "tool_call", "refused", "overflow", "invalid", "failed"] = "stop"
     prompt_tokens: int = 0
     completion_tokens: int = 0
     error: str = ""
-    """Where the request was invalid, what the endpoint said."""
+    """What the endpoint said, if it would not take the request. It `failed` if it took it and then broke down."""
 
 
 @dataclass(frozen=True)

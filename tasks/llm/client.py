@@ -42,7 +42,7 @@ class Llm:
 
     @property
     def identity(self) -> str:
-        return digest(self.settings.model, self.settings.base_url)
+        return digest(*self.settings.identity)
 
     def generate(self, prompts: Sequence[Sequence[Message]], *, max_tokens: int | None = None) -> list[Reply | None]:
         return self.complete([Request(messages, max_tokens or self.settings.max_tokens) for messages in prompts])
@@ -53,18 +53,22 @@ class Llm:
         self._once_answered = next(taken, self._once_answered)
         return replies
 
-    def check_rejections(self) -> None:
-        """Raise if the endpoint has rejected every request so far. A cached reply says nothing of what it does now."""
-        if self._rejection and not self._has_answered and self._once_answered:
-            self._dispatcher.make(f"{self.role} calls", [self._once_answered], lambda result: self._note(result[1]))
+    def check_rejections(self, others: Sequence[Request] = ()) -> None:
+        """Raise if the endpoint has rejected every request so far, and rejects the `others` too.
+
+        A cached reply says nothing of what it does now, so that request is one of the others.
+        """
+        for request in filter(None, (self._once_answered, *others)):
+            if self._rejection and not self._has_answered:
+                self._dispatcher.make(f"{self.role} calls", [request], lambda result: self._note(result[1]))
         if self._rejection and not self._has_answered:
             raise self.rejection_error()
 
     def rejection_error(self) -> ModelError:
         return ModelError(
             f"{self.settings.base_url} (model {self.settings.model}) rejects the logged requests. {self._rejection}",
-            f"Nothing was learned from them. Make [models.{self.role}] the model that your app calls, or change "
-            "what is sent with `parameters` there; `afterword doctor` replays one.",
+            f"Nothing was learned from them. Check `model`, `api` and `parameters` under [models.{self.role}]; "
+            "`afterword doctor` replays one.",
         )
 
     def score(self, continuations: Sequence[Continuation]) -> list[Likelihood | None]:

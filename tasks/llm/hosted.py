@@ -1,18 +1,18 @@
-"""Call any OpenAI-compatible endpoint. The `openai` client retries, and honours `Retry-After`."""
+"""Call a model at an endpoint, and tell the faults of one request from those of the endpoint."""
 
-import re
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextlib import suppress
 from itertools import islice
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import openai
-from openai.types.chat import ChatCompletion
 
-from afterword.endpoint import answer_in, cause_of, complete, connect, explained_failures, is_overflow
+from afterword.completion import HostedModel
+from afterword.dialects.values import dig, first
+from afterword.endpoint import explained_failures, is_filtered, is_overflow, said_by
 from afterword.progress import log
 from afterword.settings.models import ModelSettings
 from afterword.tasks.llm.backend import Continuation, Likelihood, Reply, Request, is_plain
@@ -20,17 +20,16 @@ from afterword.tasks.llm.backend import Continuation, Likelihood, Reply, Request
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_FILTERED = re.compile(r"content_filter|content_policy|invalid_prompt")
 _PROBE = "Say yes."
 # vLLM's extension: end the prompt inside the last message, and report each of the prompt's own tokens.
 _SCORING = {"prompt_logprobs": 0, "continue_final_message": True, "add_generation_prompt": False}
+_REJECTED, _FAILED = (400, 403, 422), (500, 502)
 
 
 class HostedBackend:
     def __init__(self, settings: ModelSettings) -> None:
         self._settings = settings
-        self._client = connect(settings, retries=settings.retries)
-        self._refused: set[str] = set()
+        self._model = HostedModel(settings)
         self._pace = threading.Lock()
         self._next_start = 0.0
         self._warned = False
@@ -40,11 +39,15 @@ class HostedBackend:
 
     def can_score(self) -> bool:
         """Many servers accept the scoring parameters and ignore them, so look at a real answer."""
+        if self._settings.is_anthropic or self._settings.api == "responses":
+            return False
         probe = Continuation([{"role": "user", "content": _PROBE}], "Yes.")
         with explained_failures(self._settings):
             try:
                 return self._score(probe).per_token is not None
-            except (openai.BadRequestError, openai.UnprocessableEntityError, openai.InternalServerError):
+            except openai.APIStatusError as error:
+                if error.status_code in (401, 402, 403, 429):
+                    raise
                 return False
 
     def score(self, continuations: Sequence[Continuation]) -> Iterator[tuple[int, Likelihood]]:
@@ -76,39 +79,43 @@ class HostedBackend:
 
     def _generate(self, request: Request) -> Reply:
         sampling = {"temperature": request.temperature} | ({"seed": request.seed} if request.temperature else {})
+        self._wait_for_turn()
         try:
-            completion = self._complete(
-                messages=request.messages, max_tokens=request.max_tokens, **sampling, **request.options
-            )
-        except (openai.BadRequestError, openai.UnprocessableEntityError) as error:
+            reply = self._model.complete(request.messages, request.max_tokens, request.options, sampling)
+        except openai.APIStatusError as error:
             if is_overflow(error):
-                return Reply("", "overflow")
-            if _FILTERED.search(cause_of(error)):
-                return Reply("", "refused")
-            if not self._takes_others_like(request):
+                return Reply("", "overflow", error=said_by(error))
+            if is_filtered(error):
+                return Reply("", "refused", error=said_by(error))
+            if error.status_code not in (*_REJECTED, *_FAILED) or not self._takes_others_like(request):
                 raise
-            self._warn_once(error.message)
-            return Reply("", "invalid", error=f"HTTP {error.status_code}: {error.message[:300]}")
-        choice, usage = completion.choices[0], completion.usage
-        tokens = (usage.prompt_tokens or 0, usage.completion_tokens or 0) if usage else (0, 0)
-        if not choice.message or choice.message.refusal or choice.finish_reason == "content_filter":
+            self._warn_once(said_by(error))
+            return Reply("", "invalid" if error.status_code in _REJECTED else "failed", error=said_by(error))
+        usage = reply.usage or {}
+        read, written = (
+            first(usage, "prompt_tokens", "input_tokens"),
+            first(usage, "completion_tokens", "output_tokens"),
+        )
+        tokens = read or 0, written or 0
+        if reply.finish_reason == "content_filter":
             return Reply("", "refused", *tokens)
-        text = answer_in(choice.message.content)
-        if choice.message.tool_calls:
-            return Reply(text, "tool_call", *tokens)
-        return Reply(text, "length" if choice.finish_reason == "length" else "stop", *tokens)
+        if reply.tool_calls or reply.finish_reason == "tool_calls":
+            return Reply(reply.text or "", "tool_call", *tokens)
+        cut = reply.finish_reason in ("length", "interrupted")
+        return Reply(reply.text or "", "length" if cut else "stop", *tokens)
 
     def _score(self, continuation: Continuation) -> Likelihood:
         response = continuation.response.strip()
         messages = [*continuation.messages, {"role": "assistant", "content": response}]
+        self._wait_for_turn()
         try:
-            completion = self._complete(messages=messages, max_tokens=1, extra_body=_SCORING)
-        except openai.BadRequestError as error:
-            known = is_overflow(error) or _FILTERED.search(cause_of(error))
-            if known or not is_plain(continuation.messages, {}):
+            completion = self._model.chat(messages, max_tokens=1, **_SCORING)
+        except openai.APIStatusError as error:
+            odd = error.status_code == 400 and not is_plain(continuation.messages, {})
+            if odd or is_overflow(error) or is_filtered(error):
                 return Likelihood(None)
             raise
-        positions = getattr(completion, "prompt_logprobs", None) or []
+        positions = dig(completion, "prompt_logprobs") or []
         values, characters = [], 0
         for position in filter(None, reversed(positions)):
             token = next(iter(position.values()))
@@ -122,13 +129,10 @@ class HostedBackend:
         """Tells a request that the endpoint objects to from a fault that every one would meet."""
         like = request.messages if is_plain(request.messages, request.options) else [{"role": "user"}]
         harmless = [{**message, "content": _PROBE} for message in like]
-        with suppress(openai.BadRequestError, openai.UnprocessableEntityError):
-            return bool(self._complete(messages=harmless, max_tokens=request.max_tokens))
-        return False
-
-    def _complete(self, **parameters: Any) -> ChatCompletion:
         self._wait_for_turn()
-        return complete(self._client, self._settings, self._refused, **parameters)
+        with suppress(openai.APIStatusError):
+            return bool(self._model.complete(harmless, request.max_tokens))
+        return False
 
     def _warn_once(self, message: str) -> None:
         if not self._warned:

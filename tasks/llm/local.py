@@ -10,6 +10,7 @@ import torch
 from jinja2 import TemplateError
 from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
 
+from afterword.dialects import chat_tools
 from afterword.errors import ModelError
 from afterword.messages import Message, text_of
 from afterword.progress import log
@@ -96,7 +97,7 @@ class LocalBackend:
     def _prompt(self, messages: Sequence[Message], options: Mapping[str, Any]) -> list[int]:
         """Empty where the chat template rejects the logged turns or tools."""
         plain = [_as_text(message) for message in messages]
-        tools = options.get("tools")
+        tools = chat_tools(options.get("tools")) or None
         try:
             text = self._tokenizer.apply_chat_template(plain, tools=tools, add_generation_prompt=True, tokenize=False)
         except (TemplateError, ValueError) as error:

@@ -57,7 +57,7 @@ def by_replay(pairs: Pairs, replayer: Replayer) -> tuple[list[Compared], bool]:
         before, after = results.get(number, (None, None))
         if not before or not after:
             return compared, False
-        if before.invalid:
+        if before.invalid or after.failed:
             continue
         compared.append(Compared(pair[0].case, before.grade.value, after.grade.value, (before.answer, after.answer)))
     return compared, True

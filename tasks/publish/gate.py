@@ -106,7 +106,8 @@ def run_gate(cases: Sequence[Case], sides: Sides, replayer: Replayer, settings: 
         return Gate("unverified", "no new interaction could be compared", held_out=False)
     pairs = list(zip(sides.serving(cases), sides.candidate(cases), strict=True))
     compared, finished = by_replay(pairs, replayer)
-    answered, rejected = any(item.answers for item in compared), sum(case.key in replayer.rejected for case in cases)
+    answered, left_out = any(i.answers for i in compared), {c.key for c in cases} - {i.case.key for i in compared}
+    rejected = len(left_out & replayer.rejected)
     if not answered and rejected >= _LEAST_REJECTED:
         raise replayer.llms.target.rejection_error()
     gate = _by_answers(compared, sides, settings) if answered or (finished and not rejected) else None

@@ -40,7 +40,8 @@ def check_int8(folder: Path, retriever: Retriever, embedder: Embedder, queries: 
     probes = list(_probes(retriever, embedder, queries))
     if not probes:
         return {"used": False, "queries": 0}
-    vectors = OnnxEncoder(folder).encode([embedder.settings.query_prefix + probe.text for probe in probes])
+    encoder = OnnxEncoder(folder, prompts=embedder.settings.prefixes)
+    vectors = encoder.encode([embedder.settings.query_prefix + probe.text for probe in probes])
     agreeing: dict[str, list[bool]] = {}
     for probe, vector in zip(probes, vectors, strict=True):
         for kind in retriever.indexes:

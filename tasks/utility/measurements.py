@@ -18,8 +18,8 @@ _COLUMNS = pl.Schema(
         "beside": pl.List(pl.String),
     }
 )
-# Raise this when the composer's wording changes, so that what was measured under the old one is set aside.
-_TEMPLATE = 1
+# Raise this when the composer's wording or what a replay sends changes, so that older measurements are set aside.
+_TEMPLATE = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +37,7 @@ def setup_of(settings: Settings) -> str:
     """Name what a measurement depends on. Under another target, judge or placement it no longer holds."""
     target, layout = settings.models.target, settings.composer
     placement = layout.examples_as, layout.instructions_in
-    return digest(_TEMPLATE, target.model, target.base_url, settings.utility.judge, placement, length=12)
+    return digest(_TEMPLATE, *target.identity, settings.utility.judge, placement, length=12)
 
 
 def read_measurements(db: Connection, setup: str) -> list[Measurement]:

@@ -15,6 +15,7 @@ from afterword.tasks.llm.backend import Request
 from afterword.tasks.llm.client import Llms
 from afterword.tasks.utility.checker import CheckerJudge
 from afterword.tasks.utility.judges import Grade, Judge, LlmJudge, MatchJudge
+from afterword.tasks.utility.requests import replayed_parameters
 from afterword.tasks.utility.sql_judge import SqlJudge
 from afterword.tasks.warehouse.runs import Run
 from afterword.text import estimate_tokens
@@ -23,6 +24,7 @@ from afterword.text import estimate_tokens
 _TOKEN_STEP = 32
 # With this many cases rejected and none answered, the rest are not tried.
 _PATIENCE = 50
+_PROBES = 3
 _ECHOED = Grade(0.0, "It repeats the instruction instead of following it.")
 
 
@@ -43,11 +45,13 @@ class Attempt:
     grade: Grade
     invalid: bool = False
     """The model would not take the request as it was logged."""
+    failed: bool = False
+    """The reason was a fault of the endpoint's, and not of the prompt."""
 
 
 @dataclass(frozen=True)
 class Replayer:
-    """Keeps the logged history, tools and response format. It never runs a tool: a call to one is no answer."""
+    """Keeps the logged history and parameters. It never runs a tool: a call to one is no answer."""
 
     llms: Llms
     judge: Judge
@@ -62,7 +66,7 @@ class Replayer:
 
     def run(self, trials: Sequence[Trial]) -> list[Attempt | None]:
         """None where the budget ran out. A prompt too long for the model is a wrong answer."""
-        requests = [Request(t.messages, self._max_tokens(t.case), options=t.case.options) for t in trials]
+        requests = [self._request(trial.case, trial.messages) for trial in trials]
         replies = {n: reply for n, reply in enumerate(self.llms.target.complete(requests)) if reply is not None}
         self.answered.update(trials[number].case.key for number, reply in replies.items() if not reply.error)
         self.rejected.update(trials[number].case.key for number in replies)
@@ -73,8 +77,21 @@ class Replayer:
         attempts: list[Attempt | None] = [None] * len(trials)
         for (number, reply), grade in zip(replies.items(), grades, strict=True):
             grade = _ECHOED if grade and _echoes(reply.text, trials[number]) else grade
-            attempts[number] = Attempt(reply.text, grade, reply.finish == "invalid") if grade else None
+            attempts[number] = (
+                Attempt(reply.text, grade, bool(reply.error), reply.finish == "failed") if grade else None
+            )
         return attempts
+
+    def check_rejections(self, log: Sequence[Case] = ()) -> None:
+        """Raise if a model has rejected all its requests. A few more of the `log` show if those were just odd."""
+        others = [case for case in log if case.key not in self.rejected and case.replayable] if self.rejected else []
+        spread = others[:: max(1, len(others) // _PROBES)][:_PROBES]
+        self.llms.target.check_rejections([self._request(case, case.messages) for case in spread])
+        self.llms.writer.check_rejections()
+        self.llms.judge.check_rejections()
+
+    def _request(self, case: Case, messages: Sequence[Message]) -> Request:
+        return Request(messages, self._max_tokens(case), options=replayed_parameters(case))
 
     def _max_tokens(self, case: Case) -> int:
         limit = self.llms.target.settings.max_tokens
