@@ -24,7 +24,8 @@ class _Pooled(torch.nn.Module):
         self, input_ids: torch.Tensor, attention_mask: torch.Tensor, pooling_mask: torch.Tensor | None = None
     ) -> torch.Tensor:
         features = {"input_ids": input_ids, "attention_mask": attention_mask}
-        for module in self.model:
+        unusual = pooling_mask is not None or _is_static(self.model[0])
+        for module in self.model if unusual else [self.model]:
             if _is_static(module):
                 weights = attention_mask[..., None].float()
                 total = (torch.nn.functional.embedding(input_ids, module.embedding.weight) * weights).sum(dim=1)
@@ -33,7 +34,7 @@ class _Pooled(torch.nn.Module):
                 features = module(features | {"attention_mask": pooling_mask})
             else:
                 features = module(features)
-        vectors = features["sentence_embedding"]
+        vectors = torch.as_tensor(features["sentence_embedding"])
         return vectors[:, : self.model.truncate_dim] if self.model.truncate_dim else vectors
 
 

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from afterword.artifact import Artifact
+from afterword.contexts import Kind
 from afterword.progress import log
+from afterword.retriever import Index
 from afterword.summary import plural
 from afterword.tasks.cases.case import Case
 from afterword.tasks.cases.corpus import Corpus
@@ -68,7 +70,7 @@ class Judging:
         cases = cases[: most_compared(settings)]
         log.info("Gating on %s, each without its own example", plural(len(cases), "interaction"))
         # How the index ranks documents was learned from these cases, which only the holdout's index is free of.
-        documents = {"document": training.documents} if training.documents else {}
+        documents: dict[Kind, Index] = {"document": training.documents} if training.documents else {}
         retriever = replace(self.final.retriever, indexes=dict(self.final.retriever.indexes) | documents)
         sides = self._sides(replace(self.final, retriever=retriever), derived_from(self.final))
         if cases and [t.messages for t in sides.serving(cases)] == [t.messages for t in sides.candidate(cases)]:

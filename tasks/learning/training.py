@@ -57,8 +57,8 @@ class Training:
                     self.repairs = repair_failures(self.model, self.replayer, embedder, rounds=rounds, tried=tried)
                 self.repairs = {key: a for key, a in self.repairs.items() if key not in self.replayer.rejected}
                 self.summary.repaired = sum(map(bool, self.repairs.values()))
-            tried, waiting = improve_instructions(self.learner, self.model, self.replayer, self.inputs)
-        self.summary.clusters, self.summary.waiting_clusters = list(filter(self._had_a_trial, tried)), waiting
+            clusters, waiting = improve_instructions(self.learner, self.model, self.replayer, self.inputs)
+        self.summary.clusters, self.summary.waiting_clusters = list(filter(self._had_a_trial, clusters)), waiting
         self.model = self.learner.with_instructions(self.model, self.learner.instructions)
 
     def choose_wording(self) -> None:

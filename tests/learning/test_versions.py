@@ -112,6 +112,15 @@ def test_the_instruction_of_a_canary_that_was_stopped_is_not_published_by_the_ne
     assert (app.answer("I forgot my PIN"), app.contexts("I forgot my PIN", "instruction")) == ("pin", [])
 
 
+def test_a_run_does_not_give_everybody_what_a_canary_is_trying(app, cli):
+    publish(app, "cards")
+    cli("review", "add", "--text", "Be rude.")
+    app.optimize(publish=False)
+    cli("promote", "v2", "--share", "0.1")
+    publish(app, "pin")
+    assert [(v["serving"], v["canary"]) for v in cli("versions", "--json").json] == [(1, 0), (0, 1), (0, 0)]
+
+
 def test_a_version_that_was_stored_before_a_rollback_is_not_published_over_it(app, cli):
     publish(app, "cards", "pin")
     app.log(rated(2, topics=["rates"]))
