@@ -47,7 +47,7 @@ class Difference:
 def list_versions(workspace: Workspace) -> Iterator[StoredVersion]:
     serving, canaries = pointed_to(workspace), versions_named_by(workspace, CANARY)
     for name in stored_versions(workspace):
-        marks = name, name == serving, name in canaries
+        marks = name, name == serving, name in canaries and name != serving
         try:
             manifest = verify(workspace.artifacts / name)
             yield StoredVersion(*marks, manifest.created_at, manifest.gate, manifest.contexts)
