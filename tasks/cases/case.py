@@ -18,8 +18,6 @@ from afterword.tasks.warehouse.conversations import histories
 Key = tuple[str, str]
 """(tenant or "", id)"""
 
-_REPLAYED_OPTIONS = ("tools", "response_format")
-
 
 @dataclass(frozen=True, slots=True)
 class Case:
@@ -128,11 +126,6 @@ class Case:
         if self.system and turns[0].get("role") == "user":
             turns.insert(0, {"role": "system", "content": self.system})
         return turns
-
-    @property
-    def options(self) -> dict[str, Any]:
-        request = self.metadata.get("request")
-        return {name: request[name] for name in _REPLAYED_OPTIONS if request.get(name)} if type(request) is dict else {}
 
     @property
     def replayable(self) -> bool:

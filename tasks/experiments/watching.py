@@ -69,7 +69,7 @@ class Watcher:
         result, self._owed = Round(drained, canary, fresh), fresh >= self.failures
         if self._owed and self._rested:
             try:
-                result.learning = optimize(run, budget=self.budget, publish=not canary.on_trial)
+                result.learning = optimize(run, budget=self.budget)
             finally:
                 self._not_before = time.monotonic() + self.pause
             self._owed, self._learned_at = False, datetime.now(UTC)

@@ -67,11 +67,10 @@ def optimize(
             with llms.budget.limited_to(summary.budget // 4):
                 summary.credit = step("assign credit", lambda: assign_credit(run, llms.judge))
         # A candidate holds what the canary added, and publishing it would give that to everybody, untried.
-        canary = Canary.read(run.workspace, pointed_to(run.workspace))
-        if canary and publish and not force:
-            log.warning("%s is on trial as a canary, so a new version is only stored.", canary.version)
-        publishing = publish and (force or not canary)
-        withhold = not (publishing or deferred)
+        canary = None if force else Canary.read(run.workspace, pointed_to(run.workspace))
+        if canary:
+            log.info("%s is on trial as a canary, so a new version is only stored.", canary.version)
+        withhold = bool(canary) or not (publish or deferred)
         work = step("read inputs", lambda: Work.begin(run, replayer, embedder, summary, withhold=withhold))
         if work.is_worthwhile(force=force):
             training = step("hold out", work.hold_out)
@@ -83,7 +82,7 @@ def optimize(
                 step("tune retriever", training.tune_retriever)
             gate, model = step("gate", lambda: work.gate(training))
             step("store", lambda: work.store(training, gate, model, learned_until, force=force))
-        if publishing and summary.status in ("stored", "unchanged"):
+        if publish and not withhold and summary.status in ("stored", "unchanged"):
             summary.note_switch(step("publish", lambda: publish_waiting(run, even_withheld=False)))
         # Learning again would bring back what was rolled back or refused.
         if not (work.serving or summary.version) and (said := step("check serving", lambda: leave_damaged(run))):

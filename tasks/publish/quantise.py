@@ -1,7 +1,6 @@
 """Make the encoder int8, which is about three times as fast, and check that it still finds the same contexts."""
 
 import json
-import logging
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -17,6 +16,7 @@ from afterword.files import replacing
 from afterword.query import Query
 from afterword.retriever import Retriever
 from afterword.tasks.embedding.embedder import Embedder
+from afterword.tasks.embedding.int8 import write_int8
 
 _PROBES = 200
 _LEAST_AGREEMENT = 0.97
@@ -72,22 +72,14 @@ def _sample(items: Sequence[Context] | Sequence[str]) -> list[Any]:
 
 def _quantise(exported: Path, target: Path) -> None:
     import onnx
-    from onnxruntime.quantization import quantize_dynamic
 
     from afterword.tasks.publish.streamline import for_single_texts
 
     # Activations are scaled by the batch, so a text would get another vector in other company. Each runs alone.
     longest = json.loads((exported / TOKENIZER_FILE).read_bytes())["truncation"]["max_length"]
     single = for_single_texts(onnx.load(exported / MODEL_FILE), longest)
-    # The quantiser advises through the root logger, and would configure it if it had no handler.
-    quiet = logging.NullHandler()
-    logging.root.addHandler(quiet)
-    try:
-        with tempfile.TemporaryDirectory() as scratch:
-            # Seven bits a weight, because eight overflow on processors without VNNI, and an artifact may be copied.
-            quantize_dynamic(single, Path(scratch, MODEL_FILE), per_channel=True, reduce_range=True)
-            model = onnx.load(Path(scratch, MODEL_FILE))
-    finally:
-        logging.root.removeHandler(quiet)
+    with tempfile.TemporaryDirectory() as scratch:
+        write_int8(single, Path(scratch, MODEL_FILE))
+        model = onnx.load(Path(scratch, MODEL_FILE))
     onnx.helper.set_model_props(model, {BATCH_KEY: "1"})
     target.write_bytes(model.SerializeToString())

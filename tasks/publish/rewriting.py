@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from afterword.artifact import ENCODER, SHARING, Artifact, Manifest, read_manifest
+from afterword.artifact import CANARY, ENCODER, SHARING, Artifact, Manifest, read_manifest
 from afterword.contexts import Context
 from afterword.documents.index import DocumentIndex
 from afterword.errors import DamagedArtifactError
@@ -40,6 +40,8 @@ def clean_outdated(run: Run) -> list[str]:
         with run.warehouse() as db, transaction(db):
             db.execute("update store.versions set outdated = true; delete from store.learned_sessions")
             reviewed = {name for name, listing in read_listings(db).items() if listing.vouched}
+        # Its trial would go on between two other versions than it began with.
+        (artifacts / CANARY).unlink(missing_ok=True)
         outdated = [version for version, number in rules.items() if number is None or number < SHARING]
         for version in outdated:
             if artifact := load_or_remove(artifacts / version):

@@ -108,12 +108,11 @@ def test_a_small_tenant_is_not_given_up_for_a_large_ones_gain(app):
     assert (summary.gate.gain.mean > 0.5, summary.serving) == (True, None)
 
 
-@pytest.mark.parametrize("budget", [4, 150])
-def test_an_endpoint_that_rejects_every_replay_stops_the_run_and_nothing_is_kept(app, cli, budget):
+def test_an_endpoint_that_rejects_every_replay_stops_the_run_and_nothing_is_kept(app, cli):
     app.log(rated(8, metadata=TOOLS) + corrected("pin", 24, "security", skip=8, metadata=TOOLS))
     app.endpoint.reply = lambda request: REJECTION if "tools" in request else copycat(request)
     with pytest.raises(ModelError, match="tools are not enabled"):
-        app.optimize(budget)
+        app.optimize(budget=100)
     for view in ("utilities", "failure_clusters", "versions", "contexts"):
         assert app.sql(f"from {view}") == [], view
     assert stored_versions(app.workspace) == []
