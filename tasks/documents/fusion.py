@@ -13,7 +13,9 @@ from afterword.hashing import digest
 from afterword.search.scopes import Rows
 from afterword.settings.documents import Signal
 from afterword.tasks.documents.evidence import Examiner
-from afterword.tasks.documents.memory import Lesson, remembered
+from afterword.tasks.documents.lessons import Lesson
+from afterword.tasks.documents.memory import remembered
+from afterword.tasks.documents.trust import weighed
 
 _FOLDS = 5
 _FEWEST, _MOST = 30, 2000
@@ -86,9 +88,10 @@ def learn_fusion(examiner: Examiner, lessons: Sequence[Lesson]) -> Fusion | None
 def _contest(examiner: Examiner, lessons: Sequence[Lesson]) -> _Contest | None:
     """Each question is searched with the experience of the other folds alone, as a new question would be."""
     chosen, said = set[int](), Counter[tuple[str | None, str]]()
+    heard = {v.lesson.case.key for v in weighed(lessons) if v.shared and v.row in v.lesson.answering}
     for number in reversed(range(len(lessons))):
         case = lessons[number].case
-        if lessons[number].answering and len(chosen) < _MOST:
+        if case.key in heard and len(chosen) < _MOST:
             said[case.asker.tenant, case.voter] += 1
             if said[case.asker.tenant, case.voter] <= _MOST_FROM_ONE_VOTER:
                 chosen.add(number)

@@ -1,8 +1,7 @@
 """Sum up what outcomes showed into the experience that an index serves with."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,51 +9,23 @@ from afterword.contexts import Scope
 from afterword.documents.arrays import Scores
 from afterword.documents.collection import Collection
 from afterword.documents.experience import Experience, Record, user_key
-from afterword.encoder import Vectors
 from afterword.search.scopes import Rows, ScopeFilter
 from afterword.search.vectors import VectorSearch
-from afterword.tasks.cases.case import Case
+from afterword.tasks.documents.lessons import Lesson
+from afterword.tasks.documents.trust import Verdict, weighed
 
 # Each sum counts this many neutral outcomes too, so that one verdict moves little.
 _CHUNK_PRIOR, _DOCUMENT_PRIOR = 1.0, 3.0
 
 
-@dataclass(frozen=True)
-class Lesson:
-    """A case, its embedded query, and the gains of the chunks that it bears on."""
-
-    case: Case
-    vector: Vectors
-    gains: Mapping[int, float]
-    answering: Sequence[int]
-
-
-@dataclass(frozen=True)
-class _Verdict:
-    lesson: Lesson
-    row: int
-    gain: float
-
-    @property
-    def side(self) -> tuple[int, bool]:
-        return self.row, self.gain > 0
-
-
 def remembered(collection: Collection, lessons: Sequence[Lesson]) -> Experience | None:
-    """An untrusted verdict reaches only its own user or session, and any only its tenant, until another agrees."""
-    verdicts = [_Verdict(lesson, row, gain) for lesson in lessons for row, gain in lesson.gains.items()]
-    voters: dict[tuple[tuple[int, bool], str | None], set[str]] = defaultdict(set)
-    for verdict in verdicts:
-        voters[verdict.side, verdict.lesson.case.asker.tenant].add(verdict.lesson.case.voter)
-
-    def confirmed(verdict: _Verdict) -> bool:
-        return verdict.lesson.case.trusted or len(voters[verdict.side, verdict.lesson.case.asker.tenant]) > 1
-
-    reach = [(v, scope) for v in verdicts if (scope := _reach(v.lesson.case.asker, confirmed(v))) is not None]
+    """A verdict reaches only its tenant until another agrees, and one that is not shared only its user or session."""
+    verdicts = weighed(lessons)
+    reach = [(v, scope) for v in verdicts if (scope := _reach(v.lesson.case.asker, v.shared)) is not None]
     if not reach:
         return None
     reach.sort(key=lambda pair: user_key(pair[0].lesson.case.asker))
-    rows, gains = _votes(collection, list(filter(confirmed, verdicts)))
+    rows, gains = _votes(collection, [verdict for verdict in verdicts if verdict.shared])
     documents = collection.facts.documents
     record = Record(
         utility=_shrunk(rows, gains, len(documents), _CHUNK_PRIOR),
@@ -72,7 +43,7 @@ def _reach(asker: Scope, confirmed: bool) -> Scope | None:
     return shared if confirmed else shared.kept_to(asker.user_id, asker.session_id)
 
 
-def _votes(collection: Collection, verdicts: Sequence[_Verdict]) -> tuple[Rows, Scores]:
+def _votes(collection: Collection, verdicts: Sequence[Verdict]) -> tuple[Rows, Scores]:
     """What counts for every asker: one vote for each voter and chunk."""
     tenants: dict[tuple[int, bool], set[str | None]] = defaultdict(set)
     for verdict in verdicts:

@@ -11,7 +11,8 @@ from afterword.query import embed_conversations
 from afterword.tasks.cases.case import Case, Key
 from afterword.tasks.documents.evidence import Examiner, Finding
 from afterword.tasks.documents.fusion import Fusion, learn_fusion
-from afterword.tasks.documents.memory import Lesson, remembered
+from afterword.tasks.documents.lessons import Lesson
+from afterword.tasks.documents.memory import remembered
 
 Examined = tuple[Case, Vectors, Finding]
 Measured = Mapping[Key, Mapping[str, float]]

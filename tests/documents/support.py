@@ -32,7 +32,7 @@ def add_outcomes(run, rows):
     [(start,)] = select(run.workspace, "select count(*) from store.interactions")
     interactions = [{"id": f"i{number}", **row} for number, row in enumerate(rows, start)]
     outcomes = [
-        {"interaction_id": row["id"], "tenant": row.get("tenant", "")}
+        {"interaction_id": row["id"], "tenant": row.get("tenant", ""), "timestamp": row.get("timestamp")}
         | {name: row.pop(name) for name in ("score", "correction", "trusted") if name in row}
         for row in interactions
     ]

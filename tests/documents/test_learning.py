@@ -1,4 +1,5 @@
 import json
+from datetime import UTC, datetime
 
 import pytest
 
@@ -85,12 +86,32 @@ def test_learning_can_be_turned_off(run, new_run):
     assert found(update(new_run("[documents]\nlearn = false")).index, QUERY)[0] == "old"
 
 
-def test_untrusted_feedback_reaches_only_its_user_until_another_agrees(run):
-    add_outcomes(run, [{**CORRECTED, "trusted": False, "user_id": "ann"}] * 5)
+def on_day(day, row, **asker):
+    return {**row, **asker, "trusted": False, "timestamp": datetime(2025, 3, day, tzinfo=UTC)}
+
+
+def test_untrusted_feedback_reaches_only_its_user_until_another_agrees_on_another_day(run):
+    add_outcomes(run, [on_day(day, CORRECTED, user_id="ann") for day in (1, 1, 3)])
     index = update(run).index
     assert [found(index, QUERY, user_id=name)[0] for name in ("ann", "cy")] == ["new", "old"]
-    add_outcomes(run, [{**CORRECTED, "trusted": False, "user_id": "bob"}])
-    assert found(update(run).index, QUERY, user_id="cy")[0] == "new"
+    add_outcomes(run, [on_day(day, CORRECTED, user_id=f"u{day}") for day in range(3, 20, 2)])
+    assert found(update(run).index, QUERY, user_id="cy")[:2] == ["new", "old"]
+
+
+def test_no_crowd_of_accounts_or_sessions_moves_a_chunk_for_others(run):
+    before = search(update(run).index, QUERY, user_id="cy")
+    crowd = [on_day(1, CORRECTED, user_id=f"u{number}") for number in range(100)]
+    add_outcomes(run, crowd + [on_day(day, CORRECTED, session_id=f"s{day}") for day in range(1, 31)])
+    after = update(run)
+    assert (search(after.index, QUERY, user_id="cy"), after.fusion) == (before, None)
+
+
+def test_untrusted_feedback_does_not_outweigh_a_trusted_verdict(run):
+    answered = {"query": QUERY, "response": "It is 300 euros."}
+    add_outcomes(run, [{**answered, "score": 1}])
+    before = search(update(run).index, QUERY)
+    add_outcomes(run, [on_day(day, {**answered, "score": 0}, user_id=f"u{day}") for day in range(1, 31)])
+    assert search(update(run).index, QUERY) == before
 
 
 def test_one_tenants_outcomes_do_not_move_a_shared_document_for_another(run):
