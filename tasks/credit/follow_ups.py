@@ -10,6 +10,8 @@ import numpy as np
 
 from afterword.encoder import Vectors
 from afterword.messages import Message
+from afterword.sharing.lexicon import NO_EVIDENCE
+from afterword.sharing.scrubbing import pseudonymised, rare_words
 from afterword.tasks.credit.follow_up_examples import EXAMPLES, RELATED, REPHRASED
 from afterword.tasks.credit.tools import Reading
 from afterword.tasks.embedding.embedder import Embedder
@@ -107,8 +109,9 @@ def _kind(whole: Vectors, clause: Vectors, repeats: bool) -> str:
 
 
 def _judge_prompt(query: str, response: str, follow_up: str) -> list[Message]:
-    parts = {"query": query, "response": response, "follow_up": follow_up}
-    exchange = json.dumps({name: text[:_JUDGE_CHARACTERS] for name, text in parts.items()}, ensure_ascii=False)
+    texts = [text[:_JUDGE_CHARACTERS] for text in (query, response, follow_up)]
+    shown = pseudonymised(texts, rare_words(texts, NO_EVIDENCE))
+    exchange = json.dumps(dict(zip(("query", "response", "follow_up"), shown, strict=True)), ensure_ascii=False)
     return [{"role": "system", "content": _JUDGE_PROMPT}, {"role": "user", "content": exchange}]
 
 

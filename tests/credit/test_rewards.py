@@ -162,3 +162,13 @@ def test_a_follow_up_in_a_file_is_trusted_only_where_its_row_says_so(desk):
         "vouched": True,
         "comment": True,
     }
+
+
+def test_the_judge_of_a_follow_up_sees_no_name_or_number(desk):
+    seen = []
+    judge = SimpleNamespace(generate=lambda prompts, max_tokens: [seen.append(p[-1]["content"]) for p in prompts])
+    asked = "This is Priya Raman, where is my card 48213377?"
+    desk.add(interactions=[turn("a", query=asked)], outcomes=[{"interaction_id": "a", "follow_up": asked}])
+    desk.credit("[rewards]\njudge = true", judge)
+    [prompt] = seen
+    assert [word in prompt for word in ("Priya", "48213377", "where is my card")] == [False, False, True]
