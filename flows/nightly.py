@@ -27,11 +27,11 @@ def nightly_flow(workspace: str | None = None, budget: int | None = None) -> Opt
         budget = run.settings.optimize.budget if budget is None else budget
         for_credit = budget // 4 if run.settings.rewards.judge else 0
         credit_flow(workspace, for_credit)
-        canary = retried_step("check canary", lambda: check_canary(run))
+        retried_step("check canary", lambda: check_canary(run))
         run.summary = summary = optimize_flow(
-            workspace, budget - for_credit, publish=False, credited_at=started, deferred=not canary.on_trial
+            workspace, budget - for_credit, publish=False, credited_at=started, deferred=True
         )
-        if not canary.on_trial and summary.status in ("stored", "unchanged"):
+        if summary.status in ("stored", "unchanged"):
             summary.note_switch(publish_flow(workspace, strict=False, even_withheld=False))
             outcome = {name: getattr(summary, name) for name in ("status", "message", "version", "serving")}
             retried_step("record outcome", lambda: amend_summary(run, summary.run_id, **outcome))
