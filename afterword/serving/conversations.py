@@ -1,9 +1,10 @@
 """Read an app's messages: tell their dialect, decode them, and refuse those to which nothing could be added."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, get_args
+from dataclasses import replace
+from typing import Any, TypeGuard, get_args
 
-from afterword.dialects import Request, decode_request
+from afterword.dialects import Request, decode_request, without_reasoning
 from afterword.errors import InputError
 from afterword.messages import SYSTEM_ROLES, Message
 from afterword.serving.placing import Dialect, content_of, field_of, is_langchain_object, is_pair, parts_of, role_of
@@ -25,6 +26,42 @@ _RESPONSES_ITEMS = (
     "_response",
 )
 _ANTHROPIC_PARTS = ("tool_use", "tool_result", "thinking")
+
+
+def is_plain_chat(chat: object) -> TypeGuard[list[Message]]:
+    """Whether decoding would leave these messages as they are. A long history is checked far faster than decoded."""
+    if type(chat) is not list or not chat:
+        return False
+    before = None
+    for message in chat:
+        if type(message) is not dict or not _is_plain(message, before):
+            return False
+        before = message["role"]
+    return True
+
+
+def _is_plain(message: Message, before: str | None) -> bool:
+    role, content, calls = message.get("role"), message.get("content"), message.get("tool_calls")
+    has_text = type(content) is str and content != ""
+    if role == "assistant":
+        has_text = has_text and without_reasoning(message["content"]) == content
+        if len(message) == 3 and type(calls) is list and calls and all(map(_is_plain_call, calls)):
+            return has_text or (message.get("content", "") is None and before != "assistant")
+    if role == "tool":
+        return has_text and len(message) == 3 and _are_names(message.get("tool_call_id"))
+    return has_text and len(message) == 2 and (role in ("user", "assistant") or (role == "system" and not before))
+
+
+def _is_plain_call(call: Any) -> bool:
+    if type(call) is not dict or len(call) != 3 or call.get("type") != "function":
+        return False
+    function = call.get("function")
+    is_whole = type(function) is dict and len(function) == 2
+    return is_whole and _are_names(call.get("id"), call["function"].get("name"), call["function"].get("arguments"))
+
+
+def _are_names(*values: object) -> bool:
+    return all(type(value) is str and value for value in values)
 
 
 def own_messages(chat: object) -> list[Any]:
@@ -60,6 +97,9 @@ def dialect_of(messages: Sequence[Any], named: Any = None) -> Dialect:
 
 
 def read_body(dialect: Dialect, body: Mapping[str, Any]) -> Request:
+    if dialect == "chat" and not body.get("system") and is_plain_chat(body.get("messages")):
+        rest = read_body(dialect, {**body, "messages": []})
+        return replace(rest, messages=[dict(message) for message in body["messages"]])
     fields = storable(body)
     for name in fields.keys() & {"messages", "input", "system", "instructions"}:
         if isinstance(given := fields[name], list):

@@ -16,6 +16,8 @@ _PLACE = "afterword_place"
 
 def placed(messages: Sequence[Any], contexts: Sequence[Context], layout: Layout, dialect: Dialect) -> list[Any]:
     """The composer works on stand-ins in chat shape, and what it changes in them is carried over."""
+    if not contexts:
+        return [dict(message) if isinstance(message, Mapping) else message for message in messages]
     stand_ins = [{"role": role_of(m), "content": content_of(m), _PLACE: place} for place, m in enumerate(messages)]
     result = []
     for rendered in render(stand_ins, contexts, layout):

@@ -11,7 +11,7 @@ from afterword.dialects import DecodeError, chat_format, chat_tools
 from afterword.documents.filters import Where, checked_filter
 from afterword.errors import InputError
 from afterword.messages import SYSTEM_ROLES, Message, query_of
-from afterword.serving.conversations import dialect_of, in_chat_shape, own_messages
+from afterword.serving.conversations import dialect_of, in_chat_shape, is_plain_chat, own_messages
 from afterword.serving.owners import groups_in, tenant_in
 from afterword.serving.placing import Dialect, role_of
 from afterword.serving.values import storable
@@ -52,6 +52,8 @@ class Request:
 
     @classmethod
     def of(cls, chat: Chat, options: Mapping[str, Any]) -> Self:
+        if options.get("api") is None and is_plain_chat(chat):
+            return cls.decoded([dict(message) for message in chat], options)
         given = own_messages(chat)
         messages = given if isinstance(chat, str) else _readable(given)
         return replace(cls.decoded(messages, options), given=given, dialect=dialect_of(given, options.get("api")))

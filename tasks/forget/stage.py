@@ -34,7 +34,7 @@ _TABLES = {
     "document": "gone_documents",
 }
 _FILES_SHOWN = 20
-_BEYOND_THE_STORE = "old object versions in {}, if it keeps them, and the inbox and overlay of apps that load from it"
+_BEYOND_THE_STORE = "old object versions in {}, if it keeps them, and the inbox of apps that load from it"
 
 
 @dataclass
