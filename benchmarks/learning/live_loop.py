@@ -19,6 +19,7 @@ from benchmarks.learning.harness import (
     SMALL,
     cached,
     chat,
+    learn,
     marks,
     model,
     nearest,
@@ -27,7 +28,7 @@ from benchmarks.learning.harness import (
     with_examples,
 )
 from benchmarks.learning.live_users import Feedback, Visit
-from benchmarks.learning.logs import SYSTEM, Row, shuffled
+from benchmarks.learning.logs import SYSTEM, Row, row, shuffled
 
 ROUNDS, VISITS, TESTED, PROBED, BUDGET = 10, 400, 500, 100, 200
 PLOT = ROOT / "docs" / "benchmarks" / "live-loop.png"
@@ -92,27 +93,32 @@ class Memory:
 class Afterword:
     def __init__(self, workspace: Workspace) -> None:
         self._root = workspace.root
+        self.corrections: list[Row] = []
 
     def prompts(self, queries: Sequence[str]) -> Prompts:
         with self._app() as aw:
             return [prompt.messages for prompt in aw.compose_many([chat(query) for query in queries])]
 
     def serve(self, visits: Sequence[Visit]) -> list[str]:
+        """An answer that nobody will rate is not generated, and its query is recorded without one."""
         with self._app() as aw:
-            prompts = [aw.compose(chat(v.query), id=v.id, user_id=v.user, session_id=v.id) for v in visits]
-            answers = ask([prompt.messages for prompt in prompts])[0]
-            for prompt, answer in zip(prompts, answers, strict=True):
-                aw.record(prompt, answer)
-        return answers
+            prompts = {v.id: aw.compose(chat(v.query), id=v.id, user_id=v.user, session_id=v.id) for v in visits}
+            rated = [visit.id for visit in visits if visit.feedback(right=True)]
+            given = dict(zip(rated, ask([prompts[name].messages for name in rated])[0], strict=True))
+            for name, prompt in prompts.items():
+                aw.record(prompt, given.get(name))
+        return [given.get(visit.id, "") for visit in visits]
 
     def learn(self, arrived: Sequence[tuple[Visit, str, Feedback]]) -> dict[str, Any]:
         from afterword.flows.nightly import nightly_flow
 
         with self._app() as aw:
-            for visit, _, feedback in arrived:
+            for visit, answer, feedback in arrived:
                 aw.feedback(visit.id, score=feedback.score)
                 if feedback.correction:
                     aw.feedback(visit.id, correction=feedback.correction, trusted=True)
+                    logged = row(len(self.corrections), visit.query, answer, correction=feedback.correction)
+                    self.corrections.append(logged | {"user_id": visit.user})
         summary = nightly_flow(str(self._root), BUDGET)
         return {"status": summary.status, "verdict": summary.gate and summary.gate.verdict, "calls": summary.calls}
 
@@ -152,9 +158,16 @@ def measure(seed: int) -> dict[str, Any]:
 
     def with_afterword() -> dict[str, Any]:
         workspace = new_workspace(f"live-{seed}", f'[models.target]\nmodel = "{SMALL}"\n')
-        result = live(Afterword(workspace), stream, test)
+        arm = Afterword(workspace)
+        result = live(arm, stream, test) | {"corrections": arm.corrections}
         shutil.rmtree(workspace.root)
         return result
+
+    def without_thumbs() -> dict[str, Any]:
+        """What the staff's corrections from the same ten rounds teach by themselves."""
+        workspace = new_workspace(f"live-corrections-{seed}", "")
+        learn(workspace, cached(f"live-afterword-{seed}", with_afterword)["corrections"], 0)
+        return {"rounds": [], "end": examine(Afterword(workspace), test)}
 
     def static() -> dict[str, Any]:
         end = examine(Static(intents), test)
@@ -162,6 +175,7 @@ def measure(seed: int) -> dict[str, Any]:
 
     return {
         "Afterword": cached(f"live-afterword-{seed}", with_afterword),
+        "without thumbs": cached(f"live-corrections-{seed}", without_thumbs),
         "similarity only": cached(f"live-memory-{seed}", lambda: live(Memory(), stream, test)),
         "static prompt": cached(f"live-static-{seed}", static),
     }
@@ -172,7 +186,7 @@ def plot(arms: dict[str, Any]) -> None:
 
     figure, numbers = Figure(figsize=(9, 3.2), layout="constrained"), range(1, ROUNDS + 1)
     accuracy, size = figure.subplots(1, 2)
-    for name, arm in arms.items():
+    for name, arm in ((name, arm) for name, arm in arms.items() if arm["rounds"]):
         accuracy.plot(numbers, [np.mean(r["marks"]) for r in arm["rounds"]], marker="o", markersize=3, label=name)
         size.plot(numbers, [r["tokens"] for r in arm["rounds"]], marker="o", markersize=3)
     accuracy.set(xlabel="After round", ylabel="Right answers", xticks=numbers, ylim=(0, 1))

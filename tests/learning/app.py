@@ -66,8 +66,11 @@ class App:
             run.summary = optimize(run, budget=budget, **options)
         return run.summary
 
+    def load(self):
+        return afterword.load(self.workspace.root, strict=True)
+
     def contexts(self, query, kind="example", **options):
-        with afterword.load(self.workspace.root, strict=True) as aw:
+        with self.load() as aw:
             return [context for context in aw.compose(query, **options).contexts if context.kind == kind]
 
     def answer(self, query, **options):

@@ -1,0 +1,1 @@
+from tests.learning.conftest import app  # noqa: F401
