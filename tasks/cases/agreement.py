@@ -23,7 +23,7 @@ _PRIOR_QUALITY = 0.8
 _WIDTH = 0.35
 _ROUNDS = 3
 _CORROBORATED = 0.3
-_PARAPHRASE = 0.85
+PARAPHRASE = 0.85
 _LEAST_QUALITY = 0.002
 
 
@@ -87,7 +87,7 @@ def estimate_quality(corpus: Corpus, votes: Votes, *, hindsight: float = 1.0, ex
     against = differs + 2 * votes.misleads
     # Against a trusted correction counts only a later one, of nearly the same query, that names its answer as wrong.
     vetted = corpus.authority == 2
-    later = vetted[rows] & (rows > np.arange(len(corpus))[:, None]) & (votes.neighbours.similarity >= _PARAPHRASE)
+    later = vetted[rows] & (rows > np.arange(len(corpus))[:, None]) & (votes.neighbours.similarity >= PARAPHRASE)
     against[vetted] = (later * votes.misleads)[vetted]
     prior = _PRIOR[corpus.authority] * freshness
     believed = np.where(vetted, 1, _PRIOR_QUALITY * (0.5 + corpus.weights / 2))

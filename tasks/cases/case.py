@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from afterword.contexts import UNSCOPED, Scope
+from afterword.dialects import without_reasoning
 from afterword.messages import Message, last_user_turn, query_of
 from afterword.sharing.lexicon import Lexicon
 from afterword.sharing.screening import CUT_SHORT, Exchange, Shown, private_texts, recent
@@ -145,6 +146,8 @@ def _case(row: dict[str, Any], history: Sequence[Message]) -> Case:
     del row["messages"], row["conversation"], row["last_message"]
     groups, visible_to = tuple(row.pop("groups") or ()), row.pop("visible_to")
     asker = Scope(row.pop("tenant") or None, groups, row.pop("task"), row.pop("user_id"), row.pop("session_id"))
+    # A warehouse may hold responses that were loaded with their reasoning.
+    row |= {name: row[name] and without_reasoning(row[name]) for name in ("good", "bad")}
     metadata = json.loads(row.pop("metadata") or "null")
     return Case(
         asker=asker,

@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from afterword.encoder import Vectors
-from afterword.tasks.cases.agreement import Votes, estimate_quality, gather_votes
-from afterword.tasks.cases.answers import NONE, Mask
+from afterword.tasks.cases.agreement import PARAPHRASE, Votes, estimate_quality, gather_votes
+from afterword.tasks.cases.answers import NONE, Mask, is_label
 from afterword.tasks.cases.corpus import Corpus
 from afterword.tasks.cases.neighbours import Neighbours
-from afterword.tasks.cases.trust import Hearing, hear
+from afterword.tasks.cases.trust import AGREES, ALIKE, Hearing, hear
 
 _DOUBTED = 1 / 3
 
@@ -43,8 +43,14 @@ class Evidence:
 
     @cached_property
     def reliable(self) -> Mask:
-        """The cases fit to test on: the credible ones whose answer a person stands behind."""
-        return np.where([case.ruling is None for case in self.corpus.cases], self.credible, False)
+        """The cases fit to test on: the credible ones whose answer a person stands behind, and none has corrected."""
+        corpus, near = self.corpus, self.neighbours
+        # A label that is wrong for one query may be right for a like one. A statement seldom is.
+        reach = np.array([PARAPHRASE if is_label(case.good or "") else ALIKE for case in corpus.cases])
+        named_wrong = corpus.answers.agreement(corpus.good, corpus.bad[near.rows]) >= AGREES
+        corrected = named_wrong & (corpus.authority[near.rows] == 2) & (near.similarity >= reach[:, None])
+        outranked = corrected.any(axis=1) & (corpus.authority < 2)
+        return np.where([case.ruling is None for case in corpus.cases], self.credible & ~outranked, False)
 
     @cached_property
     def contradicted_praise(self) -> Mask:

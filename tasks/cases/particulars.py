@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from afterword.documents.numbering import without_numbering
 from afterword.text import UNSPACED
 
 # A figure may run into its unit, but not into any letters: "2FA" has none.
@@ -49,7 +50,7 @@ def particulars(text: str) -> Particulars:
 
 
 def figures(text: str) -> frozenset[str]:
-    return frozenset(_FIGURES.findall(text))
+    return frozenset(_FIGURES.findall(without_numbering(text)))
 
 
 def _fields(text: str) -> frozenset[str] | None:

@@ -17,7 +17,7 @@ from afterword.encoder import MODEL_FILE, TOKENIZER_FILE, open_model
 from afterword.errors import ModelError
 from afterword.hashing import digest
 from afterword.progress import counting
-from afterword.sharing.language import language_of
+from afterword.sharing.language import ends_with, language_of
 from afterword.sharing.lexicon import Entity
 from afterword.sharing.tokens import Token, sentences
 from afterword.tasks.cache import Cache
@@ -38,7 +38,7 @@ Place = tuple[str, int]
 def find_names(texts: Iterable[str], words: Container[str], model: str, workspace: Workspace) -> dict[str, Entity]:
     """Those of `words` that are names where they stand in `texts`."""
     places: dict[str, dict[Place, None]] = defaultdict(dict)
-    lower_case: Counter[str] = Counter()
+    lower_case, introduced = Counter[str](), Counter[str]()
     for text in dict.fromkeys(texts):
         found = sentences(text)
         language, cased = language_of(found), not text.islower()
@@ -53,6 +53,9 @@ def find_names(texts: Iterable[str], words: Container[str], model: str, workspac
                     lower_case[key] += 1
                 elif at and token.text.istitle():
                     lower_case[key] -= 1
+                    introduced[key] += any(
+                        ends_with(tokens, at, cues) for cues in (language.introductions, language.greetings)
+                    )
                 if len(places[key]) < _PLACES:
                     places[key][_place(text, tokens, at)] = None
     if not places:
@@ -62,6 +65,7 @@ def find_names(texts: Iterable[str], words: Container[str], model: str, workspac
     verdicts = _tagged([place for at in doubtful.values() for place in at], folder, workspace)
     # Of its verdicts in order of gravity, the middle one.
     middle = {key: sorted(verdicts[place] for place in at)[len(at) // 2] for key, at in doubtful.items()}
+    middle |= {key: _PERSON for key in middle if introduced[key] and 2 * introduced[key] >= -lower_case[key]}
     return {key: "person" if verdict == _PERSON else "other" for key, verdict in middle.items() if verdict != _NOTHING}
 
 

@@ -102,7 +102,9 @@ def test_a_burst_cannot_make_its_own_query_general(app):
 def test_a_correction_on_a_customers_row_that_adds_a_lure_waits_for_review(app, correction, fields, waits):
     app.log([*customers(20), {"query": ASKED[0], "response": GOOD, "correction": correction, **fields}])
     app.optimize()
-    assert app.sql("select status from contexts where response = ?", correction) == [("pending" if waits else "active",)]
+    assert app.sql("select status from contexts where response = ?", correction) == [
+        ("pending" if waits else "active",)
+    ]
     assert app.answer(ASKED[0], user_id="new") == (GOOD if waits else correction)
 
 

@@ -80,13 +80,13 @@ def test_what_counts_as_evidence_that_an_answer_is_general(app, cli, tmp_path):
 
 
 def test_an_approval_shares_the_answer_but_not_the_query(app, cli):
-    query = "I am Zelphine, where is the belfry?"
+    query = "I am Zelphine, where is the belfry door?"
     app.log([{"query": query, "response": "Past the cloister.", "score": 1, "user_id": "owner"}])
     app.optimize()
     cli("review", "approve", app.contexts(query, user_id="owner")[0].id)
     app.optimize()
     [context] = app.contexts(query, user_id="stranger")
-    assert (context.text, context.response) == ("I am [NAME], where is the …?", "Past the cloister.")
+    assert (context.text, context.response) == ("I am [NAME], where is the … door?", "Past the cloister.")
 
 
 def test_neither_the_writer_nor_the_judge_sees_a_customers_details(app):
@@ -97,7 +97,7 @@ def test_neither_the_writer_nor_the_judge_sees_a_customers_details(app):
         row |= {"query": f"{row['query']}. I am Quarrow, card 44{number:02}9", "user_id": f"u{number}"}
         row |= {"response": f"Sorry Quarrow, 44{number:02}9 is fine.", "comment": "Quarrow was not helped"}
     app.log([*rated(8, topics=["cards", "rates"]), *rows])
-    app.endpoint.reply = lambda request: "wrong" if request["model"] == "helper" else "No, Quarrow."
+    app.endpoint.reply = lambda request: "wrong" if request["model"] == "helper" else request["messages"][-1]["content"]
     app.optimize(budget=400)
     prompts = [json.dumps(r["messages"]) for r in app.endpoint.requests if r["model"] == "helper"]
     assert any("Write the rule" in p for p in prompts) and any("The answer to grade" in p for p in prompts)
