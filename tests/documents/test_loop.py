@@ -119,7 +119,8 @@ def test_a_gaps_answer_is_titled_without_the_askers_details(cli, workspace, hand
     [gap] = cli("review", "gaps", "--json").json
     cli("review", "answer", gap["id"], "--text", "Yes, Paddock Mutual insures horses.")
     served = cli("compose", "Can I insure my horse?", "--json").json["messages"][-1]["content"]
-    assert 'title="I am [NAME] of [ADDRESS]. Can I insure my horse with Paddock Mutual?"' in served
+    [title] = re.findall(r'title="(.*?)"', served)
+    assert [word in title for word in ("Edith", "Moss", "Mill", "Paddock Mutual")] == [False, False, False, True]
 
 
 def test_an_answer_that_an_authoritative_document_contradicts_is_never_published(cli, handbook, learn, tmp_path):

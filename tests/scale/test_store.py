@@ -14,7 +14,7 @@ from afterword.serving import mirror
 from afterword.serving.store import StoreRecorder
 from afterword.storage import StoreError
 from afterword.workspace import Workspace
-from tests.learning.app import rated
+from tests.learning.app import queries, rated
 from tests.servers import eventually, free_port, running
 
 LOAN = "can I borrow money for a house"
@@ -172,11 +172,17 @@ def test_forget_reaches_the_store_and_its_copies_or_says_that_it_has_not(app, ur
         copies = [path.read_bytes() for path in elsewhere.root.rglob("*") if path.is_file()]
         return [sum(b"Zanzibar" in data for data in place) for place in (bucket.contents().values(), copies)]
 
-    ids = app.log(rated(1, topics=["loans"], answer="Ask Zanzibar"))
+    def own_answers():
+        aw.refresh()
+        return {context.response for context in aw.compose(asked, user_id="ann").contexts}
+
+    [asked] = queries("loans", 1)
+    ids = app.log(rated(1, topics=["loans"], answer="Ask Zanzibar", user_id="ann"))
     app.optimize()
     teach(app, "rates")
     with afterword.load(url, strict=True) as aw:
         assert all(traces())
+        assert "Ask Zanzibar" in own_answers()
         s3.fault = lambda method, path: "down"
         result = cli("forget", "--interaction", *ids, "--yes")
         assert (result.code, "not its store" in result.err) == (1, True)
@@ -185,7 +191,7 @@ def test_forget_reaches_the_store_and_its_copies_or_says_that_it_has_not(app, ur
         assert "lacks an erasure" in cli("doctor").out
         assert cli("forget", "--interaction", *ids, "--yes").code == 0
         assert f"{url} serves v0003\n" in cli("doctor").out
-        assert "Ask Zanzibar" not in answers(aw)
+        assert "Ask Zanzibar" not in own_answers()
         assert (aw.version, traces()) == ("v0003", [0, 0])
         assert cli("rollback").code == 0
         aw.refresh()
