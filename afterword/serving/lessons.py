@@ -53,7 +53,7 @@ def lesson_from(outcome: Event, interaction: Event, *, needs_approval: bool) -> 
         if shared := for_others(note, messages, [outcome.get("tool_output", "")]):
             return shared
     own = scope.kept_to(interaction.get("user_id"), interaction.get("session_id"))
-    return own and replace(note, scope=own)
+    return replace(note, scope=own) if own else None
 
 
 def for_others(note: Note, messages: Sequence[Message] = (), looked_up: Sequence[str] = ()) -> Note | None:

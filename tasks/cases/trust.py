@@ -95,7 +95,7 @@ def _contradicted(corpus: Corpus, trusted: Neighbours) -> Mask:
     against = (answered * (1 - support) + weight * objection * (corpus.good[rows] == NONE)).sum(axis=1)
     praise_fails = (weight * support).sum(axis=1) * (1 - _LEAST_SHARE) < _LEAST_SHARE * against
     blame_fails = 2 * (answered * agreement(corpus.bad, corpus.good[rows])).sum(axis=1) > weight.sum(axis=1)
-    return np.where(corpus.good == NONE, blame_fails, praise_fails)
+    return np.asarray(np.where(corpus.good == NONE, blame_fails, praise_fails))
 
 
 def _echoes(corpus: Corpus, near: Neighbours) -> Mask:

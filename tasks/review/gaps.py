@@ -1,7 +1,9 @@
 """Knowledge gaps, and an expert's answers to them."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 from afterword.errors import InputError
@@ -13,6 +15,7 @@ from afterword.tasks.documents.priors import AUTHORITATIVE
 from afterword.tasks.warehouse.connection import Connection, records
 from afterword.tasks.warehouse.runs import Run
 
+_STEM = 5
 _GAPS = """
     select id, tenant, queries, users, question, examples, nearest_document
     from main.knowledge_gaps
@@ -46,7 +49,7 @@ def answer_gap(run: Run, gap_id: str, text: str, question: str | None = None) ->
     if not text.strip():
         raise InputError("The answer is empty.", "Give it with --text, in quotes.")
     gap = found[0]
-    title, name = question or _title(gap["question"], text), f"{gap['id']}-{digest(text, length=6)}"
+    title, name = question or _title(gap, text), f"{gap['id']}-{digest(text, length=6)}"
     with load(run.workspace.root) as aw:
         metadata = {"authority": AUTHORITATIVE}
         aw.add_document(text, id=name, title=title, source="review", tenant=gap["tenant"], metadata=metadata)
@@ -55,6 +58,24 @@ def answer_gap(run: Run, gap_id: str, text: str, question: str | None = None) ->
     return Answered(gap["id"], title, name)
 
 
-def _title(question: str, answer: str) -> str:
-    """One customer asked it and all will see it. What the answer says too, such as a product's name, stays."""
-    return scrub(question, Lexicon(published=set(terms(answer))))
+def _title(gap: dict[str, Any], answer: str) -> str:
+    """One customer asked it and all will see it. What stays is what the answer says too, and the gap's subject.
+
+    The answer is found by that subject: the words that most other wordings have as well, in any form. Two words that
+    recur side by side may be a name or an address, and so may anything where only one user is known to have asked.
+    """
+    question, others = gap["question"], [] if gap["users"] == 1 else gap["examples"][1:]
+    stems = [{word[:_STEM] for word in terms(other)} for other in others]
+    pairs = _pairs(question) & {pair for other in others for pair in _pairs(other)}
+    fixed = {word for pair in pairs if set(pair) <= set(terms(question)) for word in pair}
+
+    def is_subject(words: list[str]) -> bool:
+        recurs = sum(all(word[:_STEM] in other for word in words) for other in stems)
+        return 2 * recurs > len(others) and fixed.isdisjoint(words)
+
+    subject = {term: len(others) + 1.0 for term in terms(question) if is_subject(term.split())}
+    return scrub(question, Lexicon(askers=subject, published=set(terms(answer))))
+
+
+def _pairs(text: str) -> set[tuple[str, str]]:
+    return set(pairwise(re.findall(r"\w+", text.casefold())))

@@ -24,4 +24,4 @@ def _screened(note: Note) -> Note | None:
         return note
     note = replace(note, details={**note.details, QUESTION: question_key(note.texts[0])})
     own = note.scope.kept_to(note.author, None)
-    return for_others(note) or (own and replace(note, scope=own))
+    return for_others(note) or (replace(note, scope=own) if own else None)
