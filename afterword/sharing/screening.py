@@ -226,4 +226,5 @@ def _is_long(figure: Word) -> bool:
 
 def _is_small(figure: Word, sentence: Sentence) -> bool:
     """Such as the 5 of "within 5 days", in a sentence about nobody."""
-    return not _is_long(figure) and not sentence.is_personal and figure is not sentence.content[-1]
+    bare = figure.token.shape == "number" and figure is sentence.content[-1]
+    return not (_is_long(figure) or bare or sentence.is_personal)
