@@ -151,13 +151,13 @@ def test_a_tie_on_few_sessions_does_not_rule_out_a_loss(app):
     assert (gate.gain.low, gate.gain.high) == pytest.approx((-0.161, 0.161), abs=0.001)
 
 
-@pytest.mark.parametrize(("trusted", "held_out"), [(False, 20), (True, 24)])
-def test_untrusted_praise_that_its_neighbours_contradict_has_no_say_in_the_gate(app, trusted, held_out):
+@pytest.mark.parametrize(("trusted", "doubted"), [(False, 4), (True, 0)])
+def test_untrusted_praise_that_its_neighbours_contradict_has_no_say_in_the_gate(app, trusted, doubted):
     mistaken = [{**row, "response": f"not {row['response']}"} for row in rated(1, skip=30)]
     newest = [{**row, "user_id": f"u{n}", "trusted": trusted} for n, row in enumerate(rated(5, skip=31) + mistaken)]
     app.log(rated(24) + newest)
     gate = app.optimize().gate
-    assert (gate.interactions, gate.doubted) == (held_out, 24 - held_out)
+    assert (gate.doubted, gate.agreement.candidate) == (doubted, pytest.approx(20 / 24 if trusted else 1))
 
 
 def test_a_wrong_majority_cannot_silence_the_held_out_users_who_agree_against_it(app):

@@ -150,7 +150,7 @@ def test_what_is_rejected_while_a_version_is_written_is_not_in_it(app, monkeypat
 
 
 def test_without_calls_agreement_is_set_beside_plain_similarity_and_is_no_gain(app):
-    wrong = [{**row, "response": f"wrong {number}"} for number, row in enumerate(rated(8, skip=30))]
+    wrong = [{**row, "response": list(TOPICS)[number % 4]} for number, row in enumerate(rated(10, skip=30))]
     app.log(wrong + rated(30))
     summary = app.optimize(budget=0)
     [(gain, ours, plain)] = app.sql("select gain, agreement, similarity_agreement from versions")
