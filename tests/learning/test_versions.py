@@ -90,16 +90,16 @@ def served(app):
 
 
 def test_what_a_rolled_back_version_added_waits_for_a_review_while_learning_goes_on(app, cli):
-    publish(app, "cards", "pin")
+    publish(app, "cards", "rates")
     assert "2 contexts that v0002 added" in cli("rollback").err
-    publish(app, "rates")
-    assert (served(app), app.answer("I forgot my PIN")) == ({"cards", "rates"}, None)
+    publish(app, "loans")
+    assert (served(app), app.answer("the currency rate looks wrong")) == ({"cards", "loans"}, None)
     [(first,), _] = app.sql("select id from contexts where status = 'pending'")
     cli("review", "approve", first)
     assert app.optimize().contexts == {"example": 5}
     cli("promote", "v2")
-    publish(app, "loans")
-    assert app.sql("select count(*) from contexts where status = 'active'") == [(8,)]
+    publish(app, "pin")
+    assert app.sql("select count(*) from contexts where status = 'active' and response <> 'pin'") == [(6,)]
 
 
 def test_the_instruction_of_a_canary_that_was_stopped_is_not_published_by_the_next_run(app, cli):
@@ -158,7 +158,7 @@ def test_one_users_example_stays_theirs_through_a_rollback_and_an_edit(app, cli)
     app.log([{"query": "What is my balance?", "response": "Your balance is $48.07.", "score": 1, "user_id": "maria"}])
     app.optimize()
     cli("rollback")
-    publish(app, "pin")
+    publish(app, "rates")
     [(name, reason)] = app.sql("select id, reason from contexts where status = 'pending'")
     assert "an approval shares it" in reason
     cli("review", "edit", name, "--text", "My balance?")
