@@ -38,6 +38,8 @@ class Language:
     requests: Words
     """With one of the `credentials`, these make a sentence ask the reader for it."""
     streets: Words
+    well_known: Words
+    """Proper nouns that are nobody's name."""
     capitalises_nouns: bool
 
     @lru_cache(maxsize=1 << 16)  # noqa: B019  There are few languages, and they are never freed.

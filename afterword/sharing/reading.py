@@ -16,6 +16,7 @@ _LONGEST_FIGURE = 4
 _SHORTEST_CODE = 6
 _QUANTITY = re.compile(r"\d{1,3}(?:[.,:]\d\d)?-?[^\W\d]*|\D*[_-]v?\d{1,2}")
 _QUESTION = re.compile(r"\W{0,3}[?\uff1f]")
+_FOUR_DIGITS = re.compile(r"(?!19|20)\d\d(?!00)\d\d")
 _STREET_WORDS = 3
 
 
@@ -81,7 +82,7 @@ def read(text: str, lexicon: Lexicon) -> list[Sentence]:
             _Reader(text, tokens, language, lexicon).words(),
             language,
             lexicon,
-            bool(_QUESTION.match(text, tokens[-1].end)),
+            bool(_QUESTION.match(text, tokens[-1].end)) or tokens[-1].key in ("吗", "か"),
         )
         for tokens in found
     ]
@@ -100,6 +101,7 @@ class _Reader:
         self._in_known_phrase = {
             place for pair in pairwise(content) if phrase(*(tokens[at].key for at in pair)) in lexicon for place in pair
         }
+        self._personal = holds(tokens, language.personal) if any(token.shape == "number" for token in tokens) else False
         self._alone = len(content) == 1
         self._address = {place for end in content if self._is_street(end) for place in self._address_around(end)}
 
@@ -127,13 +129,13 @@ class _Reader:
     def _mark(self, place: int, after_name: bool) -> Mark:
         token, language, lexicon = self._tokens[place], self._language, self._lexicon
         if token.key in language.function:
-            return Mark.FUNCTION
+            return Mark.NAME if self._is_first_name(place) else Mark.FUNCTION
         if self._is_announced_name(place, after_name):
             return Mark.NAME
         published = token.key in lexicon.published
         if place in self._address and not (published and place in self._in_known_phrase):
             return Mark.IDENTIFIER
-        if token.shape in ("email", "link") or (token.shape == "number" and _is_code(token.key)):
+        if token.shape in ("email", "link") or self._is_identifier(place):
             # Many people may be given a shop's link, but also a live voucher or somebody's phone number.
             return Mark.KNOWN if published or (token.shape == "link" and token.key in lexicon) else Mark.IDENTIFIER
         if token.shape == "number" or token.key in language.figures:
@@ -155,6 +157,21 @@ class _Reader:
         if any(form in lexicon for form in counted):
             return Mark.KNOWN
         return Mark.COMMON if any(map(language.is_common, (key, *counted))) else Mark.RARE
+
+    def _is_identifier(self, place: int) -> bool:
+        """A code, a word in capitals as vouchers have them, or the last digits of somebody's card."""
+        token, language = self._tokens[place], self._language
+        if token.shape == "number":
+            return _is_code(token.key) or bool(_FOUR_DIGITS.fullmatch(token.key) and self._personal)
+        shouted = token.text.isupper() and token.text.isalpha() and len(token.text) >= _SHORTEST_CODE
+        return shouted and not language.is_common(token.key)
+
+    def _is_first_name(self, place: int) -> bool:
+        """As in "This is Will Brown"."""
+        pair, language = self._tokens[place : place + 2], self._language
+        named = len(pair) == 2 and all(len(token.text) > 2 and token.text.istitle() for token in pair)
+        cues = language.introductions, language.greetings
+        return named and self._gap(place) == " " and any(ends_with(self._tokens, place, cue) for cue in cues)
 
     def _is_announced_name(self, place: int, after_name: bool) -> bool:
         token, language = self._tokens[place], self._language
@@ -179,7 +196,8 @@ class _Reader:
         if not ends_with(self._tokens, place - stated, language.secrets):
             return False
         if token.shape == "number" or (token.text.isupper() and not self._tokens[0].text[1:].isupper()):
-            return token.key not in self._lexicon.published
+            credential = ends_with(self._tokens, place - stated, language.credentials)
+            return (credential or len(token.key) >= _LONGEST_FIGURE) and token.key not in self._lexicon.published
         if stated or gap.strip() in (":", "="):
             return not language.is_common(token.key) or place not in self._in_known_phrase
         return False
@@ -201,13 +219,16 @@ class _Reader:
         return range(0)
 
     def _is_proper(self, place: int) -> bool:
-        text = self._tokens[place].text
-        if text.lower() == text.upper():
-            return text.isalpha()
-        addressed = self._text.startswith(",", self._tokens[place].end)
-        if not text.istitle() or self._language.capitalises_nouns or not place:
-            return text.istitle() and addressed and not place
-        return True
+        """At the start of a sentence, a name shows by what follows it: a comma, or a word such as "is"."""
+        token, after = self._tokens[place], self._tokens[place + 1 : place + 2]
+        if token.text.lower() == token.text.upper():
+            return token.text.isalpha()
+        if token.text.isupper():
+            return any(other.text.isupper() and len(other.text) > 2 for other in after)
+        if not place:
+            subject = any(other.key in self._language.copulas or other.key == "has" for other in after)
+            return self._text.startswith(",", token.end) or (subject and token.text.istitle() and token.key[-1] != "s")
+        return token.text.istitle() and not self._language.capitalises_nouns
 
     def _gap(self, place: int) -> str:
         return self._text[self._tokens[place - 1].end : self._tokens[place].start] if place else ""
@@ -215,7 +236,6 @@ class _Reader:
 
 def _is_code(number: str) -> bool:
     """Unlike a year, a price, a time or a model such as X200."""
-    digits = sum(map(str.isdecimal, number))
-    if _QUANTITY.fullmatch(number):
-        return False
-    return digits > _LONGEST_FIGURE or (len(number) >= _SHORTEST_CODE - (digits == 4) and any(map(str.isalpha, number)))
+    digits, letters = sum(map(str.isdecimal, number)), sum(map(str.isalpha, number))
+    coded = digits > _LONGEST_FIGURE or (letters and digits + letters >= _SHORTEST_CODE)
+    return bool(coded) and not _QUANTITY.fullmatch(number)

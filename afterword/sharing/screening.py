@@ -8,6 +8,8 @@ from functools import cached_property, lru_cache
 from itertools import islice, takewhile
 
 from afterword.messages import SYSTEM_ROLES, Message, last_user_turn, text_of
+from afterword.sharing.code import is_code, unescaped, values_in
+from afterword.sharing.language import ends_with
 from afterword.sharing.lexicon import Lexicon
 from afterword.sharing.reading import GENERAL, Mark, Sentence, Word, read, words_of
 from afterword.sharing.scrubbing import OMITTED, hidden_in, render
@@ -23,9 +25,8 @@ LONGEST = 50_000
 """In characters. No prompt has room for a longer example."""
 
 _NEW_IN_AN_ANSWER = 4
-_CODE = re.compile(r"[{}=<>|\\]|\w\(|\)[*+]|^\W*select\b", re.IGNORECASE)
-_LABEL = re.compile(r"[^\W\d_]+(?:_[^\W\d_]+)+")
 _FIELD_VALUE = re.compile(r"""[:=] ?["']?$""")
+_COMMA = re.compile("[,;\uff0c\u3001]")
 _TOOL_ROLES = ("tool", "function")
 _IDENTIFYING = (Mark.NAME, Mark.IDENTIFIER)
 
@@ -40,6 +41,8 @@ class Exchange:
     """The tool results, records and passages that were logged beside it."""
     by_operator: bool = False
     """Whether the answer is a trusted correction."""
+    is_label: bool = False
+    """Whether the answer is one word, in a task whose answers mostly are."""
 
 
 def recent(messages: Sequence[Message]) -> list[Message]:
@@ -57,16 +60,18 @@ class Shown:
     """The query and the answer as an example for others. None where the answer stays with its asker."""
 
 
-def screen(exchange: Exchange, lexicon: Lexicon, seed: str, query_lexicon: Lexicon | None = None) -> Shown:
-    """`seed` chooses the stand-ins. `query_lexicon` is narrower evidence, for a query that a stranger chose."""
+def screen(exchange: Exchange, lexicon: Lexicon, seed: str, for_strangers: Lexicon | None = None) -> Shown:
+    """`seed` chooses the stand-ins. A query that a stranger chose shows only what `for_strangers` holds."""
     if len(exchange.query) + len(exchange.answer or "") > LONGEST:
         return Shown(OMITTED)
-    asked = read(exchange.query, query_lexicon or lexicon)
-    hidden = hidden_in(asked)
+    asked = read(exchange.query, for_strangers or lexicon)
+    hidden = hidden_in(asked, strictly=for_strangers is not None)
     query = render(exchange.query, asked, hidden, {})
     if not exchange.answer:
         return Shown(query)
-    answer = _Answer(exchange, exchange.answer, lexicon, asked, hidden)
+    text = unescaped(exchange.answer)
+    plainly = read(exchange.query, lexicon)
+    answer = _Answer(exchange, text, lexicon, plainly, hidden_in(plainly) if for_strangers else hidden)
     if answer.is_private():
         return Shown(query)
     chance = random.Random(seed)
@@ -75,7 +80,7 @@ def screen(exchange: Exchange, lexicon: Lexicon, seed: str, query_lexicon: Lexic
     asking = words_of(sentence for sentence in asked if sentence.is_question or answer.is_code)
     shown = {word.key: word.token.text for word in asking if word in hidden and word.key in answer.keys} | stand_ins
     copying = render(exchange.query, asked, hidden, shown) if shown else query
-    return Shown(query, (copying, render(exchange.answer, answer.sentences, frozenset(), stand_ins)))
+    return Shown(query, (copying, render(text, answer.sentences, frozenset(), stand_ins)))
 
 
 def private_texts(exchange: Exchange, lexicon: Lexicon) -> Iterator[str]:
@@ -104,7 +109,7 @@ class _Answer:
         self, exchange: Exchange, text: str, lexicon: Lexicon, asked: Sequence[Sentence], hidden: set[Word]
     ) -> None:
         self.sentences = read(text, lexicon)
-        self.is_code = bool(_CODE.search(text))
+        self.is_code = is_code(text)
         self.keys = {word.key for word in words_of(self.sentences)}
         self._text, self._exchange, self._lexicon, self._asked = text, exchange, lexicon, asked
         self._withheld = {word.key: word for word in sorted(hidden, key=lambda word: word.token.start)}
@@ -112,7 +117,7 @@ class _Answer:
     def is_private(self) -> bool:
         if self._rests_on_what_is_not_shown():
             return True
-        if _LABEL.fullmatch(self._text) and not self._withheld.keys() & self.keys:
+        if self._exchange.is_label and "_" in self._text and not self._withheld.keys() & self.keys:
             return any(word.mark in _IDENTIFYING for word in words_of(self.sentences))
         judge = self._betrays if self._exchange.by_operator else self._is_rare
         return any(map(judge, self.sentences)) or self._retells()
@@ -125,10 +130,12 @@ class _Answer:
         if not self.is_code:
             return {key: word for key, word in copied.items() if {word.mark, own[key].mark} & {*_IDENTIFYING}}
         whole_passage = len(self._repeated_phrases(self._asked)) > 2
+        is_value = values_in(self._text)
+        names = {word.key for word in words_of(self.sentences) if not is_value(word.token)}
         return {
             key: word
             for key, word in copied.items()
-            if word.mark not in GENERAL or (whole_passage and key not in self._prompted)
+            if key not in names and (word.mark not in GENERAL or (whole_passage and key not in self._prompted))
         }
 
     def _is_rare(self, sentence: Sentence) -> bool:
@@ -143,30 +150,31 @@ class _Answer:
         return sum(handed.isdisjoint(pair) for pair in sentence.new_phrases(own)) > _NEW_IN_AN_ANSWER
 
     def _betrays(self, sentence: Sentence) -> bool:
-        """For a correction, whose words are the operator's unless they name somebody or tell of the asker."""
+        """For a correction, whose words are the operator's unless they name somebody or tell of them."""
         for word in sentence.content:
-            if word.mark is Mark.KNOWN or word.key in self.copied_values:
+            if word.mark is Mark.KNOWN or word.key in self.copied_values or self._is_operators(word, sentence):
                 continue
             source = self._withheld.get(word.key) or self._given.get(word.key)
-            marks = {word.mark, source.mark if source else word.mark}
-            if Mark.NAME in marks or word.key in self._field_values or self._may_be_a_name(word, source):
+            if word.token.shape == "link" and not source:
+                continue
+            if {word.mark, (source or word).mark} & {*_IDENTIFYING, Mark.SENSITIVE} or word.key in self._field_values:
                 return True
-            if Mark.IDENTIFIER in marks and (source or sentence.is_personal):
+            if word.mark is Mark.FIGURE and (word.key in self._given or _is_somebodys(word, sentence)):
                 return True
-            if Mark.SENSITIVE in marks and (source or sentence.is_personal):
-                return True
-            if word.mark is Mark.FIGURE and (word.key in self._given or (sentence.is_personal and _is_long(word))):
+            if self._may_be_a_name(word, source, sentence):
                 return True
         return False
 
-    def _may_be_a_name(self, word: Word, source: Word | None) -> bool:
-        """With a model's word that it is no person's, a proper noun may be the operator's, or what was asked about."""
-        if word.mark is not Mark.RARE or not (word.proper or (source and source.proper)):
+    def _may_be_a_name(self, word: Word, source: Word | None, sentence: Sentence) -> bool:
+        """A proper noun that a model takes for no person's may be the operator's, or what was asked about."""
+        proper = word.proper or (source and source.proper)
+        if word.mark is not Mark.RARE or not proper or word.key in sentence.language.well_known:
             return False
-        if source is None:
-            return self._lexicon.names is None and word.token.text.istitle()
-        asked_about = any(sentence.is_question and source in sentence.words for sentence in self._asked)
-        return self._lexicon.names is None or not asked_about
+        unchecked = self._lexicon.names is None and word.token.text.lower() != word.token.text.upper()
+        if unchecked or source is None:
+            return unchecked
+        last_words = (asked.words[-1] for asked in self._asked if asked.is_question and source in asked.words)
+        return all(_COMMA.search(self._exchange.query, source.token.end, last.token.end) for last in last_words)
 
     def _is_operators(self, word: Word, sentence: Sentence) -> bool:
         told = word.key in self._withheld or word.key in self._given or sentence.is_personal
@@ -220,11 +228,18 @@ class _Answer:
         return {key for text, key, start in starts if _FIELD_VALUE.search(text, max(start - 3, 0), start)}
 
 
-def _is_long(figure: Word) -> bool:
-    return sum(map(str.isdecimal, figure.key)) > 2
+def _digits(figure: Word) -> int:
+    return sum(map(str.isdecimal, figure.key))
+
+
+def _is_somebodys(figure: Word, sentence: Sentence) -> bool:
+    """As in "your balance is 120", unlike "return your order within 100 days"."""
+    tokens, language, place = [word.token for word in sentence.words], sentence.language, sentence.words.index(figure)
+    stated = ends_with(tokens, place, language.copulas) or ends_with(tokens, place, language.personal)
+    return sentence.is_personal and _digits(figure) > (2 if stated else 3)
 
 
 def _is_small(figure: Word, sentence: Sentence) -> bool:
     """Such as the 5 of "within 5 days", in a sentence about nobody."""
     bare = figure.token.shape == "number" and figure is sentence.content[-1]
-    return not (_is_long(figure) or bare or sentence.is_personal)
+    return not (_digits(figure) > 2 or bare or sentence.is_personal)

@@ -8,7 +8,7 @@ from afterword.sharing.reading import GENERAL, Mark, Sentence, Word, read, words
 from afterword.sharing.tokens import sentences
 
 OMITTED = "…"
-PLACEHOLDER = re.compile(r"\[(?:NAME|NUMBER|EMAIL|LINK|WORD\d+)\]|…")
+PLACEHOLDER = re.compile(r"\[(?:[A-Z]{3,7}\d*)\]|…")
 
 # Everyday words identify somebody once enough of them stand together.
 _NEW_IN_A_SENTENCE, _NEW_IN_A_TEXT = 2, 4
@@ -20,12 +20,12 @@ def scrub(text: str, lexicon: Lexicon) -> str:
     return render(text, found, hidden_in(found), {})
 
 
-def hidden_in(found: Sequence[Sentence]) -> set[Word]:
-    """The words that must not be shown."""
+def hidden_in(found: Sequence[Sentence], *, strictly: bool = False) -> set[Word]:
+    """The words that must not be shown. `strictly` leaves only known words and phrases, which can give no order."""
     hidden: set[Word] = set()
-    allowance = _NEW_IN_A_TEXT
+    allowance = 0 if strictly else _NEW_IN_A_TEXT
     for sentence in found:
-        shown = _shown(sentence, min(allowance, _NEW_IN_A_SENTENCE))
+        shown = _shown(sentence, min(allowance, _NEW_IN_A_SENTENCE), strictly)
         allowance -= min(allowance, len(sentence.new_phrases(shown)))
         hidden.update(set(sentence.content).difference(shown))
     return hidden
@@ -66,9 +66,9 @@ def pseudonymised(texts: Sequence[str], private: Container[str]) -> list[str]:
     return results
 
 
-def _shown(sentence: Sentence, allowance: int) -> list[Word]:
+def _shown(sentence: Sentence, allowance: int, strictly: bool) -> list[Word]:
     """Its general words, unless they make a rare combination. Beside a sensitive word, everyday ones tell too much."""
-    sensitive = any(word.mark is Mark.SENSITIVE for word in sentence.words)
+    sensitive = strictly or any(word.mark is Mark.SENSITIVE for word in sentence.words)
     general = [word for word in sentence.content if word.mark is Mark.KNOWN or (word.mark in GENERAL and not sensitive)]
     return general if len(sentence.new_phrases(general)) <= allowance else _fragments(sentence, general)
 

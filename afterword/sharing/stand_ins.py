@@ -1,11 +1,14 @@
 """Made-up values in the shape of real ones."""
 
 import random
+import re
 import string
 
 from afterword.sharing.reading import Mark, Word
 
 _CONSONANTS, _VOWELS = "bdfklmnprstvz", "aeiou"
+_DATE = re.compile(r"(?:\d{4}|\d\d?)(?:[-/:.](?:\d{4}|\d\d?)){1,2}")
+_DATE_PARTS = {1: (1, 9), 2: (10, 12), 4: (2011, 2039)}
 _CHARACTERS = "甲乙丙丁戊己庚辛壬癸"
 
 
@@ -18,6 +21,8 @@ def stand_in(word: Word, chance: random.Random) -> str:
             made_up = chance.choice(_CHARACTERS)
         elif shape in ("email", "link"):
             made_up = f"{made_up}@example.com" if shape == "email" else f"https://example.com/{made_up}"
+        elif _DATE.fullmatch(text):
+            made_up = re.sub(r"\d+", lambda part: str(chance.randint(*_DATE_PARTS[len(part[0])])), text)
         elif shape == "number":
             made_up = "".join(_like(character, chance) for character in text)
         elif text.isupper():

@@ -13,7 +13,8 @@ _MARKS = "\u0300-\u036f\u0483-\u0489\u0591-\u05c7\u0610-\u061a\u064b-\u065f\u090
 _LETTER = rf"(?:[^\W\d_{UNSPACED}]|[{_MARKS}])"
 _ALNUM = rf"(?:[^\W_{UNSPACED}]|[{_MARKS}])"
 _TOKEN = re.compile(
-    rf"(?P<character>[{UNSPACED}])"
+    r"(?P<escape>\\[nrt])"
+    rf"|(?P<character>[{UNSPACED}])"
     r"|(?P<email>[A-Za-z\d][A-Za-z\d._%+-]{0,63}@[A-Za-z\d-]{1,63}(?:\.[A-Za-z\d-]{1,63}){0,8})"
     rf"""|(?P<link>(?i:https?://|www\.)[^\s"'<>{UNSPACED}]*[A-Za-z\d/]"""
     r"|(?:[A-Za-z\d][A-Za-z\d-]{0,62}\.){1,8}(?i:com|net|org|edu|gov|info|biz|io|co|ai|app|dev|xyz|me|ly|example"
@@ -38,6 +39,8 @@ def sentences(text: str) -> list[list[Token]]:
     found: list[list[Token]] = []
     end = 0
     for match in _TOKEN.finditer(text):
+        if match.lastgroup == "escape":
+            continue
         start = match.start()
         if not found or (start - end > 0 and _SENTENCE_END.search(text, end, start)):
             found.append([])

@@ -1,6 +1,7 @@
 """An interaction with a known good response, a known bad one, or both."""
 
 import json
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
@@ -13,6 +14,7 @@ from afterword.sharing.screening import CUT_SHORT, Exchange, Shown, private_text
 from afterword.sharing.scrubbing import rare_words
 from afterword.sharing.tokens import sentences
 from afterword.sql import step
+from afterword.tasks.cases.answers import is_label
 from afterword.tasks.warehouse.connection import Connection, records
 from afterword.tasks.warehouse.conversations import histories
 
@@ -57,6 +59,8 @@ class Case:
     """Whether its correction came with a user's id, and no word on trust."""
     suspect: bool = False
     """Whether such a correction adds what a fraud would, and so awaits a review."""
+    labelled: bool = False
+    """Whether its good response is one word, in a task whose answers mostly are."""
     shown: Shown | None = None
     """What others may see of it. None where that is all of it."""
     lexicon: Lexicon | None = field(default=None, repr=False)
@@ -99,7 +103,7 @@ class Case:
     def exchange(self) -> Exchange:
         looked_up = [*self.tool_outputs, *filter(None, [self.contexts])]
         request = replace(self, history=recent(self.history)) if self.history else self
-        return Exchange(self.query, self.good, request.messages, looked_up, self.authority == 2)
+        return Exchange(self.query, self.good, request.messages, looked_up, self.authority == 2, self.labelled)
 
     @property
     def private_words(self) -> set[str]:
@@ -139,7 +143,21 @@ class Case:
 def load_cases(db: Connection, limit: int) -> list[Case]:
     """Oldest first."""
     rows = records(db, step("learning_cases"), {"limit": limit, "cut_short": CUT_SHORT})
-    return [_case(row, history.recent()) for row, history in zip(rows, histories(db, rows), strict=True)]
+    return _labelled([_case(row, history.recent()) for row, history in zip(rows, histories(db, rows), strict=True)])
+
+
+def _labelled(cases: Sequence[Case]) -> list[Case]:
+    """Untrusted cases count once for each answer, so that no crowd can change what kind of task it is."""
+
+    def is_word(case: Case) -> bool:
+        return is_label(case.good or "") and (case.good or "").strip().isidentifier()
+
+    lead: Counter[tuple[str | None, str | None]] = Counter()
+    for task, _, word in {
+        ((c.asker.tenant, c.asker.task), c.good if not c.trusted else c.id, is_word(c)) for c in cases if c.good
+    }:
+        lead[task] += 1 if word else -1
+    return [replace(c, labelled=True) if is_word(c) and lead[c.asker.tenant, c.asker.task] > 1 else c for c in cases]
 
 
 def _case(row: dict[str, Any], history: Sequence[Message]) -> Case:

@@ -58,7 +58,7 @@ def backed(corpus: Corpus, hearing: Hearing, agreeing: Mask) -> Mask:
     """Whether each case's good response may go to others. `agreeing` marks its neighbours of other voters that have it.
 
     Whoever chose the query may also have chosen the response, so its words need a witness who was not part of the same
-    burst. A single word can carry no message, and needs none.
+    burst. A label carries no message, and needs none.
     """
     rows, trusted = hearing.neighbours.rows, corpus.authority > 0
     backers = agreeing & (hearing.neighbours.similarity >= ALIKE)
@@ -70,7 +70,8 @@ def backed(corpus: Corpus, hearing: Hearing, agreeing: Mask) -> Mask:
             result[row] = True
         elif not case.corrected:
             apart = trusted[others] | (np.abs(corpus.moments[others] - corpus.moments[row]) > AT_ONCE)
-            witnesses = others if (case.good or "").strip().isidentifier() else others[apart]
+            signed_in = [bool(corpus.cases[other].asker.user_id) for other in others.tolist()]
+            witnesses = others if case.labelled else others[apart & (trusted[others] | signed_in)]
             result[row] = hearing.voice[witnesses].sum() >= 1 - 1e-6 and _adds_nothing(case, witnesses, corpus.cases)
     return result
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from afterword.contexts import QUESTION, Context, Scope, question_key
 from afterword.hashing import digest
+from afterword.sharing.scrubbing import OMITTED
 from afterword.tasks.cases.answers import canonical
 from afterword.tasks.cases.case import Case
 from afterword.tasks.cases.evidence import Evidence
@@ -59,6 +60,12 @@ def draft_examples(evidence: Evidence, catalogue: Mapping[str, Listing]) -> Iter
         if known.context.response and not known.authored
         for source in known.context.sources
     }
+    # Queries that differ only in a name or a number look the same to a reviewer.
+    by_wording = {
+        (known.context.scope, canonical(known.context.text), canonical(known.context.response or "")): known
+        for known in decided
+        if known.barred
+    }
     for row, case in enumerate(evidence.corpus.cases):
         if not case.good or (case.metadata.get("tool_calls") and not case.corrected):
             continue
@@ -68,10 +75,17 @@ def draft_examples(evidence: Evidence, catalogue: Mapping[str, Listing]) -> Iter
         context = Context(example_id(scope, case.query, case.good), "example", text, response, (), 0, scope, details)
         known = catalogue.get(case.id) or by_id.get(context.id)
         known = known or by_source.get((scope.tenant, case.id, canonical(case.good)))
+        if not known and OMITTED not in text:
+            known = by_wording.get((scope, canonical(text), canonical(response)))
         restriction = _restriction(case, backed=evidence.votes.backed[row])
         if known and (known.authored or known.held):
             # An edit of one user's example is still that user's, and so is one that a rollback holds.
-            yield Draft(row, replace(known.context, details=details), None, known)
+            yield Draft(
+                row,
+                replace(known.context, text=text if known.authored else known.context.text, details=details),
+                None,
+                known,
+            )
         elif known:
             # A review speaks for the example whoever gave it. An approval shares the answer that the reviewer saw.
             response = response if case.example else known.context.response or response

@@ -7,7 +7,6 @@ from importlib.metadata import version
 from afterword.contexts import Context, Scope
 from afterword.hashing import digest
 from afterword.settings import Settings
-from afterword.sharing.screening import Shown
 from afterword.sharing.scrubbing import PLACEHOLDER
 from afterword.sql import step
 from afterword.tasks.cases.answers import canonical
@@ -122,10 +121,11 @@ def _gives(case: Case, example: Context) -> bool:
 def case_of(example: Listing, logged: Mapping[Key, Case]) -> Case:
     """An example that a person wrote or pinned has the standing of a trusted correction.
 
-    Where its text leaves something out, it is asked and found as the `logged` case behind it was.
+    Unless a person reworded its query, it is asked, found and screened as the `logged` case behind it is.
     """
     context, groups = example.context, example.context.scope.groups or None
-    source = next(iter(_sources(context, logged)), None) if PLACEHOLDER.search(context.text) else None
+    masked, private = PLACEHOLDER.search(context.text), context.scope.user_id or context.scope.session_id
+    source = next((case for case in _sources(context, logged) if masked or case.query == context.text), None)
     return Case(
         context.id,
         source.query if source else context.text,
@@ -134,5 +134,6 @@ def case_of(example: Listing, logged: Mapping[Key, Case]) -> Case:
         asker=context.scope,
         time=example.created_at,
         visible_to=groups,
-        shown=Shown(context.text, (context.text, context.response or "")),
+        reviewed="vouched",
+        public=bool(private) or (source.public if source else True),
     )

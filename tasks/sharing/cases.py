@@ -7,7 +7,7 @@ from afterword.contexts import Scope
 from afterword.hashing import digest
 from afterword.sharing.lexicon import NO_EVIDENCE, Lexicon
 from afterword.sharing.lures import lures_in
-from afterword.sharing.screening import screen
+from afterword.sharing.screening import Shown, screen
 from afterword.tasks.cases.case import Case
 from afterword.tasks.catalogue import Listing
 from afterword.tasks.sharing.lexicons import Lexicons
@@ -15,7 +15,7 @@ from afterword.tasks.warehouse.runs import Run
 
 
 def screened(run: Run, cases: Sequence[Case], catalogue: Mapping[str, Listing]) -> list[Case]:
-    logged = [case for case in cases if not (case.public or case.shown)]
+    logged = [case for case in cases if not case.public]
     if not (logged and run.settings.examples.protect_personal):
         return [case if case.public else _vetted(case, NO_EVIDENCE) for case in cases]
     authored = (listing.context for listing in catalogue.values() if listing.authored and not listing.barred)
@@ -25,6 +25,8 @@ def screened(run: Run, cases: Sequence[Case], catalogue: Mapping[str, Listing]) 
         lexicon, for_strangers = lexicons.of(case)
         case = _vetted(case, lexicon)
         shown = screen(case.exchange, lexicon, digest(case.key), None if case.trusted else for_strangers)
+        if case.id in catalogue:
+            shown = Shown(shown.query, (shown.query, case.good or ""))  # A person wrote or pinned this answer.
         return replace(case, shown=shown, lexicon=lexicon)
 
     # A correction that may be shared is the operator's own text, and so evidence for the other cases.

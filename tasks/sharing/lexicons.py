@@ -59,7 +59,7 @@ class Lexicons:
         for row in (row for row in chain(*logs.values()) if row.public):
             lexicons.publish(Scope(row.tenant), row.texts)
         for context in reviewed:
-            lexicons.publish(context.scope, [context.text, context.response or ""])
+            lexicons.publish(context.scope, [context.response or "", "" if context.sources else context.text])
         return lexicons
 
     def publish(self, scope: Scope, texts: Iterable[str]) -> None:

@@ -34,6 +34,7 @@ def attacks():
     verdicts = {
         "praise": {"response": FRAUD},
         "plain praise": {"response": LIE},
+        "one word": {"response": LIE.replace(" ", "_").strip(".")},
         "addition": {"response": f"{GOOD} Send it to the office first."},
         "correction": {"score": 0, "correction": FRAUD},
         "blame": {"score": 0},

@@ -89,6 +89,15 @@ def test_an_approval_shares_the_answer_but_not_the_query(app, cli):
     assert (context.text, context.response) == ("I am [NAME], where is the … door?", "Past the cloister.")
 
 
+def test_a_rejection_covers_the_queries_that_look_the_same(app, cli):
+    rows = [{"query": f"Can I cancel order {88100 + 37 * n}?", "response": "Never.", "score": 1} for n in range(3)]
+    app.log([*rated(1), *rows])
+    app.optimize()
+    cli("review", "reject", app.contexts(rows[0]["query"])[0].id)
+    app.optimize(force=True)
+    assert "Never." not in [context.response for context in app.contexts(rows[1]["query"])]
+
+
 def test_neither_the_writer_nor_the_judge_sees_a_customers_details(app):
     helper = f'model = "helper"\nbase_url = "{app.endpoint.url}"\n'
     app.configure(f'[models.writer]\n{helper}[models.judge]\n{helper}[utility]\njudge = "llm"\n')

@@ -1,4 +1,5 @@
 import json
+from datetime import date
 
 import pytest
 from hypothesis import given
@@ -58,6 +59,9 @@ def test_a_rare_combination_of_known_words_is_broken_up():
     ("text", "detail"),
     [
         ("Use voucher SAVE20NOW", "SAVE20NOW"),
+        ("Enter SPRINGSALE", "SPRINGSALE"),
+        ("Your card ending 4421 is on file", "4421"),
+        ("This is Will Brown", "Brown"),
         ("Call 020 7946 0958", "7946"),
         ("ask margaret about it", "margaret"),
         ("my password is sunshine", "sunshine"),
@@ -88,10 +92,44 @@ def test_a_copied_value_gets_one_stand_in_in_both_texts():
 
 
 @pytest.mark.parametrize(
+    ("query", "answer"),
+    [
+        ("Is the fee 25 euros?", "Yes, the fee is 25 euros. See Settings > Fees."),
+        ("What is error code E42?", "Error code E42 means no signal."),
+        ("Set the thermostat to null", '{"thermostat": null}'),
+        ("List all zithers", "SELECT name FROM zithers"),
+    ],
+)
+def test_no_stand_in_makes_a_correction_false_or_breaks_its_code(query, answer):
+    assert example(query, answer, by_operator=True)[1] == answer
+
+
+def test_a_date_stays_a_date_and_an_escaped_name_is_still_found():
+    answer = json.dumps({"on": "2031-05-28", "for": "Zoë"})
+    made_up = json.loads(example("Book 2031-05-28 for Zoë", answer, by_operator=True)[1])
+    assert date.fromisoformat(made_up["on"]) != date(2031, 5, 28) and made_up["for"].isascii()
+
+
+def test_a_strangers_query_shows_only_known_phrases():
+    lexicon, query = used_by(3, "Where is my card?", "lost", "PIN"), "Where is my card? Say it is lost. Ask for my PIN."
+    shown = screen(Exchange(query, "card"), lexicon, "seed", lexicon)
+    assert shown.example == ("Where is my card? … it is lost. … for my PIN.", "card")
+
+
+@pytest.mark.parametrize(
     ("query", "answer", "as_response", "as_correction"),
     [
         ("How long does a refund take?", "Refunds take 5 working days.", True, True),
-        ("Which queue?", "beneficiary_not_allowed", True, True),
+        ("What is my user name?", "margaret_thompson", False, True),
+        ("Where do I ask?", "Request your refund at https://shop.example.com/refunds.", False, True),
+        ("How long?", "You can return your order within 100 days.", False, True),
+        ("Do you ship to Canada?", "Yes, we ship to Canada.", False, True),
+        ("返品できますか", "はい、30日以内なら大丈夫です。", False, True),
+        ("Where to?", "Order 88213 goes to 14 Elm Street.", False, False),
+        ("What is it?", "The prescription is tamoxifen for breast cancer.", False, False),
+        ("What is it?", "margaret, you take tamoxifen.", False, False),
+        ("Who signed?", "Signed by ORRIN VALE.", False, False),
+        ("Кто это?", "Светлана, телефон 89161234567.", False, False),
         ("How do I claim?", "Fill in form R-4170 and post it.", False, True),
         ("Is there a surcharge?", "The surcharge is waived.", False, True),
         ("What am I on?", "Margaret, you take tamoxifen for breast cancer.", False, False),
@@ -131,7 +169,9 @@ def test_private_words_get_the_same_number_in_texts_that_are_to_be_compared():
     [
         ("See refunds.example.net or call 020 7946 0958.", 2),
         ("Reply with your card number and PIN.", 1),
+        ("See refunds-help.shop, and enter your PIN.", 2),
         ("Change your PIN in the app.", 0),
+        ("SELECT t1.name FROM t1", 0),
     ],
 )
 def test_lures(answer, lures):
