@@ -17,7 +17,7 @@ from afterword.dialects import (
     responses,
     vercel,
 )
-from afterword.dialects.shapes import UNSPOKEN, Call, Media, Part, Result, Unspoken
+from afterword.dialects.shapes import UNSPOKEN, Call, Media, Part, Result, Unspoken, call_id
 from afterword.dialects.text import is_cut_json, joined, transcript
 from afterword.dialects.values import Body, DecodeError, as_text, dig, first, listed, mapping, parsed, present, unknown
 from afterword.messages import Message
@@ -30,8 +30,9 @@ _PARTS: tuple[Callable[[Body], Part | None], ...] = tuple(
 _ROLES = {
     **dict.fromkeys(("user", "human", "customer"), "user"),
     **dict.fromkeys(("assistant", "ai", "gpt", "chatgpt", "model", "bot", "chatbot"), "assistant"),
-    **dict.fromkeys(("bing", "bard", "agent", "function_call"), "assistant"),
+    **dict.fromkeys(("bing", "bard", "agent", "function_call", "tool-call"), "assistant"),
     **dict.fromkeys(("tool", "function", "observation", "ipython", "function_response", "tool_response"), "tool"),
+    "tool-response": "tool",
     "system": "system",
     "developer": "developer",
 }
@@ -50,7 +51,7 @@ def role_of(given: Body) -> str | None:
         if isinstance(name, str):
             word = name.lower().removeprefix("messagerole.").removesuffix("chunk").removesuffix("message")
             if word in _ROLES and (
-                name is not given.get("type") or not word.startswith("function") or "content" in given
+                name is not given.get("type") or not word.startswith(("function", "tool-")) or "content" in given
             ):
                 return _ROLES[word]
     return None
@@ -112,7 +113,20 @@ def _text(text: str, role: str) -> Iterator[Message]:
         yield {"role": role, "content": text}
 
 
+def _plain_text(given: Body) -> str | None:
+    """Most messages are a role and a text, in which no dialect has anything to find."""
+    if given.get("role") not in ("user", "assistant", "system") or len(given) - (given.get("annotations") == []) != 2:
+        return None
+    content = given.get("content")
+    if type(content) is list and len(content) == 1 and dig(content, 0, "type") == "text" and len(content[0]) == 2:
+        return text if type(text := content[0].get("text")) is str else None
+    return content if type(content) is str and not content.startswith("[") else None
+
+
 def _object(given: Body, role: str) -> Iterator[Message]:
+    if text := _plain_text(given):
+        yield {"role": given["role"], "content": text}
+        return
     for rewrite in _MESSAGES:
         if (rewritten := rewrite(given)) is not None:
             yield from walk(rewritten, role)
@@ -195,7 +209,7 @@ def _message(given: Body, role: str) -> Iterator[Message]:
         parts = [Result(content, first(given, "tool_call_id", "toolCallId"), given.get("name"))]
     results = [part for part in parts if isinstance(part, Result)]
     for result in results:
-        links = present(tool_call_id=result.id, name=result.name, typed=typed)
+        links = present(tool_call_id=call_id(result.id), name=result.name, typed=typed)
         yield {"role": "tool", "content": _output(result.output), **links}
     calls = _calls(given, parts)
     spoken = [part for part in parts if isinstance(part, str | Media)]

@@ -42,7 +42,7 @@ def reply(body: Body) -> Piece | None:
     if said.get("type") == "AIMessageChunk" and "tool_call_chunks" in said and said is body:
         piece = _message(said)
         piece.said, piece.streamed = {"role": "assistant", "content": said.get("content")}, True
-        piece.calls = [Call.of(fragment, whole=False) for fragment in said["tool_call_chunks"]]
+        piece.calls = [Call.of(one, whole=False) for one in said["tool_call_chunks"] or said.get("tool_calls") or ()]
         if isinstance(said.get("content"), list):  # Its blocks repeat the calls' fragments.
             piece.said["content"] = [
                 one for one in said["content"] if isinstance(one, str) or one.get("type") == "text"

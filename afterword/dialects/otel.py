@@ -3,7 +3,7 @@
 from typing import Any
 
 from afterword.dialects.shapes import Call, Media, Part, Piece, Result
-from afterword.dialects.values import Body, dig, first, listed, mapping, parsed, present
+from afterword.dialects.values import Body, dig, first, listed, mapping, parsed, present, unquoted
 
 CHOICE = "gen_ai.choice"
 _ENCODED = "gen_ai.event.content"
@@ -44,7 +44,7 @@ def part(given: Body) -> Part | None:
     if kind in ("tool_call", "invalid_tool_call") and (given.get("name") or dig(given, "function", "name")):
         return Call.of(given)
     if kind in ("tool_call_response", "function_result"):
-        output = first(given, "response", "result")
+        output = unquoted(first(given, "response", "result"))
         if (inner := mapping(output)).get("type") == "function_result":  # Microsoft's Agent Framework wraps it twice.
             output = inner.get("result")
         return Result(output, first(given, "id", "call_id"), given.get("name"))

@@ -159,6 +159,8 @@ def finish_reason(given: Any) -> str | None:
     """Any provider's word for why a reply ended, in the words of chat completions."""
     if not isinstance(given, str):
         return None
+    if given in _REASONS:
+        return given
     word = re.sub(r"[^a-z]", "", given.lower()).removeprefix("finishreason")
     if word in ("", "unknown", "unspecified", "none", "null"):
         return None
@@ -178,15 +180,26 @@ def _decoded(value: Any, *, structured: bool, traced: bool) -> Reply:
     if pieces is None and isinstance(body, dict):
         if traced and (inner := wrappers.answer_in(body)) is not None:
             return _decoded(unquoted(inner), structured=False, traced=True)
-        if not structured and (said := wrappers.text_in(body)):
-            inner = parsed(said.get("content"))
-            pieces = (isinstance(inner, dict) and _pieces(inner)) or [_message_piece(said)]
+        pieces = _wrapped_pieces(body, structured=structured)
+    if pieces is None and isinstance(body, list) and len(body) == 1 and dig(body, 0, "reasoning_content"):
+        pieces = _wrapped_pieces(body[0], structured=structured)
     if pieces is None:
         return Reply(None if body in (None, [], {}) and not structured else _bare_text(value, structured), bare=True)
     stream = Stream()
     for piece in pieces:
         stream.take(piece)
     return stream.reply()
+
+
+def _wrapped_pieces(body: Body, *, structured: bool) -> list[Piece] | None:
+    """What a client library returns: a text, or the provider's body, beside facts about it."""
+    if structured:
+        return None
+    if said := wrappers.text_in(body):
+        inner = parsed(said.get("content"))
+        return (isinstance(inner, dict) and _pieces(inner)) or [_message_piece(said)]
+    inner = wrappers.body_in(body)
+    return _pieces(inner) if inner else None
 
 
 def _bare_text(value: Any, structured: bool) -> str | None:
@@ -201,7 +214,9 @@ def _bare_text(value: Any, structured: bool) -> str | None:
 
 def _pieces(body: Any) -> list[Piece] | None:
     if not isinstance(body, list):
-        return [piece] if (piece := _piece(body)) else None
+        if (piece := _piece(body)) and body.get("type") == "AIMessageChunk":
+            piece.streamed = False  # Alone, it is the sum of a stream's chunks.
+        return [piece] if piece else None
     members = [parsed(member) for member in body if member != "[DONE]"]
     pieces = [_piece(member) for member in members]
     if any(piece and (piece.streamed or piece.error) for piece in pieces) or all(

@@ -6,6 +6,11 @@ from typing import Any, NamedTuple
 from afterword.dialects.values import Body, as_text, first, mapping
 
 
+def call_id(given: Any) -> str | None:
+    """Microsoft's Agent Framework gives a pair: the run's id and the call's."""
+    return None if given is None else as_text(given)
+
+
 class Call(NamedTuple):
     """A tool call. In a stream it is a fragment of the call at `index`."""
 
@@ -19,7 +24,7 @@ class Call(NamedTuple):
         function = mapping(first(given, "function", "custom")) or given
         arguments = first(function, "arguments", "args", "input", "tool_kwargs", "parameters")
         return cls(
-            first(given, "call_id", "callId", "toolCallId", "tool_call_id", "toolUseId", "id"),
+            call_id(first(given, "call_id", "callId", "toolCallId", "tool_call_id", "toolUseId", "id")),
             first(function, "name", "toolName", "tool_name"),
             as_text(arguments or {}) if whole or arguments else "",
             given.get("index"),

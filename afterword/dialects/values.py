@@ -25,8 +25,8 @@ def plain(value: Any) -> Any:
     """Turn a library's objects into the JSON values that they stand for, without what `parse` added."""
     if value is None or isinstance(value, str | int | float | type):
         return value
-    if isinstance(value, Mapping):
-        return {key: plain(inner) for key, inner in value.items()}
+    if type(value) is dict or isinstance(value, Mapping):
+        return {key: inner if type(inner) is str else plain(inner) for key, inner in value.items()}
     if isinstance(value, list | tuple):
         return [plain(inner) for inner in value]
     if hasattr(value, "model_dump"):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from afterword.dialects.values import Body, listed, mapping, parsed, snake_keys
+from afterword.dialects.values import Body, dig, listed, mapping, parsed, snake_keys
 
 _QUESTIONS = (
     *("query", "question", "user_query", "user_question", "user_message", "user_input", "user_prompt", "user_msg"),
@@ -30,6 +30,7 @@ _TEXT_KEYS = ("content", "text", "completion", "output", "generation", "generate
 _FACTS = {"id", "model", "usage", "finish_reason", "stop_reason", "reasoning", "reasoning_content", "thinking"}
 _FACTS |= {"generation_id", "response_id", "meta", "chat_history"}
 _FACTS |= {"tool_calls", "function_call", "refusal", "prompt_token_count", "generation_token_count", "files", "sources"}
+_FACTS |= {"reasoning_text", "warnings", "token_usage", "token_usage_estimate", "provider_metadata"}
 
 
 def question_in(body: Body) -> Any:
@@ -45,6 +46,8 @@ def question_in(body: Body) -> Any:
     found = next(
         (given[key] for key in _QUESTIONS if given.get(key) and isinstance(given[key], str | dict | list)), None
     )
+    if found is None and given.keys() == {"system", "user"}:
+        return given["user"]
     return _only_text(body) if found is None else found
 
 
@@ -56,14 +59,25 @@ def answer_in(body: Body) -> Any:
 
 def text_in(body: Body) -> Body | None:
     """A model's reply that a client library has wrapped, as a message."""
-    given = {key: value for key, value in snake_keys(body).items() if value not in (None, "", [], {})}
+    given = _filled(body)
     keys = given.keys() - _FACTS
+    if keys == {"replies"} and "meta" in body:  # Haystack's generators.
+        return {"role": "assistant", "content": dig(given, "replies", 0)}
     if len(keys) == 1 and (key := keys.pop()) in _TEXT_KEYS:
         # A model that is asked for JSON often gives its reasoning beside its answer.
-        return (
-            None if "reasoning" in given and key != "content" else given | {"role": "assistant", "content": given[key]}
-        )
+        is_own = isinstance(given.get("reasoning"), str) and key != "content"
+        return None if is_own else given | {"role": "assistant", "content": given[key]}
     return given | {"role": "assistant"} if not keys and given.get("tool_calls") else None
+
+
+def body_in(body: Body) -> Body | None:
+    """The one object that a wrapper holds beside its facts."""
+    inner = [value for key, value in _filled(body).items() if key not in _FACTS]
+    return inner[0] if len(inner) == 1 and isinstance(inner[0], dict) and "response" in body else None
+
+
+def _filled(body: Body) -> Body:
+    return {key: value for key, value in snake_keys(body).items() if value not in (None, "", [], {})}
 
 
 def _may_ask(value: Any) -> bool:

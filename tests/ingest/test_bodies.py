@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.ingest.test_formats import FEEDBACK, chat, completion, generation
+from tests.ingest.unstored import read
 
 DAY = 86_400
 CALLS = [completion("x", chat(query), query.lower(), 1741966200 + day * DAY) for day, query in enumerate("ABC")]
@@ -58,7 +59,7 @@ def test_an_erased_call_does_not_come_back_under_another_name(ingest, rows, cli,
     assert {name for name, _ in rows(NAMED)} == {"A", "B"} - {query}
 
 
-def test_other_providers_bodies_load_with_their_own_parameters(ingest, rows):
+def test_other_providers_bodies_load_with_their_own_parameters(save):
     asked = {"model": "m", "max_tokens": 9, "messages": chat("A")}
     events = [
         {"type": "message_start", "message": {"id": "m1", "content": []}},
@@ -72,11 +73,8 @@ def test_other_providers_bodies_load_with_their_own_parameters(ingest, rows):
     }
     said = {"output": {"message": {"role": "assistant", "content": [{"text": "c"}]}}, "stopReason": "end_turn"}
     bedrock = {"input": {"inputBodyJson": {"messages": chat([{"text": "C"}])}}, "output": {"outputBodyJson": said}}
-    ingest([asked, *events, gemini, bedrock])
-    found = rows(
-        "select query, response, metadata ->> 'finish_reason', metadata -> 'request' from interactions order by 1"
-    )
-    assert [(*row[:3], json.loads(row[3])) for row in found] == [
+    found = read(save([asked, *events, gemini, bedrock]))
+    assert found.values("query", "response", "metadata.finish_reason", "metadata.request") == [
         ("A", "a", "length", {"api": "anthropic", "max_tokens": 9}),
         ("B", "b", "content_filter", {"api": "chat", "max_tokens": 9}),
         ("C", "c", "stop", {"api": "chat"}),
@@ -96,12 +94,10 @@ def test_bodies_in_a_tables_cells_are_opened_and_an_answer_in_json_is_not(ingest
     assert rows("select query, response from interactions order by 1") == [("A", "a"), ("B", "a"), ("C", quiz)]
 
 
-def test_a_turn_with_no_weight_is_only_history(ingest, rows):
+def test_a_turn_with_no_weight_is_only_history(save):
     turns = chat("A", "bad", "B", "b")
-    ingest([{"messages": [turns[0], turns[1] | {"weight": 0}, *turns[2:]]}])
-    assert [
-        (response, json.loads(asked)) for response, asked in rows("select response, messages from interactions")
-    ] == [("b", turns[:3])]
+    found = read(save([{"messages": [turns[0], turns[1] | {"weight": 0}, *turns[2:]]}]))
+    assert found.values("response", "messages") == [("b", turns[:3])]
 
 
 def test_sharegpts_function_calls_are_tool_calls(ingest, rows):

@@ -5,11 +5,13 @@ import json
 import pytest
 
 from tests.ingest.test_formats import FEEDBACK, chat, generation, score, trace
+from tests.ingest.unstored import read
 
 Q, A = "When does the pool open?", "At seven."
 SCHEMA = {"type": "object", "properties": {}}
 CALL = {"id": "k", "type": "function", "function": {"name": "hours", "arguments": "{}"}}
 CALLING = {"role": "assistant", "content": None, "tool_calls": [CALL]}
+RESULT = {"role": "tool", "content": "7-21", "tool_call_id": "k"}
 ANSWERS = "select query, response from interactions order by timestamp"
 
 
@@ -21,29 +23,98 @@ def flat(prefix, *messages):
     return {prefix.format(at, key): value for at, one in enumerate(messages) for key, value in one.items()}
 
 
-def metadata(rows, path):
-    return [json.loads(value or "null") for (value,) in rows(f"select metadata -> '$.{path}' from interactions")]
+def said(role, *parts):
+    return {"role": role, "parts": [{"type": "text", "content": one} if isinstance(one, str) else one for one in parts]}
 
 
-def test_of_nested_reports_the_inner_names_the_call_and_the_providers_body_is_its_reply(ingest, rows):
+def test_of_nested_reports_the_inner_names_the_call_and_the_providers_body_is_its_reply(save):
     body = {"id": "r", "object": "chat.completion", "choices": [{"message": CALLING, "finish_reason": "tool_calls"}]}
     attributes = {"llm.tools.0.tool.json_schema": json.dumps({"name": "hours", "parameters": SCHEMA})}
     outer = generation("outer", 1, json.dumps(body), input=chat(Q), metadata=json.dumps({"attributes": attributes}))
     junk = {"seed": "", "max_tokens": -1, "temperature": "0.5", "stop_sequences": '{"arrayValue":{}}', "is_stream": 0}
     inner = generation("inner", 2, "None", input=f"user: {Q}", parentObservationId="outer", modelParameters=junk)
-    ingest([outer, inner])
-    assert rows("select id, query, response from interactions") == [("inner", Q, None)]
+    found = read(save([outer, inner]))
+    assert found.values("id", "query", "response") == [("inner", Q, None)]
     tool = {"type": "function", "function": {"name": "hours", "parameters": SCHEMA}}
-    assert metadata(rows, "request") == [{"api": "chat", "temperature": 0.5, "tools": [tool]}]
-    assert metadata(rows, "tool_calls") == [[CALL]]
+    request = {"api": "chat", "temperature": 0.5, "tools": [tool]}
+    assert found.values("metadata.request", "metadata.tool_calls") == [(request, [CALL])]
 
 
-@pytest.mark.parametrize("asked", [[{"role": "tool", "content": "7-21", "tool_call_id": "k"}], {"content": "role"}])
-def test_a_request_without_its_history_goes_on_from_the_call_before(ingest, rows, asked):
+def test_a_request_without_its_history_goes_on_from_the_call_before(ingest, rows):
     tool = generation("tool", 2, {"content": [{"type": "text", "text": "7-21"}]}) | {"type": "TOOL", "name": "hours"}
-    ingest([generation("a", 1, CALLING, input=Q), tool, generation("b", 3, A, input=asked)])
-    assert rows(ANSWERS) == [(Q, None), (Q, A)]
-    assert rows(FEEDBACK.format("tool_output")) == [(None, "7-21")]
+    requests = ([RESULT], {"content": "role"}, f"user: {Q}\nassistant: \ntool: 7-21")
+    ingest(
+        [
+            one | {"traceId": f"t{number}", "id": f"{one['id']}{number}"}
+            for number, asked in enumerate(requests)
+            for one in (generation("a", 1, CALLING, input=Q), tool, generation("b", 3, A, input=asked))
+        ]
+    )
+    assert rows(ANSWERS) == [(Q, None)] * 3 + [(Q, A)] * 3
+    assert rows(FEEDBACK.format("tool_output")) == [(None, "7-21")] * 3
+    found = rows("select messages from interactions where response is not null")
+    assert [json.loads(messages) for (messages,) in found] == [[*chat(Q), CALLING, RESULT]] * 3
+
+
+def test_the_blocks_of_one_reply_share_their_request_and_the_agents_instructions(save):
+    lost, other = {"input": {"content": "role"}}, CALL | {"id": "l"}
+    spans = [
+        generation("text", 1, "I will look.", input=Q),
+        generation("first", 2, CALLING, **lost),
+        generation("second", 3, CALLING | {"tool_calls": [other]}, **lost),
+        *(generation(f"tool{second}", second, "7-21", type="TOOL") for second in (4, 5)),
+        generation("answer", 6, A, **lost),
+    ]
+    agent = generation("agent", 0, A, type="AGENT", input={"prompt": Q, "system": "Be brief."})
+    found = read(save([agent, *(one | {"parentObservationId": "agent"} for one in spans)]))
+    calling = {"role": "assistant", "content": "I will look.", "tool_calls": [CALL, other]}
+    asked = [{"role": "system", "content": "Be brief."}, *chat(Q), calling, RESULT, RESULT | {"tool_call_id": "l"}]
+    assert found.values("system", "messages") == [("Be brief.", None)] * 3 + [("Be brief.", asked)]
+
+
+def test_a_calls_id_may_be_a_pair_and_its_result_json_text(save):
+    calling = said("assistant", {"type": "tool_call", "id": ["run", "k"], "name": "hours", "arguments": {}})
+    result = said("tool", {"type": "tool_call_response", "id": ["run", "k"], "response": '"7-21"'})
+    calls = [generation("a", 1, [calling], input=[said("user", Q)]), generation("b", 2, A, input=[calling, result])]
+    [(name, _), (_, last)] = read(save(calls)).values("metadata.tool_calls.0.id", "messages.2")
+    assert last == RESULT | {"tool_call_id": name}
+
+
+@pytest.mark.parametrize(
+    ("whole", "spans", "answers"),
+    [
+        ({"output": A}, [generation("a", 1, None), generation("b", 2, None, input=Q)], [("Hi", None), (Q, A)]),
+        ({"output": A}, [generation("a", 1, A, input=Q), generation("judge", 2, None)], [(Q, A), ("Hi", None)]),
+        ({"output": "Sorry."}, [generation("a", 1, "429", level="ERROR", statusMessage="429")], [("Hi", None)]),
+        ({"input": Q}, [generation("a", 1, A, input=None)], [(Q, A)]),
+        (
+            {},
+            [
+                generation("timer", 0, None, input=None, type="SPAN"),
+                generation("agent", 1, A, input=Q, type="AGENT", parentObservationId="timer"),
+            ],
+            [(Q, A)],
+        ),
+    ],
+    ids=["streamed", "answered before", "failed", "no input", "inner agent"],
+)
+def test_a_text_that_a_call_lacks_is_taken_from_the_app_around_it(save, whole, spans, answers):
+    assert read(save([trace(*spans, **whole)])).answers == answers
+
+
+def test_a_client_librarys_wrapper_is_not_the_answer(save):
+    chunk = {"type": "AIMessageChunk", "content": A, "tool_calls": [], "tool_call_chunks": []}
+    outputs = [
+        {"text": A, "reasoning": [{"type": "reasoning", "text": "Six?"}], "reasoningText": "Six?", "warnings": []},
+        [{"text": A, "reasoning_content": "Six?"}],
+        {"response": {"generations": [[{"text": A}]]}, "tokenUsage": {"totalTokens": 9}},
+        {"replies": [A], "meta": [{"model": "m"}]},
+        chunk,
+        chunk | {"tool_calls": [{"name": "hours", "args": {}, "id": "k"}]},
+    ]
+    found = read(save([generation(f"g{at}", at, one) for at, one in enumerate(outputs)]))
+    facts = found.values("response", "metadata.finish_reason", "metadata.tool_calls")
+    assert facts == [(A, None, None)] * 5 + [(A, None, [CALL])]
 
 
 def test_a_calls_start_and_end_are_one_call_and_the_rest_is_counted(ingest, rows):
@@ -85,16 +156,16 @@ def test_a_root_observation_stands_in_until_its_generation_comes(ingest, rows):
     assert rows("select id from interactions") == rows("select interaction_id from outcomes") == [("g",)]
 
 
-def test_a_responses_reply_gives_the_system_prompt_and_the_parameters_of_its_api(ingest, rows):
+def test_a_responses_reply_gives_the_system_prompt_and_the_parameters_of_its_api(save):
     tools = [{"type": "web_search"}]
     output = [{"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": A}]}]
     body = {"object": "response", "instructions": "Be brief.", "tools": tools, "output": output, "status": "incomplete"}
-    ingest([generation("g", 1, json.dumps(body), input=chat(Q))])
-    assert rows("select system, metadata ->> 'finish_reason' from interactions") == [("Be brief.", "length")]
-    assert metadata(rows, "request") == [{"api": "responses", "tools": tools}]
+    found = read(save([generation("g", 1, json.dumps(body), input=chat(Q))]))
+    assert found.values("system", "metadata.finish_reason") == [("Be brief.", "length")]
+    assert found.values("metadata.request") == [({"api": "responses", "tools": tools},)]
 
 
-def test_openinference_gives_the_first_of_several_choices_and_the_response_format(ingest, rows):
+def test_openinference_gives_the_first_of_several_choices_and_the_response_format(save):
     wanted = {"type": "json_schema", "json_schema": {"name": "hour", "schema": SCHEMA}}
     attributes = {
         "openinference.span.kind": "LLM",
@@ -102,8 +173,14 @@ def test_openinference_gives_the_first_of_several_choices_and_the_response_forma
         **flat("llm.input_messages.{}.message.{}", *chat(Q)),
         **flat("llm.output_messages.{}.message.{}", *chat("", '{"hour": 7}', "", '{"hour": 8}')[1::2]),
     }
-    ingest([span(attributes)])
-    assert (rows(ANSWERS), metadata(rows, "request.response_format")) == ([(Q, '{"hour": 7}')], [wanted])
+    found = read(save([span(attributes)]))
+    assert found.values("query", "response", "metadata.request.response_format") == [(Q, '{"hour": 7}', wanted)]
+
+
+def test_pydantic_ais_native_output_is_a_response_format(save):
+    wanted = {"output_mode": "native", "output_object": {"json_schema": SCHEMA}}
+    attributes = {"gen_ai.operation.name": "chat", "gen_ai.prompt": Q, "model_request_parameters": json.dumps(wanted)}
+    assert read(save([span(attributes)])).values("metadata.request.response_format.json_schema.schema") == [(SCHEMA,)]
 
 
 @pytest.mark.parametrize(
@@ -133,19 +210,18 @@ def test_openinference_gives_the_first_of_several_choices_and_the_response_forma
     ],
     ids=["openllmetry", "vercel", "phoenix"],
 )
-def test_each_convention_for_attributes_gives_the_call_and_why_it_ended(ingest, rows, attributes):
-    ingest([span(attributes)])
-    assert (rows(ANSWERS), metadata(rows, "finish_reason")) == ([(Q, A)], ["length"])
+def test_each_convention_for_attributes_gives_the_call_and_why_it_ended(save, attributes):
+    assert read(save([span(attributes)])).values("query", "response", "metadata.finish_reason") == [(Q, A, "length")]
 
 
-def test_messages_in_log_records_join_their_span(ingest, rows):
+def test_messages_in_log_records_join_their_span(save):
     def logged(name, **body):
         values = [{"key": key, "value": {"stringValue": value}} for key, value in body.items()]
         return {"traceId": "t", "spanId": "s", "eventName": name, "body": {"kvlistValue": {"values": values}}}
 
     events = [logged("gen_ai.user.message", content=Q), logged("gen_ai.choice", message=A)]
-    ingest([{"resourceLogs": [{"scopeLogs": [{"logRecords": events}]}]}, span({"gen_ai.operation.name": "chat"})])
-    assert rows(ANSWERS) == [(Q, A)]
+    log = [{"resourceLogs": [{"scopeLogs": [{"logRecords": events}]}]}, span({"gen_ai.operation.name": "chat"})]
+    assert read(save(log)).answers == [(Q, A)]
 
 
 def test_a_call_stored_without_its_tenant_moves_there_with_its_feedback(ingest, rows):
@@ -155,7 +231,7 @@ def test_a_call_stored_without_its_tenant_moves_there_with_its_feedback(ingest, 
     assert rows("select tenant, id from interactions") == [("acme", "g")]
 
 
-def test_a_flattened_call_among_the_parts_is_no_text_and_a_models_helper_is_no_call(ingest, rows):
+def test_a_flattened_call_among_the_parts_is_no_text_and_a_models_helper_is_no_call(save):
     use = {"role": "assistant", "contents.0.message_content.type": "tool_use", "contents.0.tool_call.id": "k"}
     asked = (*chat(Q), use | {"contents.0.tool_call.function.name": "hours"}, {"role": "tool", "content": "7-21"})
     attributes = {
@@ -163,6 +239,5 @@ def test_a_flattened_call_among_the_parts_is_no_text_and_a_models_helper_is_no_c
         "output.value": A,
         **flat("llm.input_messages.{}.message.{}", *asked),
     }
-    ingest([span(attributes), span(attributes, "helper") | {"name": "OpenAI._prepare_chat_with_tools"}])
-    [(messages,)] = rows("select messages from interactions")
-    assert json.loads(messages)[1] == CALLING
+    log = [span(attributes), span(attributes, "helper") | {"name": "OpenAI._prepare_chat_with_tools"}]
+    assert read(save(log)).values("messages.1") == [(CALLING,)]

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from afterword.dialects.otel import CHOICE, nested
+from afterword.dialects.parameters import json_format
 from afterword.dialects.values import dig, first, listed, mapping, present
 from afterword.tasks.ingest.formats.calls import owners_in, usage_in
 from afterword.tasks.ingest.formats.reports import Span
@@ -97,6 +98,8 @@ def _settings(tree: Fields, told: Fields, one: Fields) -> Fields:
         dig(tool, "tool", "json_schema") or dig(tool, "tool.json_schema") or tool for tool in listed(one.get("tools"))
     ]
     given = {key: value for some in told["parameters"] for key, value in mapping(some).items()}
+    if own.get("output_mode") == "native":
+        given["response_format"] = json_format(dig(own, "output_object", "json_schema"))
     return given | present(
         tools=tools or [*listed(own.get("function_tools")), *listed(own.get("output_tools"))],
         finish_reason=dig(listed(one.get("finish_reason")), 0),

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from afterword.dialects.values import dig, first, listed, mapping, parsed, present, snake_keys
+from afterword.dialects.values import dig, first, listed, mapping, parsed, present, snake_keys, unquoted
 from afterword.tasks.ingest.dialects import answer_of
 from afterword.tasks.ingest.formats.attributes import describe
 from afterword.tasks.ingest.formats.calls import owners_in, usage_in
@@ -93,7 +93,9 @@ def _observation(record: Record, cells: Fields) -> Span:
     span = Span(
         str(cells["id"]), parent, record, role, cells.get("name"), cells.get("start_time"), cells.get("end_time")
     )
-    span.tell([cells.get("input")], [cells.get("output")])
+    # LiteLLM gives a failure's message as the output too.
+    is_failure = cells.get("level") == "ERROR" and unquoted(cells.get("output")) == cells.get("status_message")
+    span.tell([cells.get("input")], [] if is_failure else [cells.get("output")])
     own = mapping(cells.get("metadata"))
     span.fields = _owners(cells) | present(model=model if role == "call" else None)
     if role == "call":

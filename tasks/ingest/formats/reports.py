@@ -10,6 +10,7 @@ from afterword.dialects.parameters import repeatable
 from afterword.dialects.values import first, mapping, parsed
 from afterword.messages import Message, query_of, system_of, text_of
 from afterword.tasks.ingest.dialects import answer_of, chat_messages, request_of
+from afterword.tasks.ingest.reading.times import microseconds
 from afterword.tasks.ingest.rows import Fields, Record, RowError
 
 T = TypeVar("T")
@@ -33,6 +34,14 @@ class Span:
     fields: Fields = field(default_factory=dict)
     """model, user_id, session_id, tenant and groups. A call takes those that it lacks from the spans around it."""
     metadata: Fields = field(default_factory=dict)
+
+    @property
+    def began(self) -> int:
+        return microseconds(self.start) if self.start else 0
+
+    @property
+    def ended(self) -> int:
+        return microseconds(self.end) if self.end else self.began
 
     def tell(self, inputs: Iterable[Any], outputs: Iterable[Any]) -> None:
         for told, given in ((self.inputs, inputs), (self.outputs, outputs)):
@@ -69,6 +78,12 @@ def output_text(span: Span) -> str:
 def input_text(span: Span) -> str:
     requests = _decoded(request_of, span.inputs, needed=False)
     return next(filter(None, (query_of(request.messages) for request in requests)), "")
+
+
+def system_text(span: Span, query: str) -> str | None:
+    """The system prompt that a span was given with this query."""
+    requests = _decoded(request_of, span.inputs, needed=False)
+    return next(filter(None, (system_of(one.messages) for one in requests if query_of(one.messages) == query)), None)
 
 
 def tool_result(span: Span) -> Message:

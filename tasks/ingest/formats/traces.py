@@ -2,29 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
-from afterword.dialects import Reply, Request
+from afterword.dialects import Request
 from afterword.dialects.values import present
-from afterword.messages import last_user_turn, query_of, system_of
-from afterword.tasks.ingest.dialects import chat_messages
+from afterword.messages import query_of, system_of
 from afterword.tasks.ingest.formats.calls import call_fields, call_rows
-from afterword.tasks.ingest.formats.reports import Span, input_text, output_text, reported_call, tool_result
-from afterword.tasks.ingest.reading.times import microseconds
+from afterword.tasks.ingest.formats.gaps import Above, Call, fill_gaps
+from afterword.tasks.ingest.formats.reports import Span, input_text, output_text, reported_call
 from afterword.tasks.ingest.rows import Fields, Item, Note, Reject, RowError, guarded
-
-Above = Mapping[Span, list[Span]]
-
-# LangSmith's tracer for the Claude Agent SDK writes this for the input of every turn but the first.
-_LOST_INPUT = [{"role": "user", "content": "role"}]
-
-
-@dataclass(eq=False)
-class Call:
-    span: Span
-    request: Request
-    reply: Reply
 
 
 def trace_rows(trace_id: str, spans: Iterable[Span]) -> list[Item]:
@@ -37,7 +23,7 @@ def _rows(trace_id: str, by_id: Mapping[str, Span]) -> Iterator[Item]:
     for span in above:
         if "._prepare_" in str(span.name):  # LlamaIndex's tracer takes every method of a model for a call.
             span.role = "other"
-    claimed = sorted((span for span in above if span.role == "call"), key=lambda span: _time(span.start))
+    claimed = sorted((span for span in above if span.role == "call"), key=lambda span: span.began)
     claimed = _with_halves_joined(claimed, above)
     if not any(span.inputs for span in claimed) and (whole := _stand_in(trace_id, above)):
         yield from whole
@@ -46,8 +32,8 @@ def _rows(trace_id: str, by_id: Mapping[str, Span]) -> Iterator[Item]:
     calls: list[Call] = []
     yield from _find_calls(claimed, above, calls)
     if calls:
-        _continue_conversations(calls, [span for span in above if span.role == "tool"])
-        yield from _call_rows(trace_id, sorted(calls, key=lambda call: _time(call.span.end or call.span.start)), above)
+        fill_gaps(calls, above)
+        yield from _call_rows(trace_id, sorted(calls, key=lambda call: call.span.ended), above)
 
 
 def _find_calls(claimed: Sequence[Span], above: Above, calls: list[Call]) -> Iterator[Item]:
@@ -95,11 +81,14 @@ def _with_halves_joined(claimed: Sequence[Span], above: Above) -> list[Span]:
 
 def _stand_in(trace_id: str, above: Above) -> list[Item]:
     """Where no model call has its text, the app's own input and output are the interaction."""
-    tops = [span for span, outer in above.items() if all(one.role == "trace" for one in outer) and span.inputs]
+    tops = [span for span, outer in above.items() if span.inputs and _is_top(span, outer)]
     told = [span for span in tops if span.role == "trace" or (span.role in ("other", "agent") and span.outputs)]
     if not told:
         return []
     top = max(told, key=lambda span: (bool(span.outputs), span.role == "trace"))
+    answered = [span for span in above if span.role == "call" and span.outputs]
+    if answered and not top.outputs:
+        top.outputs = max(answered, key=lambda span: span.ended).outputs
     try:
         request, reply = reported_call([top], traced=True)
     except RowError as error:
@@ -110,18 +99,9 @@ def _stand_in(trace_id: str, above: Above) -> list[Item]:
     return list(_call_rows(trace_id, [Call(span, request, reply)], {span: [*others, top]}))
 
 
-def _continue_conversations(calls: Sequence[Call], tools: Sequence[Span]) -> None:
-    """Where the provider holds the history, a request has only the tools' results. It goes on from the call before."""
-    made: dict[Any, Call] = {}
-    for place, call in enumerate(calls):
-        said = call.request.messages
-        results = [message for message in said if message["role"] == "tool"]
-        if place and (said == _LOST_INPUT or (results and last_user_turn(said) is None)):
-            before = made.get(results[0].get("tool_call_id") if results else None, calls[place - 1])
-            since, until = _time(before.span.start), _time(call.span.start)
-            results = results or [tool_result(tool) for tool in tools if since <= _time(tool.start) < until]
-            call.request.messages = chat_messages([*before.request.messages, before.reply.message, *results])
-        made |= {one["id"]: call for one in call.reply.tool_calls if one["id"]}
+def _is_top(span: Span, outer: Sequence[Span]) -> bool:
+    """An agent may run inside spans that only time it."""
+    return all(one.role == "trace" or (span.role == "agent" and not one.inputs and one.role != "tool") for one in outer)
 
 
 def _call_rows(trace_id: str, calls: Sequence[Call], above: Above) -> Iterator[Item]:
@@ -179,7 +159,3 @@ def _bare_question(request: Request, questions: Sequence[str]) -> Fields:
     asked = query_of(request.messages)
     question = next((text for text in questions if text and text in asked and 2 * len(text) < len(asked) - 100), None)
     return present(query=question)
-
-
-def _time(value: Any) -> int:
-    return microseconds(value) if value else 0
