@@ -167,7 +167,7 @@ class Afterword:
 
     @property
     def last_interaction_id(self) -> str | None:
-        """The id of this thread's or task's latest wrapped call. None once it has had another one make a call."""
+        """The id of the latest wrapped call that this thread or task made or awaited. None after parallel calls."""
         return get_latest()
 
     def cite(self, prompt: Prompt, response: str) -> Citations:

@@ -8,7 +8,7 @@ import sys
 import threading
 import weakref
 from contextlib import suppress
-from contextvars import ContextVar
+from contextvars import Context, ContextVar
 from dataclasses import dataclass
 
 
@@ -16,6 +16,13 @@ from dataclasses import dataclass
 class _Slot:
     owner: "weakref.ref[object]"
     id: str | None = None
+    waiting: "_Slot | None" = None
+    """That of the task which awaits the owner, and nothing else."""
+
+    def fill(self, interaction_id: str | None) -> None:
+        slot: _Slot | None = self
+        while slot:
+            slot.id, slot = interaction_id, slot.waiting
 
 
 _slot: ContextVar[_Slot | None] = ContextVar("afterword_latest", default=None)
@@ -27,20 +34,38 @@ def get_latest() -> str | None:
 
 
 def set_latest(interaction_id: str | None) -> None:
-    """The thread or task that this one was started from gets None: it may or may not be waiting for this call."""
-    slot, running = _slot.get(), _running()
-    if slot and slot.owner() is running:
-        slot.id = interaction_id
-        return
-    if slot:
-        slot.id = None
-    _slot.set(_Slot(weakref.ref(running), interaction_id))
+    """Tasks that await just this one get the id too, as in a chain's steps. Any other that started it gets None."""
+    running = _running()
+    own = slot = _claimed(running)
+    with suppress(RuntimeError):  # Two tasks may share one context.
+        while waiter := _waiter(running):
+            running, context = waiter
+            slot.waiting = slot = context.run(_claimed, running)
+    own.fill(interaction_id)
 
 
 def expect_calls() -> None:
     """Make a slot now, so that a first call in a copy of this context finds one."""
     if _slot.get() is None:
         _slot.set(_Slot(weakref.ref(_running())))
+
+
+def _claimed(owner: object) -> _Slot:
+    slot = _slot.get()
+    if slot and slot.owner() is owner:
+        return slot
+    if slot:
+        slot.fill(None)
+    _slot.set(slot := _Slot(weakref.ref(owner)))
+    return slot
+
+
+def _waiter(task: object) -> tuple[object, Context] | None:
+    """asyncio shows who awaits a task only in the callback that will wake them. `gather` and `wait` show nobody."""
+    for callback, context in getattr(task, "_callbacks", None) or ():
+        if getattr(waiter := getattr(callback, "__self__", None), "_fut_waiter", None) is task:
+            return waiter, context
+    return None
 
 
 def _running() -> object:

@@ -39,7 +39,7 @@ class Prompt:
 
     def to_dict(self) -> dict[str, Any]:
         contexts = [context.to_dict() for context in self.contexts]
-        messages = [message if isinstance(message, dict) else plain(message) for message in self.messages]
+        messages = plain(self.messages)
         return {"id": self.id, "version": self.version, "messages": messages, "contexts": contexts}
 
     def explain(self) -> str:

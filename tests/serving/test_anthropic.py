@@ -120,7 +120,8 @@ def test_thread_that_anthropic_holds_is_recorded_whole_and_keeps_its_system_prom
     client.beta.messages.create(
         **ASK | {"messages": [turn]}, thread={"type": "continue", "previous_message_id": first.id}
     )
-    [sent], event = model.requests[1]["messages"], events(workspace, "interaction")[1]
+    [sent] = model.requests[1]["messages"]
+    [event] = [one for one in events(workspace, "interaction") if one["id"] != first.interaction_id]
     assert (sent["content"][0], CARD.response in str(sent), "system" in model.requests[1]) == (RESULT, True, False)
     assert (event["system"], event["query"]) == ("Be brief.", "And now?")
     assert event["metadata"]["request"] == {"api": "anthropic", "max_tokens": 99, "tools": [ANTHROPIC_TOOL]}

@@ -71,9 +71,18 @@ def test_each_way_to_ask_gets_contexts_and_is_recorded_once_under_the_replys_id(
     assert provided == list("12345" if api == "responses" else "?234?"), "LangChain drops the id of the other streams"
 
 
-def test_chain_that_returns_text_leaves_an_id_that_feedback_takes(aw, llm):
+def test_chain_that_returns_text_leaves_an_id_that_feedback_takes(workspace, aw, llm):
     chain = ChatPromptTemplate([("human", "{query}")]) | llm | StrOutputParser()
-    chain.invoke({"query": "How do I change my PIN?"})
+
+    async def later():
+        await chain.ainvoke({"query": "How do I change my PIN?"})
+        awaited = aw.last_interaction_id
+        await anext(chain.astream({"query": "Hello"}))
+        return awaited, aw.last_interaction_id
+
+    awaited, streamed = asyncio.run(later())
+    assert awaited == events(workspace)[0]["id"]
+    assert streamed not in (None, awaited)
     chain.invoke({"query": QUERY})
     aw.feedback(aw.last_interaction_id, correction="Track it.", trusted=True)
     prompt = aw.compose(QUERY, task="desk")

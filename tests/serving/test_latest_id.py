@@ -35,16 +35,24 @@ def test_calls_that_a_chain_makes_in_other_threads_leave_no_id(aw, ask):
     assert ask() == aw.last_interaction_id
 
 
-def test_chain_ainvoke_leaves_no_stale_id(aw, model):
+def test_task_gets_the_id_of_a_call_that_it_awaited_and_none_of_parallel_or_background_calls(aw, model):
     async def main():
         async with aw.wrap(AsyncOpenAI(base_url=model.base_url, api_key="k")) as client:
 
             async def ask(_=None):
                 return (await client.chat.completions.create(**ASK)).interaction_id
 
-            assert await ask() == aw.last_interaction_id
-            second = await (RunnableLambda(ask) | RunnableLambda(str)).ainvoke("")
-            assert aw.last_interaction_id in (None, second)
+            async def request(chain, *, streams):
+                given = [one async for one in chain.astream("")][-1] if streams else await chain.ainvoke("")
+                return given, aw.last_interaction_id
+
+            step, both = RunnableLambda(ask), RunnableParallel(a=ask, b=ask)
+            chains = (step | step | RunnableLambda(str), step | both, step | RunnableLambda(lambda _: both))
+            found = await asyncio.gather(*(request(one, streams=s) for one in chains for s in (False, True)))
+            assert [latest for _, latest in found] == [found[0][0], found[1][0], None, None, None, None]
+            await ask()
+            await asyncio.wait([asyncio.create_task(ask())])
+            assert aw.last_interaction_id is None
 
     asyncio.run(main())
 
