@@ -27,7 +27,8 @@ class Link:
         self.depth: int = parent.depth + 1 if parent else 1
         self.opening: bytes = parent.opening if parent and parent.depth > SHORT else self.key
         """The key of the first messages, which tells conversations apart."""
-        self.question: Message | None = message if message.get("role") == "user" else parent and parent.question
+        asked = parent.question if parent else None
+        self.question: Message | None = message if message.get("role") == "user" else asked
         self.systems: tuple[Message, ...] = parent.systems if parent else ()
         if message.get("role") in SYSTEM_ROLES and len(self.systems) < _MOST_SYSTEM_MESSAGES:
             self.systems += (message,)

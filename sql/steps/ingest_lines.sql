@@ -63,9 +63,9 @@ judged_fields as (
             end
             and not regexp_matches(concat(query, system), '</(sources|guidance|examples)>')
             -- It may hold reasoning, or be a logger's placeholder.
-            and not regexp_matches(concat(response), '^\s*(<|\[THINK)|</think>')
-            and not (strlen(query) < 50 and regexp_matches(query, '(?i)redacted|^<')) is true
-            and not (strlen(response) < 50 and regexp_matches(response, '(?i)redacted|^\[')) is true
+            and if('<' in response or '[THINK' in response, not regexp_matches(response, '^\s*(<|\[THINK)|</think>'), true)
+            and if(strlen(query) < 50, not (prefix(query, '<') or 'redacted' in lower(query)), true)
+            and if(strlen(response) < 50, not (prefix(response, '[') or 'redacted' in lower(response)), true)
             and not contains(raw, '\u0000') and not contains(raw, 'NaN') and not contains(raw, 'Infinity'),
             false
         ) as plain

@@ -58,6 +58,8 @@ def export_folder(run: "Run") -> Path | None:
 
 def write_views(db: Connection, folder: Path, *, text: bool) -> ExportSummary:
     rows = {}
+    # To gather a few rows of a join, DuckDB would copy a long conversation's text for each.
+    db.execute("set enable_caching_operators = false")
     for model in models():
         view = db.table(f'main."{model.name}"')
         typed = zip(view.columns, map(str, view.types), strict=True)
