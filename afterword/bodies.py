@@ -15,8 +15,9 @@ _NO_ARGUMENTS = {"type": "object", "properties": {}}
 
 def conversation_in(api: str, messages: Sequence[Message]) -> Body:
     """`messages` are in the shape of chat completions."""
+    messages = list(_with_calls_known(messages))
     if api == "chat":
-        return {"messages": list(messages)}
+        return {"messages": messages}
     if api == "responses":
         led = bool(messages) and messages[0].get("role") == "system"
         items = [item for message in messages[led:] for item in _items(message)]
@@ -67,6 +68,15 @@ def parameters_in(api: str, parameters: Mapping[str, Any], given_in: str) -> Bod
         tool_choice={"type": "tool", "name": name} if name else choice and {"type": choice.replace("required", "any")},
         output_config=schema and {"format": {"type": "json_schema", "schema": schema}},
     )
+
+
+def _with_calls_known(messages: Sequence[Message]) -> Iterator[Message]:
+    """Every API refuses a result whose call it has not been shown. Where a log has lost the call, the user gives it."""
+    made: set[Any] = set()
+    for message in messages:
+        made.update(call_id for call_id, _, _ in _calls(message))
+        is_stray = message.get("role") == "tool" and message.get("tool_call_id") not in made
+        yield {"role": "user", "content": text_of(message.get("content"))} if is_stray else message
 
 
 def _items(message: Message) -> Iterator[Body]:

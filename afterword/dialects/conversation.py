@@ -41,13 +41,21 @@ _CALLS = ("tool_calls", "toolCalls", "function_call")
 _SAYING = frozenset((*_CONTENT, *_CALLS))
 _TEXT_PART_KEYS = {"type", "text", "content", "refusal", "annotations", "citations", "logprobs", "index", "id", "phase"}
 _ENCODED_PARTS = re.compile(r'\[\s*\{\s*"')
-_REASONING = re.compile(r"(redacted[_-])?(reasoning|thinking|thought)([_-](content|text|details))?|.*ReasoningContent")
+_REASONING = re.compile(
+    r"((redacted|text)[_-])?(reasoning|thinking|thought)([_-](content|text|details))?|.*ReasoningContent"
+)
 _MEDIA = re.compile(r"(?:input_|output_)?(?:image|audio|video|file|document|blob|uri|media|binary)(?:[_-]\w+)?")
 
 
 def role_of(given: Body) -> str | None:
     """HumanMessage, AIMessageChunk and MessageRole.USER name roles too."""
-    for name in (given.get("role"), given.get("from"), given.get("speaker"), given.get("type")):
+    role = given.get("role")
+    for name in (
+        role.get("value") if isinstance(role, dict) else role,
+        given.get("from"),
+        given.get("speaker"),
+        given.get("type"),
+    ):
         if isinstance(name, str):
             word = name.lower().removeprefix("messagerole.").removesuffix("chunk").removesuffix("message")
             if word in _ROLES and (

@@ -1,5 +1,6 @@
 """Decode a logged request or reply for the warehouse. What cannot be used rejects its record."""
 
+import re
 from typing import Any
 
 from afterword.dialects import DecodeError, Reply, Request, decode_reply, decode_request, without_reasoning
@@ -21,7 +22,8 @@ _PLACEHOLDERS = {
         "turn off the masking of content where the log is written",
     ),
 }
-_LONGEST_PLACEHOLDER = max(map(len, _PLACEHOLDERS))
+_LONGEST_PLACEHOLDER = 200
+_UNREAD_OBJECT = re.compile(r"<(async_)?generator>|<[\w.]+ object( [\w.<>]+)? at 0x[0-9a-f]+>|\[object Object\]")
 # A table's response may be an answer in JSON, so it is opened only if it has one of these.
 _BODY_KEYS = ("role", "choices", "candidates", "object", "stopReason", "generations", "lc")
 _SHORTENED = "(litellm_truncated "
@@ -76,6 +78,8 @@ def refuse_placeholder(field: str, text: object) -> None:
     short = isinstance(text, str) and len(text) <= _LONGEST_PLACEHOLDER
     if short and (remedy := _PLACEHOLDERS.get(str(text).strip().lower())):
         raise RowError(f"{field} is the placeholder {text}; {remedy}")
+    if short and _UNREAD_OBJECT.fullmatch(str(text)):
+        raise RowError(f"{field} is the placeholder {text}; log the text of the stream or object, not its name")
 
 
 def _named(part: Fields) -> Fields:

@@ -12,7 +12,12 @@ from afterword.tasks.ingest.rows import Fields, dig, present
 from afterword.tasks.ingest.web import NotFoundError, fetching, public_name
 
 _KEYS = ("LANGFUSE_PUBLIC_KEY", "LANGFUSE_SECRET_KEY")
-_OBSERVATIONS = {"fields": "core,basic,io,metadata,model,usage,trace_context", "limit": 500}
+_OBSERVATIONS = {
+    "fields": "core,basic,io,metadata,model,usage,trace_context",
+    # Any other value in the metadata comes cut short.
+    "expandMetadata": "attributes,tools,response_format,groups",
+    "limit": 500,
+}
 _SCORES = {"fields": "details,subject", "limit": 100}
 _NUMBERED_PAGE_SIZE = 100
 # Events reach Langfuse after the time that they carry, so each pull reaches back into the one before.

@@ -102,6 +102,19 @@ def test_a_text_that_a_call_lacks_is_taken_from_the_app_around_it(save, whole, s
     assert read(save([trace(*spans, **whole)])).answers == answers
 
 
+def test_attributes_that_langfuses_api_has_cut_do_not_replace_the_whole_text(save):
+    long = "At seven. " * 30 + "Bring a cap."
+    cut = flat("attributes.llm.output_messages.{}.message.{}", {"role": "assistant", "content": long[:200]})
+    assert read(save([generation("g", 1, long, metadata=cut)])).answers == [("Hi", long)]
+
+
+def test_what_python_prints_for_a_stream_or_for_no_text_is_no_answer(save):
+    printed = ["<generator>", "<openai.Stream object at 0x7f12>", "None"]
+    calls = [generation(f"g{at}", at, one) for at, one in enumerate(printed)]
+    found = read(save([*calls, generation("calling", 9, "None", modelParameters={"finishReason": "tool-calls"})]))
+    assert (found.values("id", "response"), len(found.rejects)) == ([("g2", "None"), ("calling", None)], 2)
+
+
 def test_a_client_librarys_wrapper_is_not_the_answer(save):
     chunk = {"type": "AIMessageChunk", "content": A, "tool_calls": [], "tool_call_chunks": []}
     outputs = [
@@ -109,12 +122,13 @@ def test_a_client_librarys_wrapper_is_not_the_answer(save):
         [{"text": A, "reasoning_content": "Six?"}],
         {"response": {"generations": [[{"text": A}]]}, "tokenUsage": {"totalTokens": 9}},
         {"replies": [A], "meta": [{"model": "m"}]},
+        {"role": {"value": "assistant"}, "contents": [{"type": "text_reasoning", "text": "Six?"}, {"text": A}]},
         chunk,
         chunk | {"tool_calls": [{"name": "hours", "args": {}, "id": "k"}]},
     ]
     found = read(save([generation(f"g{at}", at, one) for at, one in enumerate(outputs)]))
     facts = found.values("response", "metadata.finish_reason", "metadata.tool_calls")
-    assert facts == [(A, None, None)] * 5 + [(A, None, [CALL])]
+    assert facts == [(A, None, None)] * 6 + [(A, None, [CALL])]
 
 
 def test_a_calls_start_and_end_are_one_call_and_the_rest_is_counted(ingest, rows):

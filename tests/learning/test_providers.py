@@ -11,6 +11,7 @@ from openai.types.responses.response_create_params import ResponseCreateParamsNo
 from pydantic import TypeAdapter
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
+from afterword.bodies import conversation_in
 from afterword.encoder import HostedEncoder
 from afterword.errors import ModelError
 from afterword.generation import generator
@@ -257,3 +258,10 @@ def test_an_exported_encoder_gives_the_models_vectors_with_its_own_prompts(works
     ):
         np.testing.assert_allclose(ours, theirs, atol=1e-4)
     assert json.loads(own.settings.model_dump_json())["query_prefix"] == "find this "
+
+
+@pytest.mark.parametrize("api", ["chat", "responses", "anthropic"])
+def test_a_result_whose_call_the_log_has_lost_is_replayed_as_the_users(api):
+    asked = {"role": "user", "content": "Where is my card?"}
+    stray, told = ({"role": role, "content": "lost"} for role in ("tool", "user"))
+    assert conversation_in(api, [asked, stray]) == conversation_in(api, [asked, told])

@@ -16,6 +16,8 @@ Members = dict[str | None, tuple[Record, Fields]]
 Traces = defaultdict[str, Members]
 
 _ROLES = {"GENERATION": "call", "TOOL": "tool", "AGENT": "agent", "RETRIEVER": "retriever", "EMBEDDING": "embedding"}
+# The API cuts each value in the metadata to this length, so their copies of a text are not to be trusted.
+_CUT_AT = 200
 _EMPTY: tuple[object, ...] = (None, "", "{}", "null", {}, [])
 
 
@@ -112,8 +114,10 @@ def _observation(record: Record, cells: Fields) -> Span:
     # What came over OpenTelemetry keeps its attributes, which often tell more than the input and the output.
     flat = {key.removeprefix("attributes."): value for key, value in own.items() if key.startswith("attributes.")}
     if attributes := mapping(own.get("attributes")) | flat:
-        known = span.fields
+        known, inputs, outputs = span.fields, list(span.inputs), list(span.outputs)
         describe(span, attributes)
+        if any(isinstance(value, str) and len(value) == _CUT_AT for value in attributes.values()):
+            span.inputs, span.outputs = inputs, outputs
         span.fields = {key: value for key, value in span.fields.items() if key != "session_id"} | known
     return span
 

@@ -63,6 +63,8 @@ def reported_call(reports: Sequence[Span], *, traced: bool = False) -> tuple[Req
     reply = max(replies, key=lambda one: (bool(one.message), bool(one.api or one.id or one.usage), not one.bare))
     told = next(filter(None, (one.finish_reason for one in replies)), None)
     reply.finish_reason = reply.finish_reason or told or finish_reason(settings.get("finish_reason"))
+    if reply.text == "None" and reply.finish_reason == "tool_calls":  # Python's word for the text that is not there.
+        reply.text = None
     if reply.echo and request.api == "chat":
         request.api, request.parameters = "responses", repeatable(settings | reply.echo, "responses", exact=False)
     if not system_of(request.messages) and (system := settings.get("system") or reply.echo.get("instructions")):
