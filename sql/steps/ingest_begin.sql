@@ -35,16 +35,45 @@ create or replace temp macro merged_metadata(extras, metadata) as
     nullif(if(extras is null, json(metadata), json_merge_patch('{}', extras, coalesce(metadata, '{}'))), '{}');
 
 -- What a reader adds for replay does not make a call another call. Ids and erasures derive from the fingerprint.
-create or replace temp macro identifying(metadata) as if(
-    (metadata ->> '$.request.api') is null,
-    metadata,
-    nullif(json_merge_patch(
+-- Of a request only the tools and the format count, and in one shape whatever the API.
+create or replace temp macro json_part(body, path) as nullif(json_extract(body, path)::varchar, 'null');
+
+create or replace temp macro chat_tool(tool) as if(json_part(tool, 'name') is null, tool::varchar, concat(
+    '{"type":"function","function":{"name":', json_part(tool, 'name'),
+    ',"description":' || nullif(json_part(tool, 'description'), '""'),
+    ',"parameters":' || nullif(coalesce(json_part(tool, 'parameters'), json_part(tool, 'input_schema')), '{}'),
+    '}}'
+));
+
+create or replace temp macro chat_format(wanted) as if(
+    json_part(wanted, 'schema') is null,
+    nullif(wanted, '{"type":"text"}'),
+    '{"type":"json_schema","json_schema":' || json_merge_patch(wanted, '{"type":null}') || '}'
+);
+
+create or replace temp macro tools_and_format(metadata) as '{' || concat_ws(
+    ',',
+    '"tools":[' || nullif(array_to_string([chat_tool(one) for one in json_extract(metadata, '$.request.tools[*]')], ','), '') || ']',
+    '"response_format":' || chat_format(coalesce(json_part(metadata, '$.request.response_format'), json_part(metadata, '$.request.text.format')))
+) || '}';
+
+-- A call that has an id is replaced once it is known to have been cut off. One without would become another.
+create or replace temp macro identifying(metadata, id) as case
+    when (metadata ->> '$.request.api') is null then metadata::varchar
+    when id is null then nullif(replace(
+        json_merge_patch(
+            metadata, '{"response_id":null,"finish_reason":null}', if(tools_and_format(metadata) = '{}', '{"request":null}', '{}')
+        ),
+        json_part(metadata, 'request'),
+        tools_and_format(metadata)
+    ), '{}')
+    else nullif(json_merge_patch(
         metadata,
         '{"response_id":null}',
         if((metadata ->> 'finish_reason') in ('stop', 'tool_calls'), '{"finish_reason":null}', '{}'),
         if(coalesce(metadata -> '$.request.tools', metadata -> '$.request.response_format') is null, '{"request":null}', '{}')
-    ), '{}')
-);
+    ), '{}')::varchar
+end;
 
 -- An exported call's history is covered by `turn`, which the removal of injected examples leaves unchanged.
 create or replace temp macro interaction_fingerprint(r) as md5_number(concat(
@@ -52,7 +81,7 @@ create or replace temp macro interaction_fingerprint(r) as md5_number(concat(
     -- The number that tells apart calls with one response id depends on their place in a file.
     if(r.turn is null, r.session_id, regexp_replace(r.session_id, '~\d+$', '')), chr(31),
     r.user_id, chr(31), r.task, chr(31), r.model, chr(31), r.system, chr(31), coalesce(r.turn, r.messages::varchar),
-    chr(31), r.contexts, chr(31), if(r.turn is null, r.metadata, identifying(r.metadata)), chr(31), r.score, chr(31),
+    chr(31), r.contexts, chr(31), if(r.turn is null, r.metadata, identifying(r.metadata, r.id)), chr(31), r.score, chr(31),
     r.correction, chr(31), r.comment, chr(31), r.follow_up, chr(31), r.tool_output, chr(31), r.trusted
 ));
 

@@ -106,3 +106,15 @@ def test_sharegpts_function_calls_are_tool_calls(ingest, rows):
     ingest([{"conversations": [{"from": who, "value": text} for who, text in turns.items()], "tools": tools}])
     names = "i.metadata ->> '$.tool_calls[0].function.name', i.metadata ->> '$.request.tools[0].function.name'"
     assert rows(FEEDBACK.format(f"tool_output, {names}")) == [(None, "7-21", "hours", "hours")]
+
+
+def test_a_calls_derived_id_depends_on_its_tools_and_format_in_any_shape_and_on_no_other_parameter(ingest, rows):
+    tool, wanted = {"name": "h", "parameters": {"type": "object"}}, {"name": "n", "schema": {"type": "object"}}
+    in_chat = {"messages": chat("A"), "tools": [{"type": "function", "function": tool}]}
+    in_chat["response_format"] = {"type": "json_schema", "json_schema": wanted}
+    in_responses = {"input": "A", "tools": [{"type": "function", "strict": True} | tool]}
+    in_responses["text"] = {"format": {"type": "json_schema"} | wanted}
+    bodies = (in_chat, in_chat | {"temperature": 1}, in_responses, in_chat | {"tools": []})
+    ingest([{"request": {"model": "m"} | body, "error": "boom"} for body in bodies])
+    found = rows("select id like '925c9906c980de52fc690a92e8890b1d%' from interactions order by line")
+    assert found == [(True,)] * 3 + [(False,)], "stored ids and erasures depend on this very value"

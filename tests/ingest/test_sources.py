@@ -36,6 +36,7 @@ class Handler(BaseHTTPRequestHandler):
         if self.headers["Authorization"] != "Basic " + base64.b64encode(b"pk:sk").decode():
             return 401, ""
         paging = {"page"} if self.server.version == 3 else {"cursor", "fields"}
+        paging |= {"expandMetadata"} if path.endswith("v2/observations") else set()
         limit = int(query.get("limit", 50))
         if query.keys() - {"limit", low, high, *paging} or limit > most:
             return 400, ""
