@@ -54,6 +54,7 @@ CHAT = [
     {"role": "assistant", "content": "security"},
     {"role": "user", "content": "And my new card has not arrived"},
 ]
+TALK = [{"role": ("user", "assistant")[turn % 2], "content": f"Turn {turn}."} for turn in range(12)]
 REQUESTS = [
     {"query": "I forgot my PIN", "user_id": "ann"},
     {"query": "What does express delivery of a new card cost?", "user_id": "ann"},
@@ -109,6 +110,7 @@ def use(workspace):
     documents.append({"id": "bonus", "text": "The bonus pool is large.", "tenant": "acme", "groups": ["hr"]})
     files = {"log": [*log, {"response": "It has no query."}], "kpis": kpis, "documents": documents}
     run("ingest", *(str(write_jsonl(Path(f"{name}.jsonl"), rows)) for name, rows in files.items()))
+    run("ingest", str(write_jsonl(Path("authored.jsonl"), [{"messages": TALK, "groups": ["hr"]}])), "--public")
     run("ingest", str(write_jsonl(Path("revised.jsonl"), [log[20] | {"model": "another"}])))
     write_jsonl(Path("reviews.jsonl"), [{"interaction_id": "i1", "comment": "Wrong queue, café closed 👎"}])
     run("ingest")
@@ -126,8 +128,8 @@ def use(workspace):
     with afterword.load(strict=True) as aw:
         frozen = aw.record(aw.compose("Can I freeze my card?", user_id="cy", id="undrained"), "loans")
         aw.feedback(frozen, score=0, correction="Freeze it in the app.", trusted=True)
-        aw.record(aw.compose(CHAT[:2], session_id="chat"), "security")
-        aw.record(aw.compose(CHAT, session_id="chat"), "cards")
+        aw.record(aw.compose(TALK[:9], session_id="chat"), TALK[9]["content"])
+        aw.record(aw.compose(TALK[:11], session_id="chat"), "cards", metadata={"response_id": "resp_1"})
         aw.add_document("The branches are open from nine.", id="hours")
 
 
