@@ -9,6 +9,7 @@ from afterword.hashing import digest
 from afterword.messages import Message
 from afterword.serving.events import Event
 from afterword.serving.journal import Note
+from afterword.sharing.code import is_code
 from afterword.sharing.lexicon import NO_EVIDENCE
 from afterword.sharing.screening import CUT_SHORT, Exchange, recent, screen
 
@@ -60,9 +61,10 @@ def for_others(note: Note, messages: Sequence[Message] = (), looked_up: Sequence
     """The note as other users may be given it, if they may. Serving has no counts of askers, so it shows little."""
     exchange = Exchange(note.texts[0], note.response, messages, looked_up, by_operator=note.role == "correction")
     shown = screen(exchange, NO_EVIDENCE, digest((note.scope.tenant or "", note.source)))
-    if note.response and not shown.example:
-        return None
     query, response = shown.example or (shown.query, None)
+    # A note is all that its own asker gets too, and in prose they should not get a made-up name.
+    if response != note.response and not (response and is_code(response)):
+        return None
     return replace(note, texts=[query], response=response)
 
 

@@ -17,6 +17,7 @@ _SHORTEST_CODE = 6
 _QUANTITY = re.compile(r"\d{1,3}(?:[.,:]\d\d)?-?[^\W\d]*|\D*[_-]v?\d{1,2}")
 _QUESTION = re.compile(r"\W{0,3}[?\uff1f]")
 _FOUR_DIGITS = re.compile(r"(?!19|20)\d\d(?!00)\d\d")
+_COMMA = re.compile("[,;\uff0c\u3001]")
 _STREET_WORDS = 3
 
 
@@ -43,6 +44,7 @@ class Word(NamedTuple):
     mark: Mark
     proper: bool
     """Whether it is written like a proper noun, or in a script that cannot show this."""
+    clause: int
 
     @property
     def key(self) -> str:
@@ -107,13 +109,14 @@ class _Reader:
 
     def words(self) -> list[Word]:
         words: list[Word] = []
-        secret = False
+        secret, clause = False, 0
         for place, token in enumerate(self._tokens):
             joined = bool(words) and self._gap(place) in (" ", "-", "")
             content = token.key not in self._language.function
             secret = content and (self._is_secret(place) or (secret and joined and token.shape == "word"))
             mark = Mark.IDENTIFIER if secret else self._mark(place, joined and words[-1].mark is Mark.NAME)
-            words.append(Word(token, mark, self._is_proper(place)))
+            clause += bool(_COMMA.search(self._gap(place)))
+            words.append(Word(token, mark, self._is_proper(place), clause))
         return [self._beside_proper_nouns(words, place) for place in range(len(words))]
 
     def _beside_proper_nouns(self, words: Sequence[Word], place: int) -> Word:

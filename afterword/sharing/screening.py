@@ -2,7 +2,7 @@
 
 import random
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import islice, takewhile
@@ -24,9 +24,8 @@ CUT_SHORT = ["length", "max_tokens", "max_output_tokens", "incomplete", "interru
 LONGEST = 50_000
 """In characters. No prompt has room for a longer example."""
 
-_NEW_IN_AN_ANSWER = 4
+_NEW_IN_AN_ANSWER = 7
 _FIELD_VALUE = re.compile(r"""[:=] ?["']?$""")
-_COMMA = re.compile("[,;\uff0c\u3001]")
 _TOOL_ROLES = ("tool", "function")
 _IDENTIFYING = (Mark.NAME, Mark.IDENTIFIER)
 
@@ -83,15 +82,22 @@ def screen(exchange: Exchange, lexicon: Lexicon, seed: str, for_strangers: Lexic
     return Shown(query, (copying, render(text, answer.sentences, frozenset(), stand_ins)))
 
 
-def private_texts(exchange: Exchange, lexicon: Lexicon) -> Iterator[str]:
+def private_texts(exchange: Exchange, lexicon: Lexicon) -> list[str]:
     """All that the model was given for this asker alone, the query aside."""
-    asking = last_user_turn(exchange.messages)
-    for place, message in enumerate(exchange.messages):
-        text = text_of(message.get("content"))
+    return [*_earlier_turns(exchange), *_records(exchange, lexicon)]
+
+
+def _earlier_turns(exchange: Exchange, roles: Container[str] = ("user", "assistant")) -> list[str]:
+    asking, turns = last_user_turn(exchange.messages), enumerate(exchange.messages)
+    return [text_of(turn.get("content")) for place, turn in turns if place != asking and turn.get("role", "") in roles]
+
+
+def _records(exchange: Exchange, lexicon: Lexicon) -> Iterator[str]:
+    for message in exchange.messages:
         if message.get("role") in SYSTEM_ROLES:
-            yield _split_prompt(text, lexicon)[1]
-        elif place != asking:
-            yield text
+            yield _split_prompt(text_of(message.get("content")), lexicon)[1]
+        elif message.get("role") in _TOOL_ROLES:
+            yield text_of(message.get("content"))
     yield from exchange.looked_up
 
 
@@ -117,8 +123,10 @@ class _Answer:
     def is_private(self) -> bool:
         if self._rests_on_what_is_not_shown():
             return True
-        if self._exchange.is_label and "_" in self._text and not self._withheld.keys() & self.keys:
-            return any(word.mark in _IDENTIFYING for word in words_of(self.sentences))
+        if self._exchange.is_label and len(words := list(words_of(self.sentences))) == 1:
+            coined = words[0].mark is Mark.RARE and "_" in self._text and self.keys.isdisjoint(self._withheld)
+            if words[0].mark in GENERAL or coined:
+                return False
         judge = self._betrays if self._exchange.by_operator else self._is_rare
         return any(map(judge, self.sentences)) or self._retells()
 
@@ -173,8 +181,7 @@ class _Answer:
         unchecked = self._lexicon.names is None and word.token.text.lower() != word.token.text.upper()
         if unchecked or source is None:
             return unchecked
-        last_words = (asked.words[-1] for asked in self._asked if asked.is_question and source in asked.words)
-        return all(_COMMA.search(self._exchange.query, source.token.end, last.token.end) for last in last_words)
+        return not any(s.is_question and source in s.words and source.clause == s.words[-1].clause for s in self._asked)
 
     def _is_operators(self, word: Word, sentence: Sentence) -> bool:
         told = word.key in self._withheld or word.key in self._given or sentence.is_personal
@@ -184,8 +191,8 @@ class _Answer:
         """Whether it repeats a rare combination of words that the query is not shown with."""
         if self.is_code:
             return False
-        turns = (text_of(turn.get("content")) for turn in self._exchange.messages if turn.get("role") == "user")
-        earlier = [sentence for text in list(turns)[:-1] for sentence in read(text, self._lexicon)]
+        turns = (read(text, self._lexicon) for text in _earlier_turns(self._exchange, ["user"]))
+        earlier = [sentence for turn in turns if hidden_in(turn) for sentence in turn]
         repeated = [pair for pair in self._repeated_phrases(self._asked) if self._withheld.keys() & pair]
         repeated += self._repeated_phrases(earlier)
         told = [pair for pair in repeated if self.copied_values.keys().isdisjoint(pair)]
@@ -214,8 +221,12 @@ class _Answer:
     def _sources(self) -> list[tuple[str, Word]]:
         """The answer's words where they stand in the asker's own material, unless the query shows them too."""
         wanted = self.keys - {word.key for word in words_of(self._asked) if word.key not in self._withheld}
-        texts = private_texts(self._exchange, self._lexicon) if wanted else ()
-        return [(text, word) for text in texts for word in words_of(read(text, self._lexicon)) if word.key in wanted]
+        if not wanted:
+            return []
+        records, turns = _records(self._exchange, self._lexicon), _earlier_turns(self._exchange)
+        found = [(text, word) for text in records for word in words_of(read(text, self._lexicon))]
+        found += [(text, word) for text in turns for word in hidden_in(read(text, self._lexicon))]
+        return [(text, word) for text, word in found if word.key in wanted]
 
     @cached_property
     def _given(self) -> dict[str, Word]:
@@ -232,14 +243,21 @@ def _digits(figure: Word) -> int:
     return sum(map(str.isdecimal, figure.key))
 
 
-def _is_somebodys(figure: Word, sentence: Sentence) -> bool:
+def _is_told(figure: Word, sentence: Sentence) -> bool:
     """As in "your balance is 120", unlike "return your order within 100 days"."""
     tokens, language, place = [word.token for word in sentence.words], sentence.language, sentence.words.index(figure)
-    stated = ends_with(tokens, place, language.copulas) or ends_with(tokens, place, language.personal)
-    return sentence.is_personal and _digits(figure) > (2 if stated else 3)
+    return sentence.is_personal and any(ends_with(tokens, place, cue) for cue in (language.copulas, language.personal))
+
+
+def _is_somebodys(figure: Word, sentence: Sentence) -> bool:
+    return _digits(figure) > (2 if _is_told(figure, sentence) else 3) and sentence.is_personal
 
 
 def _is_small(figure: Word, sentence: Sentence) -> bool:
-    """Such as the 5 of "within 5 days", in a sentence about nobody."""
-    bare = figure.token.shape == "number" and figure is sentence.content[-1]
-    return not (_digits(figure) > 2 or bare or sentence.is_personal)
+    """Such as the 5 of "within 5 days": short, with a unit, and said of nobody."""
+    has_unit = figure is not sentence.content[-1]
+    return (
+        _digits(figure) <= 2
+        and (has_unit or not (_digits(figure) or sentence.is_personal))
+        and not _is_told(figure, sentence)
+    )

@@ -68,16 +68,15 @@ def pseudonymised(texts: Sequence[str], private: Container[str]) -> list[str]:
 
 def _shown(sentence: Sentence, allowance: int, strictly: bool) -> list[Word]:
     """Its general words, unless they make a rare combination. Beside a sensitive word, everyday ones tell too much."""
-    sensitive = strictly or any(word.mark is Mark.SENSITIVE for word in sentence.words)
-    general = [word for word in sentence.content if word.mark is Mark.KNOWN or (word.mark in GENERAL and not sensitive)]
+    telling = {word.clause for word in sentence.words if strictly or word.mark is Mark.SENSITIVE}
+    general = [w for w in sentence.content if w.mark is Mark.KNOWN or (w.mark in GENERAL and w.clause not in telling)]
     return general if len(sentence.new_phrases(general)) <= allowance else _fragments(sentence, general)
 
 
 def _fragments(sentence: Sentence, words: Sequence[Word]) -> list[Word]:
-    """A few known words and phrases that stand apart, the most widely used first."""
+    """A few words and known phrases that stand apart, the most widely used first."""
     askers, kept, fragments = sentence.lexicon.askers, set[int](), 0
-    known = [place for place, word in enumerate(words) if word.mark is Mark.KNOWN]
-    for place in sorted(known, key=lambda place: -askers.get(words[place].key, 0)):
+    for place in sorted(range(len(words)), key=lambda place: -askers.get(words[place].key, 0)):
         beside = [sorted((place, other)) for other in (place - 1, place + 1) if other in kept]
         if all(sentence.is_known(words[a], words[b]) for a, b in beside) and (beside or fragments < _FRAGMENTS):
             kept.add(place)

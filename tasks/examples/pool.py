@@ -91,12 +91,12 @@ def _screen(example: Example, evidence: Evidence, settings: Settings) -> None:
     elif draft.known and draft.known.held:
         scope = draft.context.scope
         example.status, example.reason = "pending", HELD_PRIVATE if scope.user_id or scope.session_id else HELD
+    elif estimate_tokens(draft.context.text + (draft.context.response or "")) > settings.composer.max_tokens:
+        example.retire("it is longer than `max_tokens` under [composer]")
     elif draft.ownerless and evidence.corpus.cases[draft.row].suspect:
         example.status, example.reason = "pending", draft.restriction
     elif draft.ownerless:
         example.status, example.reason = "pending", f"{draft.restriction}, {OWNERLESS}"
-    elif estimate_tokens(draft.context.text + (draft.context.response or "")) > settings.composer.max_tokens:
-        example.retire("it is longer than `max_tokens` under [composer]")
     elif draft.vouched or (draft.restriction and evidence.corpus.corrected[draft.row]):
         # Neither a review nor a user's correction for their own use is outvoted by others.
         example.quality = 1.0

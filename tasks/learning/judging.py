@@ -99,7 +99,9 @@ class Judging:
         among_themselves = Evidence(corpus)
         suspect = ((row, case.key) for row, case in enumerate(corpus.cases) if contradicted[rows[case.key]])
         doubted = {key for row, key in suspect if not among_themselves.votes.backed[row]}
-        reliable = self.final.evidence.reliable
+        # Praise for what a review has rejected must not count against the candidate that leaves it out.
+        reliable = self.final.evidence.reliable.copy()
+        reliable[[row for example in self.final.examples if example.draft.barred for row in example.rows]] = False
         cases = across_sessions(c for c in corpus.cases if reliable[rows[c.key]] and c.key not in doubted)
         replayable = [case for case in cases if case.replayable]
         return replayable, len(cases) - len(replayable), len(doubted)

@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 from itertools import count, product
 
 import afterword
+from afterword.settings.ingest import ReadOptions
 from afterword.tasks.ingest.stage import ingest_paths
 from afterword.tasks.learning.stage import optimize
 from afterword.tasks.warehouse.runs import recorded_run
@@ -52,13 +53,14 @@ class App:
     def configure(self, toml=""):
         self.workspace.settings_file.write_text(f"{self.endpoint.settings()}[serving]\nint8 = false\n{toml}")
 
-    def log(self, rows):
+    def log(self, rows, *, public=False):
         """Ingest rows as newer than all before them. Returns their ids."""
         numbered = [(next(self._numbers), row) for row in rows]
         start = datetime(2026, 1, 1, tzinfo=UTC)
         full = [{"id": f"i{n}", "timestamp": (start + timedelta(minutes=n)).isoformat(), **row} for n, row in numbered]
         with kept_open(self.workspace), recorded_run(self.workspace, "ingest") as run:
-            ingest_paths(run, [str(write_jsonl(self._folder / f"log-{numbered[0][0]}.jsonl", full))])
+            path = write_jsonl(self._folder / f"log-{numbered[0][0]}.jsonl", full)
+            ingest_paths(run, [str(path)], ReadOptions(public=public))
         return [row["id"] for row in full]
 
     def optimize(self, budget=0, **options):

@@ -59,14 +59,17 @@ def test_an_untrusted_correction_stays_with_its_user_and_sinks_nothing(app):
     app.optimize()
     assert "loans" in [context.response for context in app.contexts(query, user_id="u1")]
     assert [context.response for context in app.contexts(query, user_id="u2")][:2] == ["pin", "pin"]
-    assert app.contexts(query, user_id="u2")[0].text == query
+    assert app.contexts(query, user_id="u2")[0].why["similarity"] > 0.99
 
 
-def test_untrusted_corrections_from_three_users_are_shared(app):
+def test_untrusted_corrections_are_shared_only_once_a_trusted_outcome_has_their_answer(app):
     rows = corrected("pin", 3, "security", trusted=False)
     app.log([{**row, "query": f"I forgot my PIN{'!' * n}", "user_id": f"u{n}"} for n, row in enumerate(rows)])
     app.optimize()
-    assert app.answer("I cannot remember my PIN", user_id="other") == "security"
+    assert app.answer("I cannot remember my PIN", user_id="other") is None
+    app.log([{"query": "I have forgotten the PIN", "response": "security", "score": 1}])
+    app.optimize()
+    assert len(app.contexts("I cannot remember my PIN", user_id="other")) > 1
 
 
 def test_a_few_trusted_corrections_overrule_a_wrong_majority(app):

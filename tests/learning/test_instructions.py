@@ -231,13 +231,14 @@ def test_instructions_follow_a_later_change_of_require_approval(app):
     assert served == [0, 1, 0]
 
 
-def test_a_repaired_answer_with_a_customers_details_stays_theirs(app):
+def test_a_repaired_answer_is_screened_like_any_other(app):
     (app.workspace.root / "checks.py").write_text("def grade(answer, interaction):\n    return 'Maria' in answer\n")
     app.configure('[utility]\njudge = "checks.py:grade"\n')
     app.endpoint.reply = lambda _: "Hi Maria, it is on its way."
     app.log([{"query": "My name is Maria, where is my card?", "response": "No idea.", "score": 0, "user_id": "u1"}])
     assert app.optimize(budget=50).repaired == 1
-    assert [len(app.contexts("Where is my card?", user_id=user)) for user in ("u1", "u2")] == [1, 0]
+    [shared] = app.contexts("Where is my card?", user_id="u2")
+    assert shared.response.endswith("it is on its way.") and "Maria" not in shared.text + shared.response
 
 
 def test_a_candidate_that_names_one_customer_is_dropped(app):

@@ -83,7 +83,7 @@ def test_a_wrong_call_is_explained(cli, example, arguments):
 
 
 def test_a_slight_edit_is_not_retired_as_a_duplicate_of_what_it_replaces(app, cli):
-    app.log([{"query": QUERY, "response": "Yes, you can send a cheque to our ofice by post.", "score": 1}])
+    app.log([{"query": QUERY, "response": "Yes, you can send a cheque to our ofice by post.", "score": 1}], public=True)
     app.optimize()
     cli("review", "edit", app.contexts(QUERY)[0].id, "--response", "Yes, you can send a cheque to our office by post.")
     app.optimize()

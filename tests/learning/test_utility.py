@@ -60,7 +60,9 @@ def test_measurements_are_kept_until_the_target_changes(app):
 def test_measurement_sinks_an_example_that_looks_right_but_derails_the_model(app):
     trap, asked = "I forgot my PIN #derail", "I forgot my PIN"
     app.endpoint.reply = lambda request: "cards" if "#derail" in str(request["messages"][:-1]) else copycat(request)
-    app.log([{"query": trap, "response": "pin", "score": 1}, *corrected("pin", 4, "pin", response="cards")])
+    app.log(
+        [{"query": trap, "response": "pin", "score": 1}, *corrected("pin", 4, "pin", response="cards")], public=True
+    )
     app.optimize(budget=0)
     assert trap in [context.text for context in app.contexts(asked)]
     app.optimize(budget=400)
