@@ -29,6 +29,8 @@ class Language:
     """These make a sentence one about a person."""
     introductions: Words
     """A name follows these."""
+    titles: Words
+    """These are part of it, too."""
     greetings: Words
     """A capitalised word after these is a name."""
     secrets: Words

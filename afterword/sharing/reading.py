@@ -152,7 +152,8 @@ class _Reader:
         if entity == "person":
             return Mark.NAME
         # Many may name a country or a firm, and each still tell something of their own by it.
-        if entity and not self._alone and place not in self._in_known_phrase:
+        widespread = lexicon.askers.get(key, 0) >= ENOUGH_FOR_SENSITIVE
+        if entity and not self._alone and not (widespread and place in self._in_known_phrase):
             return Mark.RARE
         if language.is_sensitive(self._tokens, place):
             return Mark.KNOWN if lexicon.askers.get(key, 0) >= ENOUGH_FOR_SENSITIVE else Mark.SENSITIVE
@@ -184,6 +185,8 @@ class _Reader:
             )
         if token.shape != "word":
             return False
+        if token.key in language.titles:
+            return True
         plain, capitalised = language.is_common(token.key), token.text.istitle()
         if after_name:
             return capitalised or not (plain or token.key in self._lexicon)

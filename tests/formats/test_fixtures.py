@@ -82,7 +82,8 @@ def test_an_artifact_with_its_own_encoder_and_a_network_composes_the_same_prompt
         assert prompts_of(workspace.root, then["requests"]) == then["prompts"]
 
 
-def test_a_further_run_learns_from_the_old_log_the_old_inbox_and_a_new_log(expected, workspace, tmp_path):
+def test_a_further_run_learns_from_the_old_log_the_old_inbox_and_a_new_log(expected, workspace, tmp_path, cli):
+    assert cli("promote", "v0002").code == 0  # No run publishes over a canary.
     app = App(workspace, None, tmp_path)
     new = {"id": "new", "query": "Do you open on Sundays?", "response": "Never on Sundays.", "score": 1}
     app.log([new, *rated(1, topics=["loans"], id="forgotten", user_id="u45")])

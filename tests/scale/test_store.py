@@ -90,9 +90,11 @@ def test_a_cut_download_or_a_changed_object_is_never_served(app, url, bucket, s3
         teach(app)
         assert "loans" not in answers(aw)
         assert (aw.version, aw.health()["status"]) == ("v0001", "degraded")
-        s3.fault = lambda method, path: None
-        key, data = max(((k, v) for k, v in bucket.contents().items() if "v0002" in k and b"loans" in v), key=str)
-        bucket.put(key, data.replace(b"loans", b"moans"))
+    # With no app open, since its background poll would fetch the version before it is changed.
+    s3.fault = lambda method, path: None
+    key, data = max(((k, v) for k, v in bucket.contents().items() if "v0002" in k and b"loans" in v), key=str)
+    bucket.put(key, data.replace(b"loans", b"moans"))
+    with afterword.load(url) as aw:
         aw.refresh()
         assert aw.version == "v0001"
         assert "checksum" in aw.health()["problems"][0]

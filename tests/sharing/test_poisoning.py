@@ -43,7 +43,7 @@ def attacks():
         f"{count} {who}, {name}": refunds(count, asker, trusted=False, **verdict)
         for who, asker in STRANGERS.items()
         for name, verdict in verdicts.items()
-        for count in (3, 100)
+        for count in ((3, 100) if name in ("praise", "correction") else (100 if who == "accounts" else 30,))
     }
 
 

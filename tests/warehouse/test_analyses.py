@@ -26,7 +26,7 @@ values ('short', 'instruction', repeat('x', 40), [], 'active'), ('long', 'docume
 insert into store.utilities (context_id, interaction_id, scorer, setup, good_gain)
 values ('short', 'a', 'replay', '', 0.1), ('short', 'b', 'replay', '', 0.3), ('long', 'a', 'replay', '', 0.5);
 insert into store.versions (version, run_id, inputs, budget, verdict, reason, gate, contexts, tuning)
-values ('v1', '', '', 0, 'pass', '', '{"gain": {"mean": 0.2}}', '{}', '{}');
+values ('v1', '', '', 0, 'pass', '', '{"method": "replay", "gain": {"mean": 0.2}}', '{}', '{}');
 insert into store.outcomes (interaction_id, score) values ('a', 0), ('missing', 1);
 insert into store.rejects (file, reason) values ('f', 'score is 4, but no'), ('f', 'score is 5, but no');
 """
