@@ -10,8 +10,9 @@ from afterword.messages import Message
 from afterword.serving.events import Event
 from afterword.serving.journal import Note
 from afterword.sharing.code import is_code
+from afterword.sharing.exchange import Exchange, recent
 from afterword.sharing.lexicon import NO_EVIDENCE
-from afterword.sharing.screening import CUT_SHORT, Exchange, recent, screen
+from afterword.sharing.screening import CUT_SHORT, screen
 
 _STRONG = 0.9
 _BAD = 0.5

@@ -9,8 +9,9 @@ from typing import Any, Literal
 from afterword.contexts import UNSCOPED, Scope
 from afterword.dialects import without_reasoning
 from afterword.messages import Message, last_user_turn, query_of
+from afterword.sharing.exchange import Exchange, private_texts, recent
 from afterword.sharing.lexicon import Lexicon
-from afterword.sharing.screening import CUT_SHORT, Exchange, Shown, private_texts, recent
+from afterword.sharing.screening import CUT_SHORT, Shown
 from afterword.sharing.scrubbing import rare_words
 from afterword.sharing.tokens import sentences
 from afterword.sql import step

@@ -5,9 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from afterword.sharing.exchange import Exchange
 from afterword.sharing.lexicon import NO_EVIDENCE, Lexicon, terms
 from afterword.sharing.lures import lures_in
-from afterword.sharing.screening import Exchange, screen
+from afterword.sharing.screening import screen
 from afterword.sharing.scrubbing import pseudonymised, scrub
 
 
