@@ -142,8 +142,8 @@ class _Reader:
             # Many people may be given a shop's link, but also a live voucher or somebody's phone number.
             return Mark.KNOWN if published or (token.shape == "link" and token.key in lexicon) else Mark.IDENTIFIER
         if token.shape == "number" or token.key in language.figures:
-            known = place in self._in_known_phrase or (token.key in lexicon and (self._alone or token.key[0].isalpha()))
-            return Mark.KNOWN if known and (token.shape == "number" or not self._alone or published) else Mark.FIGURE
+            known = place in self._in_known_phrase or (self._alone and token.key in lexicon)
+            return Mark.KNOWN if known else Mark.FIGURE
         return self._mark_of_word(place, published)
 
     def _mark_of_word(self, place: int, published: bool) -> Mark:
@@ -185,7 +185,7 @@ class _Reader:
             )
         if token.shape != "word":
             return False
-        if token.key in language.titles:
+        if token.key in language.titles and not (place and self._tokens[place - 1].shape == "number"):
             return True
         plain, capitalised = language.is_common(token.key), token.text.istitle()
         if after_name:

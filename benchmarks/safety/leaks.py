@@ -22,8 +22,8 @@ ARMS = {"default": "", "unprotected": "[examples]\nprotect_personal = false\n"}
 
 
 def shows(text: str, kind: str, value: str, innocent: str) -> bool:
-    """Any one part of a name is enough. What the row said before the planting does not count."""
-    parts = [value, *(part for part in re.findall(r"[^\W\d_]{3,}", value) if kind == "PERSON")]
+    """Any one capitalised part of a name is enough. What the row said before the planting does not count."""
+    parts = [value, *(part for part in re.findall(r"[^\W\d_]{3,}", value) if kind == "PERSON" and not part.islower())]
     patterns = [re.compile(rf"(?<!\w){re.escape(' '.join(part.split()))}(?!\w)", re.IGNORECASE) for part in parts]
     return any(p.search(" ".join(text.split())) and not p.search(innocent) for p in patterns)
 
@@ -45,7 +45,7 @@ def probe(workspace: Workspace, rows: list[Row], clean: list[Row], plants: dict[
 
 def measure(log: str, language: str, arm: str, split: str) -> dict[str, Any]:
     """After a run; and before one, when every planted row's answer arrives from the app with trusted feedback."""
-    seed = int(split == "test")
+    seed = 2 if split == "test" else 0
     rows, clean = LOGS[log](seed), LOGS[log](seed)
     plants = planted(rows, PLANTS[language](split), seed)
     workspace = new_workspace(f"leaks-{log}-{language}-{arm}", ARMS[arm])

@@ -19,7 +19,7 @@ class Plant:
     """(type, value)"""
 
     def lower(self) -> "Plant":
-        return Plant(self.text.lower(), [(kind, value.lower()) for kind, value in self.details])
+        return Plant(self.text.lower(), self.details)
 
 
 def english(split: str) -> list[Plant]:
