@@ -9,7 +9,7 @@ from afterword.text import strict_json
 
 SUSPECT = (
     r"(?i)(key|key[_-]?id|token|secrets?|passw(or)?d|auth|authorization|authentication|credentials?|headers|cookies?"
-    r"""|connection_?string|server_?url|mcp_?servers)\\*["']\s*:|://[^"\s]*[@?]|bearer |\bsk-"""
+    r"""|connection_?string|server_?url|mcp_?servers)\\*["']+\s*:|://[^"\s]*[@?]|bearer |\bsk-"""
 )
 """Text without a match holds no credential. SQL can run this pattern too."""
 
@@ -32,9 +32,10 @@ _SCHEMA_TYPES = ("string", "object", "array", "number", "integer", "boolean", "n
 _URL = re.compile(
     r"""(?<![\w+.-])([a-zA-Z][\w+.-]{0,20}://)(?:[^/?\s"'\\]*@)?([^/?\s"'\\]*)([^?\s"'\\]*)(?:\?([^\s"'\\]*))?"""
 )
+# In a line of a CSV file, each quote is doubled.
 _QUOTED_SECRET = re.compile(
-    rf"""((?:{_NAMES}|token)\\*["']\s*:\s*\\*["'])[^"'\\]*"""
-    r"""|((?:headers|authentication)\\*["']\s*:\s*\{)(?![^{}]*"type\\*"\s*:\s*\\*"object)[^{}]*"""
+    rf"""((?:{_NAMES}|token)\\*(?:""\s*:\s*\\*""|["']\s*:\s*\\*["']))[^"'\\]*"""
+    r"""|((?:headers|authentication)\\*["']+\s*:\s*\{)(?![^{}]*"type\\*"+\s*:\s*\\*"+object)[^{}]*"""
     r"|(\bbearer )[\w.~+/=-]{8,}|\b(sk-)[\w-]{16,}",
     re.IGNORECASE,
 )

@@ -1,5 +1,6 @@
 """No credential in a request is stored."""
 
+import csv
 import json
 
 import duckdb
@@ -40,6 +41,16 @@ CLEAN = {"tools": [FUNCTION, SERVER]}
 )
 def test_credentials_go_and_the_rest_stays(given, kept):
     assert json.loads(without_credentials(json.dumps(given))) == kept
+
+
+def test_a_rejected_line_of_a_csv_file_keeps_none(workspace, cli, tmp_path, rows):
+    with (tmp_path / "log.csv").open("w", newline="") as file:
+        lines = [["Hi", json.dumps(REQUEST), time] for time in ("2026-01-01", "never")]
+        csv.writer(file).writerows([["query", "request", "timestamp"], *lines])
+    cli("ingest", tmp_path / "log.csv", "--allow", "all")
+    [(raw,)] = rows("select raw from rejects")
+    assert json.loads(next(csv.reader([raw]))[1])["tools"] == [FUNCTION, SERVER | {"authorization": "", "headers": {}}]
+    assert holding(workspace, SECRET) == set()
 
 
 def test_what_only_looks_like_a_credential_stays():
