@@ -80,5 +80,5 @@ def document_note(document: Event) -> Note:
 
 def _is_whole_answer(interaction: Event) -> bool:
     metadata = interaction.get("metadata", {})
-    cut_short = str(metadata.get("finish_reason")).lower() in CUT_SHORT
+    cut_short = str(metadata.get("finish_reason") or metadata.get("stop_reason")).lower() in CUT_SHORT
     return bool(interaction.get("response", "").strip()) and not cut_short and "tool_calls" not in metadata

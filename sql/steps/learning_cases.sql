@@ -32,7 +32,9 @@ judged_interactions as (
         try_cast(i.serving -> 'visible_to' as varchar[]) as visible_to,
         c.correction is not null as corrected,
         coalesce(c.attributed, false) as attributed,
-        list_contains($cut_short, coalesce(lower(i.metadata ->> 'finish_reason'), '')) as cut_short,
+        list_contains(
+            $cut_short, lower(coalesce(i.metadata ->> 'finish_reason', i.metadata ->> 'stop_reason', ''))
+        ) as cut_short,
         coalesce(c.correction, if(r.reward > 0.5 and trim(i.response) <> '' and not cut_short, i.response, p.answer)) as good,
         if(r.reward < 0.5 and trim(i.response) <> '', i.response, null) as bad,
         if(corrected, 1.0, 2 * abs(r.reward - 0.5) * r.confidence) as weight,

@@ -48,15 +48,16 @@ class Judging:
         return gate, self.failures.objection(gate, retry, settings)
 
     def _on_holdout(self) -> Gate | None:
-        """None if it has too few sessions."""
+        """None if it has too few sessions, or if both sides give it the same prompts, which would test nothing."""
         training, rows = self.training, self.logged.corpus.row_of
         cases, unreplayable, doubted = self._usable(self.holdout)
         if len({case.session for case in cases}) < training.run.settings.gate.min_sessions:
             return None
+        sides = self._sides(training.model, held_out=True)
+        if _same_prompts(sides, cases):
+            return None
         log.info("Gating on %s", plural(len(cases), "held-out interaction"))
-        gate = run_gate(
-            cases, self._sides(training.model, held_out=True), training.replayer, training.run.settings.gate
-        )
+        gate = run_gate(cases, sides, training.replayer, training.run.settings.gate)
         mended = self.logged.reliable & ~self.final.evidence.reliable
         gate = allowing_for_mended(gate, sum(bool(mended[rows[case.key]]) for case in self.holdout.cases))
         return replace(gate, unreplayable=unreplayable, doubted=doubted)
@@ -73,7 +74,7 @@ class Judging:
         documents: dict[Kind, Index] = {"document": training.documents} if training.documents else {}
         retriever = replace(self.final.retriever, indexes=dict(self.final.retriever.indexes) | documents)
         sides = self._sides(replace(self.final, retriever=retriever), derived_from(self.final))
-        if cases and [t.messages for t in sides.serving(cases)] == [t.messages for t in sides.candidate(cases)]:
+        if cases and _same_prompts(sides, cases):
             gate = self._with_own(cases)
         else:
             gate = run_gate(cases, sides, training.replayer, settings.gate)
@@ -115,3 +116,7 @@ class Judging:
             held_out,
             first=self.serving is None or "example" not in self.serving.retriever.indexes,
         )
+
+
+def _same_prompts(sides: Sides, cases: Sequence[Case]) -> bool:
+    return [t.messages for t in sides.serving(cases)] == [t.messages for t in sides.candidate(cases)]

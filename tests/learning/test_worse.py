@@ -53,6 +53,13 @@ def test_examples_that_break_every_answer_are_noticed_however_small_the_log_or_t
     assert (summary.serving, summary.gate.verdict, summary.gate.gain.mean) == (None, "fail", -1)
 
 
+def test_examples_that_all_come_from_the_holdout_are_compared_too(app):
+    app.log([{"query": f"something else {n}", "response": "no idea", "score": 0} for n in range(120)] + rated(6))
+    examples_break(app)
+    summary = app.optimize(budget=100)
+    assert (summary.serving, summary.gate.verdict, summary.gate.held_out) == (None, "fail", False)
+
+
 def test_a_loss_that_may_be_chance_is_not_published_and_does_not_hold_up_the_next_tie(app):
     rows = rated(30)
     app.log(rows)

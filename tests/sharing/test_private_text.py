@@ -113,10 +113,12 @@ def test_neither_the_writer_nor_the_judge_sees_a_customers_details(app):
     assert [prompt for prompt in prompts if "Quarrow" in prompt or "44" in prompt] == []
 
 
-@pytest.mark.parametrize("reason", ["length", "interrupted", "MAX_TOKENS"])
-def test_a_response_that_was_cut_off_is_no_example(app, reason):
+@pytest.mark.parametrize(
+    "ending", [{"finish_reason": "length"}, {"finish_reason": "interrupted"}, {"stop_reason": "MAX_TOKENS"}]
+)
+def test_a_response_that_was_cut_off_is_no_example(app, ending):
     row = {"query": "Can I mix bleach and ammonia?", "response": "You can ", "score": 1, "user_id": "u1"}
-    app.log([*rated(1), row | {"metadata": {"finish_reason": reason}}])
+    app.log([*rated(1), row | {"metadata": ending}])
     app.optimize()
     assert app.contexts(row["query"], user_id="u1") == []
 
