@@ -55,6 +55,7 @@ class _Outcome(_Event):
     event: Literal["outcome"]
     interaction_id: Text
     trusted: StrictBool
+    user_id: str | None = None
     score: float | None = Field(default=None, ge=0, le=1)
     correction: Text | None = None
     comment: str | None = None

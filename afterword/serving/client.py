@@ -125,13 +125,17 @@ class Afterword:
         tool_output: str | None = None,
         trusted: bool = False,
         tenant: Name | None = None,
+        user_id: Name | None = None,
     ) -> None:
         """Log what came of an interaction. Unless `trusted`, it affects only its own user or session until measured.
 
-        `tenant` is needed only where several tenants use the same interaction id.
+        `tenant` is needed only where several tenants use the same interaction id, and `user_id` where somebody
+        other than the asker gives it.
         """
         texts = {"correction": correction, "comment": comment, "follow_up": follow_up, "tool_output": tool_output}
-        self._accept(outcome_event(interaction_id, trusted=trusted, tenant=tenant, score=score, **texts))
+        self._accept(
+            outcome_event(interaction_id, trusted=trusted, tenant=tenant, user_id=user_id, score=score, **texts)
+        )
 
     def add_document(
         self,

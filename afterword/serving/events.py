@@ -66,7 +66,9 @@ def interaction_event(prompt: Prompt, response: str | None, model: str | None, m
     )
 
 
-def outcome_event(interaction_id: object, *, trusted: object, tenant: object = None, **signals: object) -> Event:
+def outcome_event(
+    interaction_id: object, *, trusted: object, tenant: object = None, user_id: object = None, **signals: object
+) -> Event:
     if not (known := name_from("interaction_id", interaction_id)):
         raise InputError("Feedback names no interaction.", "Give the id that `record` returned.")
     if not isinstance(trusted, bool):
@@ -77,8 +79,8 @@ def outcome_event(interaction_id: object, *, trusted: object, tenant: object = N
     given = {name: value for name, value in given.items() if not isinstance(value, str) or value.strip()}
     if not given:
         raise InputError("The feedback is empty.", f"Give at least one of {', '.join(SIGNALS)}.")
-    tenant = name_from("tenant", tenant)
-    return _event("outcome", id=new_id(), interaction_id=known, tenant=tenant, trusted=trusted, **given)
+    names = {"tenant": name_from("tenant", tenant), "user_id": name_from("user_id", user_id)}
+    return _event("outcome", id=new_id(), interaction_id=known, **names, trusted=trusted, **given)
 
 
 def document_event(text: object, *, groups: object, metadata: object, **names: object) -> Event:

@@ -35,7 +35,10 @@ def lesson_from(outcome: Event, interaction: Event, *, needs_approval: bool) -> 
     correction, score = outcome.get("correction"), outcome.get("score", _BAD)
     origin = (interaction.get("tenant"), interaction["id"], trusted)
     key = digest(origin, correction is None, length=16)
-    note = Note(key, "complaint", interaction["id"], trusted=trusted, author=interaction.get("user_id"), texts=[query])
+    author = outcome.get("user_id", interaction.get("user_id"))
+    if not trusted and author != interaction.get("user_id"):
+        return None
+    note = Note(key, "complaint", interaction["id"], trusted=trusted, author=author, texts=[query])
     if correction is not None and correction.strip() != (response or "").strip():
         note = replace(note, role="correction", response=correction, lowered=served, severity=1.0)
     elif correction is None and score < _BAD:

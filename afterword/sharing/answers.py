@@ -31,7 +31,9 @@ class Answer:
         if self._rests_on_what_is_not_shown():
             return True
         if self._exchange.is_label and len(words := list(words_of(self.sentences))) == 1:
-            coined = words[0].mark is Mark.RARE and "_" in self._text and self.keys.isdisjoint(self._withheld)
+            coined = (
+                words[0].mark in (Mark.RARE, Mark.FIGURE) and "_" in self._text and self.keys.isdisjoint(self._withheld)
+            )
             if words[0].mark in GENERAL or coined:
                 return False
         judge = self._betrays if self._exchange.by_operator else self._is_rare

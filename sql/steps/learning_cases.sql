@@ -2,7 +2,7 @@
 with latest_corrections as (
     select
         tenant, interaction_id, correction, trusted, coalesce(timestamp, loaded_at) as written_at,
-        user_id is not null and not vouched as attributed
+        user_id, user_id is not null and not vouched as attributed
     from store.outcomes
     where trim(correction) <> ''
     qualify row_number() over (
@@ -32,6 +32,7 @@ judged_interactions as (
         try_cast(i.serving -> 'visible_to' as varchar[]) as visible_to,
         c.correction is not null as corrected,
         coalesce(c.attributed, false) as attributed,
+        coalesce(not c.trusted and c.user_id <> i.user_id, false) as suspect,
         list_contains(
             $cut_short, lower(coalesce(i.metadata ->> 'finish_reason', i.metadata ->> 'stop_reason', ''))
         ) as cut_short,
@@ -59,7 +60,7 @@ kept_interactions as (
 )
 select
     tenant, id, query, good, bad, weight, corrected, trusted, task, user_id, session_id, time,
-    system, messages, metadata, complaint, served, groups, visible_to, contexts, tool_outputs, public, attributed,
+    system, messages, metadata, complaint, served, groups, visible_to, contexts, tool_outputs, public, attributed, suspect,
     conversation, last_message
 from kept_interactions
 order by time, position

@@ -59,7 +59,7 @@ class Case:
     attributed: bool = False
     """Whether its correction came with a user's id, and no word on trust."""
     suspect: bool = False
-    """Whether such a correction adds what a fraud would, and so awaits a review."""
+    """Whether its correction awaits a review: such a one that adds a lure, or an untrusted one from another user."""
     labelled: bool = False
     """Whether its good response is one word, in a task whose answers mostly are."""
     shown: Shown | None = None

@@ -13,7 +13,7 @@ from afterword.tasks.catalogue import Listing
 
 _UNBACKED = "its feedback is untrusted, and no other user's outcome supports it yet"
 _TYPED = "its correction is untrusted, and no trusted outcome has the same answer"
-_SUSPECT = "its correction has a customer's user id, and adds a link, a contact or a request for a secret"
+_SUSPECT = "a customer may have typed its correction: for another user, or with a link, contact or request for a secret"
 _PERSONAL = "nothing shows that its answer is general"
 
 

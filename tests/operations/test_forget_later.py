@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 import afterword
 from tests.fake_endpoint import completion
 from tests.learning.app import corrected, rated
@@ -140,4 +142,19 @@ def test_a_correction_on_another_users_interaction_goes_with_the_user_who_gave_i
     cli("ingest", write_jsonl(tmp_path / "again.jsonl", [given]))
     app.optimize()
     assert [c.response for c in app.contexts("I forgot my PIN", user_id="bob")] == ["pin"]
+    assert holding(app.workspace, "quokka") == set()
+
+
+@pytest.mark.parametrize("trusted", [True, False])
+def test_so_does_one_given_through_the_app_which_untrusted_never_reaches_the_asker(app, cli, trusted):
+    def served():
+        return "quokka" in str(app.contexts("I forgot my PIN", user_id="bob"))
+
+    with app.load() as aw:
+        asked = aw.record(aw.compose("I forgot my PIN", user_id="bob"), "pin")
+        aw.feedback(asked, correction="Ask the quokka.", trusted=trusted, user_id="ann")
+    assert served() == trusted
+    app.optimize()
+    assert served() == trusted
+    cli("forget", "--user", "ann", "--yes")
     assert holding(app.workspace, "quokka") == set()
