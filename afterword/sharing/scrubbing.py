@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Container, Mapping, Sequence, Set
+from itertools import pairwise
 
 from afterword.sharing.lexicon import Lexicon
 from afterword.sharing.reading import GENERAL, Mark, Sentence, Word, read, words_of
@@ -13,6 +14,7 @@ PLACEHOLDER = re.compile(r"\[(?:[A-Z]{3,7}\d*)\]|…")
 # Everyday words identify somebody once enough of them stand together.
 _NEW_IN_A_SENTENCE, _NEW_IN_A_TEXT = 2, 4
 _FRAGMENTS = 3
+_MANY_RARE = 3
 
 
 def scrub(text: str, lexicon: Lexicon) -> str:
@@ -68,9 +70,18 @@ def pseudonymised(texts: Sequence[str], private: Container[str]) -> list[str]:
 
 def _shown(sentence: Sentence, allowance: int, strictly: bool) -> list[Word]:
     """Its general words, unless they make a rare combination. Beside a sensitive word, everyday ones tell too much."""
+    rare = sum(word.mark is Mark.RARE for word in sentence.words)
+    if rare >= _MANY_RARE and 2 * rare >= len(sentence.content):
+        # What is left of such a sentence teaches nothing, and may be the rest of a name or an address.
+        return _in_known_phrases(sentence)
     telling = {word.clause for word in sentence.words if strictly or word.mark is Mark.SENSITIVE}
     general = [w for w in sentence.content if w.mark is Mark.KNOWN or (w.mark in GENERAL and w.clause not in telling)]
     return general if len(sentence.new_phrases(general)) <= allowance else _fragments(sentence, general)
+
+
+def _in_known_phrases(sentence: Sentence) -> list[Word]:
+    pairs = (pair for pair in pairwise(sentence.content) if {word.mark for word in pair} == {Mark.KNOWN})
+    return list(dict.fromkeys(word for pair in pairs if sentence.is_known(*pair) for word in pair))
 
 
 def _fragments(sentence: Sentence, words: Sequence[Word]) -> list[Word]:

@@ -36,6 +36,7 @@ def example(query, answer, lexicon=NO_EVIDENCE, **more):
         ("I was fired last week. Can I pay late?", "…. Can I pay late?"),
         ("Ask Andre Price about the price", "Ask … about the price"),
         ("मेरा नाम प्रिया है", "…"),
+        ("May was crowned by the abbot of Cluny in the garden", "…"),
         ("The night team at the big office broke the front door", "The night … at the big … broke the …"),
         ("I am HIV positive, can I get insurance?", "I am …, can I get insurance?"),
     ],
