@@ -4,7 +4,7 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
-from afterword.errors import AfterwordError, ArtifactError, InputError
+from afterword.core.errors import AfterwordError, ArtifactError, InputError
 
 if TYPE_CHECKING:
     from afterword.serving.client import Afterword

@@ -1,20 +1,17 @@
 """The whole loop on the sample."""
 
-from prefect import flow
-
+from afterword.core.progress import log
+from afterword.flows import tasks
 from afterword.flows.ingest import ingest_flow
 from afterword.flows.optimize import optimize_flow
-from afterword.flows.steps import flow_run, step
-from afterword.progress import log
-from afterword.tasks.demo import DemoSummary, answer_held_out, sample_files
+from afterword.flows.runs import flow, open_run
+from afterword.tasks.ops.demo import DemoSummary, sample_files
 
 
-@flow(name="demo")
+@flow("demo", hours=4)
 def demo_flow(workspace: str) -> DemoSummary:
     log.info("Loading the sample: logs, a KPI table and documents")
     ingested = ingest_flow(workspace, sample_files())
     learned = optimize_flow(workspace)
-    with flow_run(workspace, "demo") as run:
-        answers = step("answer held-out queries", lambda: answer_held_out(run))
-        run.summary = summary = DemoSummary(workspace, ingested, learned, answers)
-    return summary
+    with open_run(workspace, "demo") as run:
+        return run.record(DemoSummary(workspace, ingested, learned, tasks.answer_held_out(run)))

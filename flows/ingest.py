@@ -2,25 +2,24 @@
 
 from collections.abc import Sequence
 
-from prefect import flow
-
-from afterword.errors import AfterwordError
-from afterword.flows.steps import HOUR, flow_run, retried_step
+from afterword.core.errors import AfterwordError
+from afterword.flows import tasks
+from afterword.flows.runs import flow, open_run
 from afterword.settings.ingest import ReadOptions
-from afterword.tasks.ingest.stage import drain_inbox, ingest_paths, pull_sources
 from afterword.tasks.ingest.summary import IngestSummary
 
 
-@flow(name="ingest", timeout_seconds=4 * HOUR)
+@flow("ingest", hours=4)
 def ingest_flow(
     workspace: str | None = None, paths: Sequence[str] = (), strict: bool = True, public: bool = False
 ) -> IngestSummary:
     """A stopped batch or a failed source leaves the rest loaded. If `strict`, the flow then fails."""
-    with flow_run(workspace, "ingest") as run:
-        summary = retried_step("drain inbox", lambda: drain_inbox(run))
-        options = ReadOptions(public=public or None)
-        summary += retried_step("load files", lambda: ingest_paths(run, paths, options) if paths else pull_sources(run))
-        run.summary, run.error = summary, "\n".join(summary.errors) or None
-    if strict and run.error:
-        raise AfterwordError(run.error)
+    with open_run(workspace, "ingest") as run:
+        summary = tasks.drain_inbox(run)
+        summary += (
+            tasks.ingest_paths(run, paths, ReadOptions(public=public or None)) if paths else tasks.pull_sources(run)
+        )
+        run.record(summary, error=summary.error)
+    if strict and summary.error:
+        raise AfterwordError(summary.error)
     return summary

@@ -14,10 +14,10 @@ from prefect.context import FlowRunContext
 from prefect.settings import PREFECT_API_URL, temporary_settings
 from prefect.task_runners import ThreadPoolTaskRunner
 
-from afterword.errors import AfterwordError
+from afterword.core.errors import AfterwordError
 from afterword.settings.scale import ScaleSettings
-from afterword.tasks.cluster import check_address, check_api_is_shared, explained_ray_failures
-from afterword.tasks.workers import Item, Job, Workers
+from afterword.tasks.models.cluster import check_address, check_api_is_shared, explained_ray_failures
+from afterword.tasks.models.workers import Item, Job, Workers
 
 _SECONDS_BETWEEN_CHECKS = 10
 _CONNECTION_TRIES = 3

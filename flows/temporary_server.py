@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import threading
+from functools import cache
 from typing import Any
 
 from prefect.settings import get_current_settings
@@ -23,8 +24,12 @@ if os.name == "posix":
 
 def guard_temporary_servers() -> None:
     """Prefect starts one by itself when a flow finds no API address, and has no hook for that."""
-    if get_current_settings().api.url:
-        return
+    if not get_current_settings().api.url:
+        _guard()
+
+
+@cache
+def _guard() -> None:
     from prefect.server.api.server import SubprocessASGIServer
 
     start = SubprocessASGIServer._run_uvicorn_command

@@ -11,6 +11,6 @@ def sql_files(folder: str) -> dict[str, str]:
     return {e.name.removesuffix(".sql"): e.read_text(encoding="utf-8") for e in entries if e.name.endswith(".sql")}
 
 
-def step(name: str) -> str:
+def sql_step(name: str) -> str:
     """Return the statement in `sql/steps/<name>.sql`."""
     return sql_files("steps")[name]

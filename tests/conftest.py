@@ -9,8 +9,8 @@ from hypothesis import settings
 
 from afterword.cli.main import main
 from afterword.settings.reading import read_settings
-from afterword.tasks.warehouse.runs import Run
-from afterword.workspace import Workspace
+from afterword.storage.workspace import Workspace
+from afterword.tasks.run import Run
 from tests.fake_endpoint import fake_endpoint
 from tests.servers import transformers_server
 from tests.shortcuts import kept_open_if_any, remember_models

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import xxhash
 
-from afterword.errors import AfterwordError
+from afterword.core.errors import AfterwordError
 from afterword.tasks.warehouse import connection
 
 _KEPT_MODELS = 6

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from afterword.index import ContextIndex, Entry
-from afterword.retriever import Retriever
+from afterword.retrieval.index import ContextIndex, Entry
+from afterword.retrieval.retriever import Retriever
 from afterword.settings.layout import Layout
 from afterword.settings.reading import read_settings
-from afterword.tasks.embedding.embedder import Embedder
-from afterword.tasks.publish.versions import add_version, serve_version
+from afterword.tasks.models.embedder import Embedder
+from afterword.tasks.release.versions import add_version, serve_version
 from afterword.tasks.warehouse.connection import open_warehouse
 from tests.shortcuts import start_warehouse
 

@@ -7,10 +7,10 @@ from tests.support import ROOT
 
 MAPPED = ("data", "flows", "sql", "tasks")
 # Each imports only from those before it.
-TASK_ORDER = (
-    *("cache", "intervals", "user_code", "workers", "warehouse", "cluster", "ingest", "catalogue", "llm", "embedding"),
-    *("cases", "sharing", "examples", "model", "utility", "retriever", "instructions", "documents", "credit"),
-    *("publish", "report", "pruning", "learning", "evaluation", "experiments", "forget", "review", "health", "demo"),
+LAYERS = (
+    *("core", "storage", "settings", "providers", "retrieval", "serving", "sql", "data"),
+    *(f"tasks.{name}" for name in ("models", "warehouse", "run", "ingest", "grading", "credit", "documents")),
+    *("tasks.learn", "tasks.release", "tasks.ops", "server", "flows", "cli"),
 )
 
 
@@ -33,36 +33,26 @@ def offenders(paths, *forbidden):
     return [(str(path), name) for path in paths for name in imports(path) if name.startswith(forbidden)]
 
 
-def test_the_serving_core_imports_neither_flows_nor_tasks():
-    core = [
-        path
-        for path in sources("afterword")
-        if "cli" not in path.relative_to(ROOT).parts and path.name != "__main__.py"
-    ]
-    assert offenders(core, "afterword.flows", "afterword.tasks", "afterword.sql", "afterword.cli") == []
+def layer(module):
+    return next((n for n, name in enumerate(LAYERS) if f"{module}.".startswith(f"afterword.{name}.")), None)
 
 
-def test_retrieval_knows_nothing_of_serving_nor_serving_of_the_server():
-    above = ("__init__.py", "cli", "server", "serving")
-    below = [path for path in sources("afterword") if path.relative_to(ROOT).parts[1] not in above]
-    assert offenders(below, "afterword.serving.", "afterword.server.") == []
-    assert offenders(sources("afterword/serving"), "afterword.server.") == []
+def test_imports_run_one_way():
+    modules = {
+        ".".join(("afterword", *path.relative_to(ROOT).with_suffix("").parts[folder == "afterword" :])): path
+        for folder in ("afterword", *MAPPED)
+        for path in sources(folder)
+    }
+    loose = sorted(module for module in modules if layer(module) is None)
+    assert loose == ["afterword.__init__", "afterword.__main__", "afterword.tasks.__init__"]
+    pairs = [(module, name) for module in modules.keys() - loose for name in imports(modules[module])]
+    assert [(module, name) for module, name in pairs if (layer(name) or 0) > layer(module)] == []
 
 
-def test_tasks_know_neither_prefect_nor_the_command_line():
-    assert offenders(sources("tasks"), "afterword.flows", "afterword.cli", "prefect") == []
-    assert offenders(sources("flows"), "afterword.cli") == []
-
-
-def place(name):
-    return TASK_ORDER.index(name.removeprefix("afterword.tasks.").partition(".")[0])
-
-
-def test_task_packages_import_one_way():
-    modules = {".".join(path.relative_to(ROOT / "tasks").with_suffix("").parts): path for path in sources("tasks")}
-    pairs = [(module, name) for module, path in modules.items() for _, name in offenders([path], "afterword.tasks.")]
-    assert pairs
-    assert [(module, name) for module, name in pairs if place(name) > place(module)] == []
+def test_serving_needs_no_batch_code_and_tasks_need_no_prefect():
+    thin = [path for name in LAYERS[: LAYERS.index("sql")] for path in sources(f"afterword/{name}")]
+    assert offenders(thin, "duckdb", "polars", "torch", "prefect") == []
+    assert offenders(sources("tasks"), "prefect") == []
 
 
 def test_no_module_imports_a_private_name():

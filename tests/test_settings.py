@@ -3,7 +3,7 @@ import tomllib
 
 import pytest
 
-from afterword.errors import InputError
+from afterword.core.errors import InputError
 from afterword.settings import Settings
 from afterword.settings.reading import read_settings
 from afterword.settings.template import settings_template

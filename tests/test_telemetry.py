@@ -20,9 +20,9 @@ sys.addaudithook(watch)
 @pytest.mark.parametrize(
     "first_use",
     [
-        "from afterword.encoder import OnnxEncoder; OnnxEncoder(pathlib.Path())",
-        "from afterword.tasks.publish.quantise import quantised_encoder; quantised_encoder(pathlib.Path())",
-        "import afterword.tasks.publish.streamline",
+        "from afterword.retrieval.encoder import OnnxEncoder; OnnxEncoder(pathlib.Path())",
+        "from afterword.tasks.release.quantise import quantised_encoder; quantised_encoder(pathlib.Path())",
+        "import afterword.tasks.release.streamline",
     ],
     ids=["encoding", "quantising", "streamlining"],
 )

@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from afterword.cli.output import print_json, printable
-from afterword.errors import InputError
-from afterword.messages import text_of
-from afterword.progress import log
+from afterword.core.errors import InputError
+from afterword.core.messages import text_of
+from afterword.core.progress import log
+from afterword.core.text import decode
 from afterword.serving.loading import load
 from afterword.serving.placing import content_of, role_of
 from afterword.serving.prompt import Prompt
 from afterword.serving.request import Options, Request
-from afterword.text import decode
-from afterword.workspace import Workspace
+from afterword.storage.workspace import Workspace
 
 _BATCH = 256
 

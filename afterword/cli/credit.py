@@ -3,8 +3,8 @@
 from argparse import ArgumentParser, Namespace
 
 from afterword.cli.output import print_summary
-from afterword.errors import InputError
-from afterword.workspace import Workspace
+from afterword.core.errors import InputError
+from afterword.storage.workspace import Workspace
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -15,8 +15,7 @@ def configure(parser: ArgumentParser) -> None:
 def run(args: Namespace, workspace: Workspace) -> None:
     from afterword.tasks.credit.explain import explain_reward
     from afterword.tasks.credit.stage import assign_credit
-    from afterword.tasks.llm.client import open_models
-    from afterword.tasks.warehouse.runs import recorded_run
+    from afterword.tasks.run import recorded_run
 
     if args.explain is not None:
         print_summary(explain_reward(workspace, args.explain, args.tenant), as_json=args.json)
@@ -24,6 +23,5 @@ def run(args: Namespace, workspace: Workspace) -> None:
     if args.tenant is not None:
         raise InputError("--tenant needs --explain.", "Leave it out: credit is worked out for every tenant at once.")
     with recorded_run(workspace, "credit") as current:
-        judge = open_models(current, current.settings.optimize.budget).judge
-        current.summary = summary = assign_credit(current, judge)
+        summary = current.record(assign_credit(current, current.models.judge))
     print_summary(summary, as_json=args.json)

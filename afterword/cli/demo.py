@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 
 from afterword.cli.flows import before_flow
 from afterword.cli.output import print_summary
-from afterword.workspace import Workspace
+from afterword.storage.workspace import Workspace
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -13,7 +13,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace, workspace: Workspace) -> None:
-    from afterword.tasks.demo import prepare_demo
+    from afterword.tasks.ops.demo import prepare_demo
 
     if not (args.workspace or os.environ.get("AFTERWORD_WORKSPACE")):
         workspace = Workspace.locate("demo-workspace")

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
 
-from afterword.artifact import Artifact, current_version
 from afterword.cli.output import print_json, printable
-from afterword.errors import AfterwordError
+from afterword.core.errors import AfterwordError
+from afterword.retrieval.artifact import Artifact, current_version
 from afterword.settings import Settings
 from afterword.settings.reading import read_settings
-from afterword.workspace import Workspace
+from afterword.storage.workspace import Workspace
 
 Probe = tuple[str, Callable[[], str]]
 
@@ -53,7 +53,7 @@ def _probes(workspace: Workspace, settings: Settings) -> Iterator[Probe]:
     if not all(find_spec(name) for name in ("duckdb", "prefect", "sentence_transformers")):
         yield "batch", lambda: 'not installed, so this copy only serves; in a checkout: pip install ".[flows]"'
         return
-    from afterword.tasks import health
+    from afterword.tasks.ops import doctor as health
 
     yield "warehouse", partial(health.check_warehouse, workspace)
     yield "encoder", partial(health.check_encoder, workspace, settings)

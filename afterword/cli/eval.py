@@ -7,10 +7,10 @@ from pathlib import Path
 
 from afterword.cli.arguments import count
 from afterword.cli.output import print_summary
-from afterword.errors import InputError
-from afterword.files import write_text
+from afterword.core.errors import InputError
 from afterword.settings.reading import read_settings
-from afterword.workspace import Workspace
+from afterword.storage.files import write_text
+from afterword.storage.workspace import Workspace
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -23,25 +23,26 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace, workspace: Workspace) -> None:
-    from afterword.tasks.evaluation.documents import RELEVANT
-    from afterword.tasks.evaluation.labelled import read_labelled
-    from afterword.tasks.evaluation.stage import evaluate
-    from afterword.tasks.warehouse.runs import recorded_run
+    from afterword.tasks.release.evaluation.documents import RELEVANT
+    from afterword.tasks.release.evaluation.labelled import read_labelled
+    from afterword.tasks.release.evaluation.stage import evaluate
+    from afterword.tasks.run import recorded_run
 
     checked_by_code = read_settings(workspace).utility.judge not in ("match", "llm")
     rows = read_labelled(args.file, needs_answers=not checked_by_code)[: args.limit or None]
-    cases = [] if args.retrieval_only else [case for case in rows if case.good is not None or checked_by_code]
-    if not cases and not any(RELEVANT in case.metadata for case in rows):
+    steps = [] if args.retrieval_only else [step for step in rows if step.good or checked_by_code]
+    if not steps and not any(RELEVANT in step.metadata for step in rows):
         raise InputError(f"No row of {args.file} names its documents.", f"Give their ids in the column `{RELEVANT}`.")
     if not args.k:
         raise InputError("--k is 0.", "Give 1 or more.")
     with recorded_run(workspace, "eval") as current:
-        current.summary, answers = evaluate(current, cases, version=args.artifact, searched=rows, k=args.k)
+        summary, answers = evaluate(current, steps, version=args.artifact, searched=rows, k=args.k)
+        current.record(summary)
     if args.output:
         written = (
-            {"id": case.id, "query": case.query, "expected": case.good}
+            {"id": step.id, "query": step.query, "expected": step.good.text or None}
             | {arm: asdict(given[number]) for arm, given in answers.items()}
-            for number, case in enumerate(cases)
+            for number, step in enumerate(steps)
         )
         write_text(args.output, "".join(json.dumps(row) + "\n" for row in written))
-    print_summary(current.summary, as_json=args.json)
+    print_summary(summary, as_json=args.json)

@@ -2,9 +2,9 @@
 
 import os
 
-from afterword.progress import log
+from afterword.core.progress import log
 from afterword.settings.reading import read_settings
-from afterword.workspace import Workspace
+from afterword.storage.workspace import Workspace
 
 
 def before_flow(workspace: Workspace, *, verbose: bool) -> None:

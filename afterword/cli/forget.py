@@ -6,8 +6,8 @@ from contextlib import suppress
 from typing import get_args
 
 from afterword.cli.output import print_summary, printable
-from afterword.errors import AfterwordError, InputError
-from afterword.workspace import Workspace
+from afterword.core.errors import AfterwordError, InputError
+from afterword.storage.workspace import Workspace
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -19,10 +19,10 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace, workspace: Workspace) -> None:
-    from afterword.tasks.forget.erasure import Request, Subject
-    from afterword.tasks.forget.stage import forget, survey
-    from afterword.tasks.publish.store import update_store
-    from afterword.tasks.warehouse.runs import recorded_run
+    from afterword.tasks.ops.forget.erasure import Request, Subject
+    from afterword.tasks.ops.forget.stage import forget, survey
+    from afterword.tasks.release.store import update_store
+    from afterword.tasks.run import recorded_run
 
     [kind] = [kind for kind in get_args(Subject) if getattr(args, kind)]
     request = Request(kind, [name.strip() for name in getattr(args, kind)], args.tenant)
@@ -33,7 +33,7 @@ def run(args: Namespace, workspace: Workspace) -> None:
     with recorded_run(workspace, "forget") as current:
         if not args.yes:
             _confirm(survey(current, request).found or "nothing that is loaded now")
-        current.summary = summary = forget(current, request)
+        summary = current.record(forget(current, request))
         print_summary(summary, as_json=args.json)
         update_store(current)
 

@@ -8,10 +8,10 @@ from typing import Any, get_args
 from pydantic import ValidationError
 
 from afterword.cli.output import print_summary, printable
-from afterword.errors import InputError
+from afterword.core.errors import InputError
 from afterword.settings.ingest import ReadOptions, RowKind
 from afterword.settings.reading import read_settings
-from afterword.workspace import Workspace
+from afterword.storage.workspace import Workspace
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -44,7 +44,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace, workspace: Workspace) -> int:
     from afterword.tasks.ingest.stage import drain_inbox, ingest_paths, pull_sources
-    from afterword.tasks.warehouse.runs import Run, recorded_run
+    from afterword.tasks.run import Run, recorded_run
 
     options, settings = _options(args), read_settings(workspace)
     if not args.paths and (options.model_fields_set or args.dry_run or args.prune):
@@ -63,7 +63,7 @@ def run(args: Namespace, workspace: Workspace) -> int:
                 summary = ingest_paths(current, args.paths, options, prune=args.prune)
             else:
                 summary = drain_inbox(current) + pull_sources(current)
-            current.summary, current.error = summary, "\n".join(summary.errors) or None
+            current.record(summary, error=summary.error)
     if args.json or any(summary.lines()):
         print_summary(summary, as_json=args.json)
     elif not summary.errors:

@@ -3,10 +3,10 @@
 from argparse import ArgumentParser, Namespace
 
 from afterword.cli.output import print_json
-from afterword.files import write_text
 from afterword.settings.reading import read_settings
 from afterword.settings.template import settings_template
-from afterword.workspace import Workspace
+from afterword.storage.files import write_text
+from afterword.storage.workspace import Workspace
 
 
 def configure(parser: ArgumentParser) -> None:

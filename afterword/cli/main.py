@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 from afterword.cli.output import printable, show_progress_only
-from afterword.errors import AfterwordError
-from afterword.workspace import Workspace
+from afterword.core.errors import AfterwordError
+from afterword.storage.workspace import Workspace
 
 # A command's module is imported only when it is called, and imports batch code only inside `run`.
 COMMANDS = {

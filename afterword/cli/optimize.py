@@ -5,8 +5,8 @@ from argparse import ArgumentParser, Namespace
 from afterword.cli.arguments import count
 from afterword.cli.flows import before_flow
 from afterword.cli.output import print_summary
-from afterword.errors import InputError
-from afterword.workspace import Workspace
+from afterword.core.errors import InputError
+from afterword.storage.workspace import Workspace
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -23,7 +23,7 @@ def run(args: Namespace, workspace: Workspace) -> None:
             "Load some with `afterword ingest`, or name another folder with --workspace.",
         )
     if args.dry_run:
-        from afterword.tasks.learning.estimate import estimate_run
+        from afterword.tasks.ops.estimate import estimate_run
 
         print_summary(estimate_run(workspace, args.budget), as_json=args.json)
         return

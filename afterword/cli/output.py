@@ -10,8 +10,8 @@ from collections.abc import Iterable, Sequence
 
 from pydantic_core import to_jsonable_python
 
-from afterword.summary import Summary
-from afterword.text import one_line
+from afterword.core.summary import Summary
+from afterword.core.text import one_line
 
 _QUIET_LIBRARIES = {
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",

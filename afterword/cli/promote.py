@@ -3,7 +3,8 @@
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
 from afterword.cli.output import print_summary
-from afterword.workspace import Workspace
+from afterword.core.summary import Summary
+from afterword.storage.workspace import Workspace
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -14,22 +15,22 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace, workspace: Workspace) -> None:
-    from afterword.tasks.experiments.stage import promote
-    from afterword.tasks.publish.store import update_store
-    from afterword.tasks.publish.versions import stored_version
-    from afterword.tasks.warehouse.runs import recorded_run
+    from afterword.tasks.release.experiments.stage import promote
+    from afterword.tasks.release.store import update_store
+    from afterword.tasks.release.versions import stored_version
+    from afterword.tasks.run import recorded_run
 
     version = stored_version(workspace, args.version)
     with recorded_run(workspace, "promote") as current:
         if args.estimate:
-            from afterword.tasks.experiments.offpolicy import estimate_version
-            from afterword.tasks.experiments.watching import catch_up
+            from afterword.tasks.release.experiments.offpolicy import estimate_version
+            from afterword.tasks.release.experiments.stage import catch_up
 
             catch_up(current)
-            current.summary = estimate_version(current, version)
+            summary: Summary = current.record(estimate_version(current, version))
         else:
-            current.summary = promote(current, version, args.share)
-        print_summary(current.summary, as_json=args.json)
+            summary = current.record(promote(current, version, args.share))
+        print_summary(summary, as_json=args.json)
         if not args.estimate:
             update_store(current)
 

@@ -5,7 +5,7 @@ import webbrowser
 from argparse import ArgumentParser, Namespace
 
 from afterword.cli.output import print_json
-from afterword.workspace import Workspace
+from afterword.storage.workspace import Workspace
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -14,7 +14,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace, workspace: Workspace) -> None:
-    from afterword.tasks.report.stage import find_report
+    from afterword.tasks.release.report.stage import find_report
 
     path = find_report(workspace, args.run_id)
     if args.json:

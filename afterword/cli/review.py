@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, get_args
 
 from afterword.cli.arguments import count
 from afterword.cli.output import print_json, print_summary, print_table
-from afterword.contexts import KINDS, Scope
-from afterword.errors import InputError
-from afterword.summary import Summary
-from afterword.workspace import Workspace
+from afterword.core.contexts import KINDS, Scope
+from afterword.core.errors import InputError
+from afterword.core.summary import Summary
+from afterword.storage.workspace import Workspace
 
 if TYPE_CHECKING:
-    from afterword.tasks.catalogue import Review
-    from afterword.tasks.warehouse.runs import Run
+    from afterword.tasks.run import Run
+    from afterword.tasks.warehouse.catalogue import Review
 
 _REVIEWS: dict[str, "Review"] = {"approve": "approved", "reject": "rejected", "pin": "pinned"}
 _ACTIONS = ("list", "show", *_REVIEWS, "edit", "add", "gaps", "answer")
@@ -42,10 +42,10 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace, workspace: Workspace) -> None:
-    from afterword.tasks.publish.store import update_store
-    from afterword.tasks.review.reading import dossier
+    from afterword.tasks.ops.review.reading import dossier
+    from afterword.tasks.release.store import update_store
+    from afterword.tasks.run import recorded_run
     from afterword.tasks.warehouse.connection import open_snapshot
-    from afterword.tasks.warehouse.runs import recorded_run
 
     _check(args)
     if args.action in ("list", "gaps"):
@@ -55,7 +55,7 @@ def run(args: Namespace, workspace: Workspace) -> None:
             print_summary(dossier(db, args.ids[0]), as_json=args.json)
     else:
         with recorded_run(workspace, "review") as current:
-            current.summary = summary = _change(args, current)
+            summary = current.record(_change(args, current))
             print_summary(summary, as_json=args.json)
             update_store(current)
 
@@ -76,9 +76,9 @@ def _check(args: Namespace) -> None:
 
 
 def _list(args: Namespace, workspace: Workspace) -> None:
-    from afterword.tasks.catalogue import Status
-    from afterword.tasks.review.gaps import list_gaps
-    from afterword.tasks.review.reading import list_contexts
+    from afterword.tasks.ops.review.gaps import list_gaps
+    from afterword.tasks.ops.review.reading import list_contexts
+    from afterword.tasks.warehouse.catalogue import Status
     from afterword.tasks.warehouse.connection import open_snapshot
 
     if args.status not in (None, "all", *get_args(Status)):
@@ -97,7 +97,7 @@ def _list(args: Namespace, workspace: Workspace) -> None:
 
 
 def _change(args: Namespace, current: "Run") -> Summary:
-    from afterword.tasks.review import decisions, gaps
+    from afterword.tasks.ops.review import decisions, gaps
 
     if args.action == "answer":
         return gaps.answer_gap(current, args.ids[0], args.text, " ".join(args.queries or ()))

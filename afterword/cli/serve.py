@@ -6,10 +6,10 @@ import sys
 from argparse import ArgumentParser, Namespace
 
 from afterword.cli.output import print_json
-from afterword.errors import AfterwordError, InputError
+from afterword.core.errors import AfterwordError, InputError
 from afterword.serving.moderation import Moderator
-from afterword.storage import is_store_url
-from afterword.workspace import Workspace
+from afterword.storage.objects import is_store_url
+from afterword.storage.workspace import Workspace
 
 _SHUTDOWN_SECONDS = 20
 

@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any, TextIO
 from pydantic_core import to_jsonable_python
 
 from afterword.cli.output import print_json, print_summary, print_table, printable
-from afterword.errors import InputError
-from afterword.files import replacing
-from afterword.summary import plural
-from afterword.text import decode
-from afterword.workspace import Workspace
+from afterword.core.errors import InputError
+from afterword.core.summary import plural
+from afterword.core.text import decode
+from afterword.storage.files import replacing
+from afterword.storage.workspace import Workspace
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection

@@ -3,10 +3,10 @@
 from argparse import ArgumentParser, Namespace
 
 from afterword.cli.output import print_json, print_summary, print_table
-from afterword.contexts import KINDS
-from afterword.errors import InputError
+from afterword.core.contexts import KINDS
+from afterword.core.errors import InputError
 from afterword.settings.reading import read_settings
-from afterword.workspace import Workspace
+from afterword.storage.workspace import Workspace
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -17,7 +17,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace, workspace: Workspace) -> None:
-    from afterword.tasks.publish.listing import compare_versions, list_versions
+    from afterword.tasks.release.listing import compare_versions, list_versions
 
     if args.push or args.take_over:
         _push(args, workspace)
@@ -45,14 +45,14 @@ def run(args: Namespace, workspace: Workspace) -> None:
 
 
 def _push(args: Namespace, workspace: Workspace) -> None:
-    from afterword.tasks.publish.store import update_store
-    from afterword.tasks.warehouse.runs import recorded_run
+    from afterword.tasks.release.store import update_store
+    from afterword.tasks.run import recorded_run
 
     if not read_settings(workspace).scale.store:
         raise InputError(
             f"{workspace.settings_file} names no store.", 'Under [scale], add store = "s3://BUCKET/FOLDER".'
         )
     with recorded_run(workspace, "push") as current:
-        current.summary = pushed = update_store(current, take_over=args.take_over)
+        pushed = current.record(update_store(current, take_over=args.take_over))
     if pushed:
         print_summary(pushed, as_json=args.json)

@@ -6,9 +6,9 @@ from argparse import ArgumentParser, Namespace
 from math import inf
 
 from afterword.cli.output import print_summary
-from afterword.errors import AfterwordError, InputError
-from afterword.progress import log
-from afterword.workspace import Workspace
+from afterword.core.errors import AfterwordError, InputError
+from afterword.core.progress import log
+from afterword.storage.workspace import Workspace
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -23,8 +23,8 @@ def run(args: Namespace, workspace: Workspace) -> None:
     for name, least in (("interval", 0.1), ("failures", 1), ("pause", 0), ("budget", 0)):
         if (value := getattr(args, name)) is not None and not least <= value < inf:
             raise InputError(f"--{name} is {value:g}.", f"Give a number from {least} up.")
+    from afterword.flows.watch import Watcher
     from afterword.settings.reading import read_settings
-    from afterword.tasks.experiments.watching import Watcher
 
     read_settings(workspace)
     watcher = Watcher(workspace, args.failures, args.budget, args.pause)

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from fastapi import Request
 
-from afterword.errors import InputError
+from afterword.core.errors import InputError
 from afterword.serving.connection import KEY_VARIABLE
 
 _TRUSTED_KEY_VARIABLE = "AFTERWORD_TRUSTED_KEY"

@@ -8,7 +8,7 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from afterword.errors import InputError
+from afterword.core.errors import InputError
 from afterword.server.access import NEEDS_TRUST, Refusal
 from afterword.server.service import Service, json_response
 from afterword.serving.memory import Memory

@@ -8,14 +8,14 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_l
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from afterword.errors import InputError
+from afterword.core.errors import InputError
 from afterword.server import api, replicas
 from afterword.server.access import Keys, Refusal
 from afterword.server.metrics import Health, Measured
 from afterword.server.proxy import Proxy
 from afterword.server.service import Service, json_response
 from afterword.serving.moderation import Moderator
-from afterword.workspace import Workspace
+from afterword.storage.workspace import Workspace
 
 
 def create_app(

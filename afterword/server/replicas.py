@@ -7,8 +7,8 @@ from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import FileResponse
 
-from afterword.artifact import MANIFEST
-from afterword.errors import InputError
+from afterword.core.errors import InputError
+from afterword.retrieval.artifact import MANIFEST
 from afterword.server.access import NEEDS_TRUST, Refusal, read_bytes
 from afterword.server.service import Service, json_response
 from afterword.server.shapes import checked_event

@@ -11,7 +11,7 @@ from afterword.serving.loading import open_releases, open_store
 from afterword.serving.moderation import Moderator
 from afterword.serving.problems import Problems
 from afterword.serving.recorder import LocalRecorder
-from afterword.workspace import Workspace
+from afterword.storage.workspace import Workspace
 
 
 class Service:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictBool, TypeAdapter, ValidationError
 
-from afterword.errors import InputError
+from afterword.core.errors import InputError
 
 Text = Annotated[str, Field(min_length=1)]
 

@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from afterword.composer import render
-from afterword.contexts import Context
-from afterword.documents.asides import DECLINES
-from afterword.documents.citing import Citations
-from afterword.errors import InputError
-from afterword.generation import Generate
-from afterword.messages import Message, last_user_turn, surrounded
+from afterword.core.contexts import Context
+from afterword.core.errors import InputError
+from afterword.core.messages import Message, last_user_turn, surrounded
+from afterword.providers.generation import Generate
+from afterword.retrieval.composer import render
+from afterword.retrieval.documents.asides import DECLINES
+from afterword.retrieval.documents.citing import Citations
 from afterword.serving.prompt import Prompt
 from afterword.settings.documents import DocumentSettings
 from afterword.settings.layout import Layout

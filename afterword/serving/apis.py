@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from afterword.contexts import Context
+from afterword.core.contexts import Context
 from afterword.serving.placing import Dialect, field_of, placed, preceded, role_of
 from afterword.settings.layout import Layout
 

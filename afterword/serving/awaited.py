@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from afterword.artifact import CURRENT
+from afterword.retrieval.artifact import CURRENT
 from afterword.serving.journal import Journal, Position
 from afterword.serving.problems import Problems
 from afterword.serving.recorder import LocalRecorder
 from afterword.serving.releases import Releases
-from afterword.storage import VERSIONS
-from afterword.workspace import Workspace
+from afterword.storage.objects import VERSIONS
+from afterword.storage.workspace import Workspace
 
 if TYPE_CHECKING:
     from afterword.serving.store import StoreFollower

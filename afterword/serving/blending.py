@@ -5,10 +5,10 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from afterword.contexts import KINDS, QUESTION, Context, Kind, question_key
-from afterword.documents.filters import meets
-from afterword.query import Query
-from afterword.retriever import Retriever
+from afterword.core.contexts import KINDS, QUESTION, Context, Kind, question_key
+from afterword.retrieval.documents.filters import meets
+from afterword.retrieval.query import Query
+from afterword.retrieval.retriever import Retriever
 from afterword.serving.journal import Note
 from afterword.serving.overlay import Match, Overlay
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar
 from weakref import WeakValueDictionary
 
-from afterword.dialects import DecodeError, Reply, Stream
-from afterword.dialects import Request as Asked
+from afterword.core.dialects import DecodeError, Reply, Stream
+from afterword.core.dialects import Request as Asked
 from afterword.serving.apis import Body, continued_id, conversation_id, with_contexts
 from afterword.serving.background import Forkable
 from afterword.serving.conversations import read_body

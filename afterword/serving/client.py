@@ -7,11 +7,11 @@ from typing import Any, Self, TypeVar, Unpack, cast
 
 from pydantic import BaseModel
 
-from afterword.dialects import decode_reply, without_reasoning
-from afterword.documents.citing import Citations, cite
-from afterword.errors import InputError
-from afterword.generation import Generate, generator
-from afterword.messages import query_of
+from afterword.core.dialects import decode_reply, without_reasoning
+from afterword.core.errors import InputError
+from afterword.core.messages import query_of
+from afterword.providers.generation import Generate, generator
+from afterword.retrieval.documents.citing import Citations, cite
 from afterword.serving.adapters import wrap
 from afterword.serving.answering import Answer, answer, grounds
 from afterword.serving.audiences import Audiences

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from afterword.contexts import Context
-from afterword.messages import SYSTEM_ROLES, query_of
-from afterword.query import Query, embed_conversations
+from afterword.core.contexts import Context
+from afterword.core.messages import SYSTEM_ROLES, query_of
+from afterword.retrieval.query import Query, embed_conversations
 from afterword.serving.events import exposures
 from afterword.serving.experiments import Choice, draw
 from afterword.serving.moderation import Moderator, moderated_contexts

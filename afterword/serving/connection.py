@@ -8,7 +8,7 @@ from typing import Any
 
 import httpx2
 
-from afterword.errors import AfterwordError, InputError
+from afterword.core.errors import AfterwordError, InputError
 from afterword.serving.background import Forkable
 
 KEY_VARIABLE = "AFTERWORD_API_KEY"

@@ -7,16 +7,16 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
-from afterword.contexts import Context, Scope
-from afterword.credentials import without_credentials
-from afterword.errors import InputError
-from afterword.hashing import digest
-from afterword.histories import since_reply, system_prompt
-from afterword.messages import SYSTEM_ROLES, Message, query_of, reactions_in, text_of
+from afterword.core.contexts import Context, Scope
+from afterword.core.credentials import without_credentials
+from afterword.core.errors import InputError
+from afterword.core.hashing import digest
+from afterword.core.histories import since_reply, system_prompt
+from afterword.core.messages import SYSTEM_ROLES, Message, query_of, reactions_in, text_of
+from afterword.core.text import strict_json
 from afterword.serving.owners import groups_in, tenant_in
 from afterword.serving.prompt import Prompt
 from afterword.serving.request import groups_from, metadata_from, name_from, new_id
-from afterword.text import strict_json
 
 Event = dict[str, Any]
 

@@ -7,14 +7,14 @@ from typing import Self
 
 from pydantic import BaseModel, Field
 
-from afterword.artifact import CANARY
-from afterword.composer import select
-from afterword.contexts import Context
-from afterword.errors import ArtifactError
-from afterword.hashing import digest
+from afterword.core.contexts import Context
+from afterword.core.errors import ArtifactError
+from afterword.core.hashing import digest
+from afterword.retrieval.artifact import CANARY
+from afterword.retrieval.composer import select
 from afterword.serving.request import Request
 from afterword.settings.layout import Layout
-from afterword.workspace import Workspace
+from afterword.storage.workspace import Workspace
 
 
 class Canary(BaseModel):

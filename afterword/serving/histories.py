@@ -4,8 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from afterword.dialects import Reply, Request
-from afterword.messages import SYSTEM_ROLES, logged_request, system_of
+from afterword.core.dialects import Reply, Request
+from afterword.core.messages import SYSTEM_ROLES, logged_request, system_of
 from afterword.serving.memory import Memory
 from afterword.serving.recent import QUICK_BYTES, Search
 

@@ -12,8 +12,8 @@ from io import FileIO
 from itertools import islice
 from pathlib import Path
 
-from afterword.errors import AfterwordError
-from afterword.histories import Link
+from afterword.core.errors import AfterwordError
+from afterword.core.histories import Link
 from afterword.serving.background import Forkable
 from afterword.serving.events import Event
 from afterword.serving.threads import Entry, ThreadWriter

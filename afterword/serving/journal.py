@@ -13,12 +13,12 @@ from typing import Any, Literal, Protocol, Self
 
 import numpy as np
 
-from afterword.contexts import UNSCOPED, Context, Scope
-from afterword.encoder import Vectors
-from afterword.files import replacing
-from afterword.hashing import digest
+from afterword.core.contexts import UNSCOPED, Context, Scope
+from afterword.core.hashing import digest
+from afterword.retrieval.encoder import Vectors
 from afterword.serving.events import encoded
-from afterword.workspace import Workspace
+from afterword.storage.files import replacing
+from afterword.storage.workspace import Workspace
 
 Role = Literal["correction", "strong response", "complaint", "document", "withdrawal", "restoration"]
 

@@ -4,15 +4,15 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from afterword.contexts import QUESTION, Scope, question_key
-from afterword.hashing import digest
-from afterword.messages import Message
+from afterword.core.contexts import QUESTION, Scope, question_key
+from afterword.core.hashing import digest
+from afterword.core.messages import Message
+from afterword.core.sharing.code import is_code
+from afterword.core.sharing.exchange import Exchange, recent
+from afterword.core.sharing.lexicon import NO_EVIDENCE
+from afterword.core.sharing.screening import CUT_SHORT, screen
 from afterword.serving.events import Event
 from afterword.serving.journal import Note
-from afterword.sharing.code import is_code
-from afterword.sharing.exchange import Exchange, recent
-from afterword.sharing.lexicon import NO_EVIDENCE
-from afterword.sharing.screening import CUT_SHORT, screen
 
 _STRONG = 0.9
 _BAD = 0.5

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from afterword.encoder import Vectors, encodable, normalise
+from afterword.retrieval.encoder import Vectors, encodable, normalise
 
 _WIDTH = 1024
 

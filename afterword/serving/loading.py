@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from afterword.artifact import MANIFEST
-from afterword.errors import AfterwordError, InputError
+from afterword.core.errors import AfterwordError, InputError
+from afterword.retrieval.artifact import MANIFEST
 from afterword.serving.awaited import is_store_folder, is_undecided, open_undecided
 from afterword.serving.client import Afterword
 from afterword.serving.journal import Journal
@@ -12,8 +12,8 @@ from afterword.serving.moderation import Moderator
 from afterword.serving.problems import Problems, log
 from afterword.serving.recorder import LocalRecorder, Recorder
 from afterword.serving.releases import Releases
-from afterword.storage import is_store_url
-from afterword.workspace import Workspace
+from afterword.storage.objects import is_store_url
+from afterword.storage.workspace import Workspace
 
 
 def load(

@@ -13,9 +13,8 @@ from typing import Any, Protocol
 
 from filelock import FileLock
 
-from afterword.artifact import CANARY, CURRENT, MANIFEST, Manifest, read_manifest, verify
-from afterword.errors import ArtifactError
-from afterword.files import checksum, write_text
+from afterword.core.errors import ArtifactError
+from afterword.retrieval.artifact import CANARY, CURRENT, MANIFEST, Manifest, read_manifest, verify
 from afterword.serving.background import Forkable
 from afterword.serving.connection import GENERATION_HEADER, OFFSET_HEADER, Connection
 from afterword.serving.experiments import Canary
@@ -23,7 +22,8 @@ from afterword.serving.journal import Position
 from afterword.settings import Settings
 from afterword.settings.reading import section_in
 from afterword.settings.section import Section
-from afterword.workspace import Workspace
+from afterword.storage.files import checksum, write_text
+from afterword.storage.workspace import Workspace
 
 WITHDRAWN = "withdrawn.json"
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from afterword.contexts import Context
-from afterword.errors import InputError
+from afterword.core.contexts import Context
+from afterword.core.errors import InputError
 
 Moderator = Callable[[str, str], str | None]
 """Takes a text and its kind (document, example, instruction or response). Returns the text to use, or None."""

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from afterword.contexts import Scope
-from afterword.encoder import Vectors
-from afterword.query import Query
+from afterword.core.contexts import Scope
+from afterword.retrieval.encoder import Vectors
+from afterword.retrieval.query import Query
 from afterword.serving.journal import Note
 
 

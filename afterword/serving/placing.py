@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from afterword.composer import render
-from afterword.contexts import Context
-from afterword.messages import Message, surrounded
+from afterword.core.contexts import Context
+from afterword.core.messages import Message, surrounded
+from afterword.retrieval.composer import render
 from afterword.settings.layout import Layout
 
 Dialect = Literal["chat", "responses", "anthropic", "langchain"]

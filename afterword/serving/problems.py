@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from afterword.errors import AfterwordError
+from afterword.core.errors import AfterwordError
 
 log = logging.getLogger("afterword.serving")
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from afterword.contexts import Context
-from afterword.dialects import plain
+from afterword.core.contexts import Context
+from afterword.core.dialects import plain
 from afterword.serving.request import Request
 from afterword.settings.layout import Layout
 

@@ -5,9 +5,9 @@ from collections import deque
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-from afterword.errors import AfterwordError
-from afterword.messages import logged_request
-from afterword.query import embed_conversations
+from afterword.core.errors import AfterwordError
+from afterword.core.messages import logged_request
+from afterword.retrieval.query import embed_conversations
 from afterword.serving.background import Forkable
 from afterword.serving.events import SIGNALS, Event, reaction_event
 from afterword.serving.inbox import Backlog, InboxWriter

@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from afterword.artifact import Artifact
-from afterword.contexts import Context, Scope
-from afterword.documents.index import DocumentIndex
-from afterword.documents.labels import labelled
-from afterword.encoder import Encoder, Vectors
-from afterword.query import Query
-from afterword.retriever import Retriever
+from afterword.core.contexts import Context, Scope
+from afterword.retrieval.artifact import Artifact
+from afterword.retrieval.documents.index import DocumentIndex
+from afterword.retrieval.documents.labels import labelled
+from afterword.retrieval.encoder import Encoder, Vectors
+from afterword.retrieval.query import Query
+from afterword.retrieval.retriever import Retriever
 from afterword.serving.background import Forkable
 from afterword.serving.blending import blended
 from afterword.serving.journal import Note, Notes, Position, notes_in

@@ -4,9 +4,9 @@ import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from afterword.artifact import MANIFEST, PREVIOUS, Artifact, current_version
-from afterword.contexts import Scope
-from afterword.errors import ArtifactError
+from afterword.core.contexts import Scope
+from afterword.core.errors import ArtifactError
+from afterword.retrieval.artifact import MANIFEST, PREVIOUS, Artifact, current_version
 from afterword.serving.background import Forkable
 from afterword.serving.experiments import Canary
 from afterword.serving.journal import Notes
@@ -14,7 +14,7 @@ from afterword.serving.problems import Problems
 from afterword.serving.release import Release
 from afterword.settings import Settings
 from afterword.settings.reading import read_settings
-from afterword.workspace import Workspace
+from afterword.storage.workspace import Workspace
 
 # A refused artifact may only be half copied, so it is tried again.
 _RETRY_SECONDS = 5

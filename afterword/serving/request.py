@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypedDict
 
-from afterword.contexts import Scope
-from afterword.dialects import DecodeError, chat_format, chat_tools
-from afterword.documents.filters import Where, checked_filter
-from afterword.errors import InputError
-from afterword.messages import SYSTEM_ROLES, Message, query_of
+from afterword.core.contexts import Scope
+from afterword.core.dialects import DecodeError, chat_format, chat_tools
+from afterword.core.errors import InputError
+from afterword.core.messages import SYSTEM_ROLES, Message, query_of
+from afterword.retrieval.documents.filters import Where, checked_filter
 from afterword.serving.conversations import dialect_of, in_chat_shape, is_plain_chat, own_messages
 from afterword.serving.owners import groups_in, tenant_in
 from afterword.serving.placing import Dialect, role_of

@@ -10,17 +10,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from afterword.artifact import CURRENT
-from afterword.files import write_text
-from afterword.hashing import digest
+from afterword.core.hashing import digest
+from afterword.retrieval.artifact import CURRENT
 from afterword.serving.journal import Journal, Note, Position, marks, notes_in
 from afterword.serving.mirror import WITHDRAWN, Mirror
 from afterword.serving.notices import Notices, still_unlearned
 from afterword.serving.problems import Problems
 from afterword.serving.recorder import LocalRecorder
 from afterword.serving.releases import Releases
-from afterword.storage import VERSIONS, StoreError, opened_store, without_password
-from afterword.workspace import Workspace
+from afterword.storage.files import write_text
+from afterword.storage.objects import VERSIONS, StoreError, opened_store, without_password
+from afterword.storage.workspace import Workspace
 
 FORMAT = 1
 FOLLOWING = "follow the store, and serves what it last had"

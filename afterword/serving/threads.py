@@ -7,10 +7,10 @@ prompt there, and the messages that were `added` to those which end in the key `
 from dataclasses import dataclass
 from itertools import takewhile
 
-from afterword.hashing import digest
-from afterword.histories import SHORT, History, Link
+from afterword.core.hashing import digest
+from afterword.core.histories import SHORT, History, Link
+from afterword.core.text import strict_json
 from afterword.serving.events import Event, encoded
-from afterword.text import strict_json
 
 _MOST_KEYS = 300_000
 

@@ -14,7 +14,7 @@ from afterword.settings.learning import (
     TuningSettings,
     UtilitySettings,
 )
-from afterword.settings.models import EncoderSettings, Models
+from afterword.settings.models import EncoderSettings, RoleSettings
 from afterword.settings.retention import RetentionSettings
 from afterword.settings.scale import ScaleSettings
 from afterword.settings.section import Section
@@ -22,7 +22,7 @@ from afterword.settings.serving import ServingSettings
 
 
 class Settings(Section):
-    models: Models = Field(default_factory=Models)
+    models: RoleSettings = Field(default_factory=RoleSettings)
     encoder: EncoderSettings = Field(default_factory=EncoderSettings, description="Embeds queries and contexts.")
 
     ingest: IngestSettings = Field(default_factory=IngestSettings, description="Reading logs.")

@@ -83,7 +83,7 @@ class ModelSettings(Endpoint):
         return (prompt_tokens * self.input_price + completion_tokens * self.output_price) / 1e6
 
 
-class Models(Section):
+class RoleSettings(Section):
     target: ModelSettings = Field(default_factory=ModelSettings, description="The model that your app calls.")
     writer: ModelSettings | None = Field(
         default=None, description="Writes instructions. The target, unless set; same keys."

@@ -10,11 +10,11 @@ from typing import Any, get_args
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from afterword.errors import InputError
+from afterword.core.errors import InputError
+from afterword.core.text import decode
 from afterword.settings import Settings
 from afterword.settings.section import Section
-from afterword.text import decode
-from afterword.workspace import Workspace
+from afterword.storage.workspace import Workspace
 
 
 def read_settings(workspace: Workspace) -> Settings:

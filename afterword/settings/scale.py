@@ -5,7 +5,7 @@ import re
 from pydantic import Field, field_validator
 
 from afterword.settings.section import Section
-from afterword.storage import is_store_url
+from afterword.storage.objects import is_store_url
 
 
 class ScaleSettings(Section):

@@ -10,12 +10,12 @@ import polars as pl
 from scipy.stats import spearmanr
 
 from afterword.settings.reading import read_settings
+from afterword.storage.workspace import Workspace
 from afterword.tasks.credit.stage import assign_credit
 from afterword.tasks.credit.summary import KpiSummary
-from afterword.tasks.embedding.embedder import Embedder
-from afterword.tasks.intervals import mean_interval
-from afterword.tasks.warehouse.runs import Run
-from afterword.workspace import Workspace
+from afterword.tasks.grading.intervals import mean_interval
+from afterword.tasks.models.embedder import Embedder
+from afterword.tasks.run import Run
 from benchmarks.common import CACHE
 
 METHODS = ("decomposition", "equal", "last_touch", "time_decay")

@@ -2,12 +2,13 @@
 
 import argparse
 import json
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
 import afterword
-from afterword.tasks.learning.stage import optimize
+from afterword.flows.optimize import optimize
 from benchmarks.common import CACHE, banking77
 from benchmarks.credit.harness import METHODS, loaded, report
 from benchmarks.credit.mistakes import mistaken_log
@@ -28,7 +29,7 @@ def accuracy(arm: str, seed: int, size: int, queries: int, defaults: bool) -> fl
     asked = [test[row] for row in np.random.default_rng(seed).permutation(len(test))[:queries]]
     settings = f'[kpis.resolved]\nmethod = "{arm}"\n' if arm in METHODS else ""
     with loaded(settings + ("" if defaults else _QUICK), **tables) as run:
-        optimize(run, budget=0)
+        optimize(replace(run, budget=0))
         with afterword.load(run.workspace.root, strict=True) as aw:
             prompts = aw.compose_many([query for query, _ in asked])
     firsts = [prompt.contexts[0].response if prompt.contexts else None for prompt in prompts]

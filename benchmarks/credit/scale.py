@@ -7,7 +7,6 @@ import time
 
 import polars as pl
 
-from afterword.tasks.embedding.embedder import Embedder
 from benchmarks.credit.harness import loaded
 from benchmarks.credit.world import simulate
 
@@ -30,7 +29,7 @@ def main() -> None:
         kpis = pl.concat([table.with_columns(name=pl.lit(name)) for name, table in tables.items()], how="diagonal")
         with loaded("", interactions=world.interactions, kpis=kpis) as run:
             for column in ("query", "response"):
-                Embedder(run.workspace, run.settings.encoder).queries(world.interactions[column].unique().to_list())
+                run.embedder.queries(world.interactions[column].unique().to_list())
             for method in ("equal", "decomposition"):
                 run.workspace.settings_file.write_text("".join(f'[kpis.{n}]\nmethod = "{method}"\n' for n in tables))
                 started = time.perf_counter()

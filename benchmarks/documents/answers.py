@@ -10,10 +10,10 @@ from dataclasses import replace
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from afterword.contexts import Context
-from afterword.documents.index import DocumentIndex
+from afterword.core.contexts import Context
+from afterword.retrieval.documents.index import DocumentIndex
 from afterword.serving.client import Afterword
-from afterword.tasks.intervals import mean_interval
+from afterword.tasks.grading.intervals import mean_interval
 from benchmarks.common import banking77
 from benchmarks.documents.arms import searched, serving, untaught
 from benchmarks.documents.corpora import Corpus, Passage, Question, covid_qa

@@ -7,21 +7,21 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from afterword.contexts import Context
-from afterword.documents.index import DocumentIndex
-from afterword.query import Query
-from afterword.retriever import Index, Retriever
+from afterword.core.contexts import Context
+from afterword.retrieval.documents.index import DocumentIndex
+from afterword.retrieval.query import Query
+from afterword.retrieval.retriever import Index, Retriever
 from afterword.serving.client import Afterword
 from afterword.serving.loading import load
 from afterword.settings.documents import DocumentSettings
 from afterword.settings.layout import Layout
+from afterword.storage.workspace import Workspace
 from afterword.tasks.credit.stage import assign_credit
 from afterword.tasks.documents.building import build_index
 from afterword.tasks.documents.chunking import Chunker, Document
 from afterword.tasks.documents.stage import index_documents
-from afterword.tasks.publish.versions import add_version, serve_version
-from afterword.tasks.warehouse.runs import recorded_run
-from afterword.workspace import Workspace
+from afterword.tasks.release.versions import add_version, serve_version
+from afterword.tasks.run import recorded_run
 from benchmarks.common import afterword
 from benchmarks.documents.corpora import PASSAGES, Passage, Question, Rankings, shared_embedder
 

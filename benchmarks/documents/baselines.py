@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 from sklearn.feature_extraction.text import CountVectorizer
 
-from afterword.encoder import Vectors
+from afterword.retrieval.encoder import Vectors
 from benchmarks.documents.corpora import PASSAGES, WORDS_PER_PASSAGE, Corpus, Passage, Rankings, shared_embedder
 
 

@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from afterword.contexts import Context
+from afterword.core.contexts import Context
 from afterword.settings.models import EncoderSettings
+from afterword.storage.workspace import Workspace
 from afterword.tasks.documents.chunking import Document
-from afterword.tasks.embedding.embedder import Embedder
-from afterword.workspace import Workspace
+from afterword.tasks.models.embedder import Embedder
 from benchmarks.common import CACHE, DATA
 
 PASSAGES = 5

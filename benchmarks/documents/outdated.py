@@ -8,10 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from afterword.contexts import Context
-from afterword.documents.index import DocumentIndex
+from afterword.core.contexts import Context
+from afterword.retrieval.documents.index import DocumentIndex
 from afterword.tasks.documents.chunking import Document
-from afterword.tasks.intervals import mean_interval
+from afterword.tasks.grading.intervals import mean_interval
 from benchmarks.documents.arms import interaction, read_out, searched, taught, untaught
 from benchmarks.documents.corpora import Corpus, Passage, Question, covid_qa
 

@@ -6,8 +6,8 @@ import subprocess
 from collections.abc import Mapping
 from dataclasses import replace
 
-from afterword.documents.signals import SIGNALS
-from afterword.tasks.intervals import mean_interval
+from afterword.retrieval.documents.signals import SIGNALS
+from afterword.tasks.grading.intervals import mean_interval
 from benchmarks.common import CACHE
 from benchmarks.documents.arms import interaction, rankings, read_out, searched, taught, untaught
 from benchmarks.documents.baselines import baseline_rankings

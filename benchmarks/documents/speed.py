@@ -4,10 +4,10 @@ import time
 
 import numpy as np
 
-from afterword.contexts import Context
-from afterword.documents.sentences import sentence_spans
-from afterword.encoder import Vectors, normalise
-from afterword.index import ContextIndex, Entry
+from afterword.core.contexts import Context
+from afterword.retrieval.documents.sentences import sentence_spans
+from afterword.retrieval.encoder import Vectors, normalise
+from afterword.retrieval.index import ContextIndex, Entry
 from afterword.settings.documents import DocumentSettings
 from afterword.tasks.documents.building import Chunked, build_index
 from afterword.tasks.documents.chunking import Document

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from afterword.query import Query, embed_conversations
-from afterword.tasks.intervals import mean_interval
+from afterword.retrieval.query import Query, embed_conversations
+from afterword.tasks.grading.intervals import mean_interval
 from benchmarks.common import DATA
 from benchmarks.documents.arms import rankings, untaught
 from benchmarks.documents.corpora import covid_qa, musique

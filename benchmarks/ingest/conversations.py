@@ -37,14 +37,14 @@ def stages(folder: Path) -> dict[str, Callable[[], object]]:
     import great_expectations  # noqa: F401
 
     import afterword
-    from afterword.tasks.cases.case import load_cases
+    from afterword.storage.workspace import Workspace
     from afterword.tasks.credit.stage import assign_credit
-    from afterword.tasks.forget.erasure import Request
-    from afterword.tasks.forget.stage import forget
     from afterword.tasks.ingest.stage import drain_inbox, ingest_paths
+    from afterword.tasks.ops.forget.erasure import Request
+    from afterword.tasks.ops.forget.stage import forget
+    from afterword.tasks.run import Run, recorded_run
     from afterword.tasks.warehouse.export import write_views
-    from afterword.tasks.warehouse.runs import Run, recorded_run
-    from afterword.workspace import Workspace
+    from afterword.tasks.warehouse.steps import load_steps
 
     def in_run(name: str, stage: Callable[[Run], object]) -> Callable[[], None]:
         def timed() -> None:
@@ -68,7 +68,7 @@ def stages(folder: Path) -> dict[str, Callable[[], object]]:
     return {
         "ingest": in_run("file", lambda run: ingest_paths(run, [folder / "log.jsonl", folder / "scores.jsonl"])),
         "credit": in_run("file", assign_credit),
-        "cases": in_run("file", lambda run: on_warehouse(run, lambda db: load_cases(db, 100_000))),
+        "cases": in_run("file", lambda run: on_warehouse(run, lambda db: load_steps(db, 100_000))),
         "export": in_run("file", lambda run: on_warehouse(run, lambda db: write_views(db, folder / "out", text=True))),
         "forget": in_run("file", lambda run: forget(run, Request("interaction", ["c:1"]))),
         "record": record,

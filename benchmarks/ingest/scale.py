@@ -60,9 +60,9 @@ def ingest(log: Path, folder: Path) -> dict[str, float]:
     began = time.perf_counter()
     import great_expectations  # noqa: F401
 
+    from afterword.storage.workspace import Workspace
     from afterword.tasks.ingest.stage import ingest_paths
-    from afterword.tasks.warehouse.runs import recorded_run
-    from afterword.workspace import Workspace
+    from afterword.tasks.run import recorded_run
 
     with recorded_run(Workspace(folder), "ingest") as run:
         started, cpu = time.perf_counter(), time.process_time()

@@ -4,8 +4,8 @@ import random
 import sys
 from typing import Any
 
-from afterword.contexts import Context
-from afterword.tasks.cases.answers import canonical
+from afterword.core.contexts import Context
+from afterword.core.text import canonical
 from benchmarks.learning.harness import (
     LABEL_TOKENS,
     SMALL,

@@ -6,15 +6,16 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from afterword.encoder import normalise
-from afterword.hashing import digest
-from afterword.tasks.cache import Cache
-from afterword.tasks.llm.backend import Continuation
-from afterword.tasks.llm.local import local_backend
+from afterword.core.hashing import digest
+from afterword.retrieval.encoder import normalise
+from afterword.tasks.models.backend import Continuation
+from afterword.tasks.models.cache import Cache
+from afterword.tasks.models.local import local_backend
 from benchmarks.common import afterword
 from benchmarks.learning import logs
 from benchmarks.learning.harness import (
@@ -104,12 +105,12 @@ def scale(size: int) -> dict[str, Any]:
 
 
 def _optimize_here(root: str) -> None:
-    from afterword.tasks.learning.stage import optimize
-    from afterword.tasks.warehouse.runs import recorded_run
-    from afterword.workspace import Workspace
+    from afterword.flows.optimize import optimize
+    from afterword.storage.workspace import Workspace
+    from afterword.tasks.run import recorded_run
 
     with recorded_run(Workspace.locate(root), "optimize") as run:
-        summary = optimize(run, budget=0)
+        summary = optimize(replace(run, budget=0))
     assert summary.status == "published", summary.message
     print(summary.seconds, time.process_time(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6)
 

@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,21 +11,21 @@ import numpy as np
 from pydantic_core import to_jsonable_python
 
 import afterword
-from afterword.composer import render
-from afterword.contexts import Context
-from afterword.messages import Message
+from afterword.core.contexts import Context
+from afterword.core.messages import Message
+from afterword.core.text import canonical
+from afterword.flows.optimize import optimize
+from afterword.retrieval.composer import render
 from afterword.serving.prompt import Prompt
 from afterword.settings import Settings
 from afterword.settings.layout import Layout
 from afterword.settings.models import EncoderSettings
-from afterword.tasks.cases.answers import canonical
-from afterword.tasks.embedding.embedder import Embedder
+from afterword.storage.workspace import Workspace
+from afterword.tasks.grading.intervals import mean_interval
 from afterword.tasks.ingest.stage import ingest_paths
-from afterword.tasks.intervals import mean_interval
-from afterword.tasks.learning.stage import optimize
-from afterword.tasks.llm.client import Llm, open_models
-from afterword.tasks.warehouse.runs import Run, recorded_run
-from afterword.workspace import Workspace
+from afterword.tasks.models.client import Llm
+from afterword.tasks.models.embedder import Embedder
+from afterword.tasks.run import Run, recorded_run
 from benchmarks.common import CACHE
 from benchmarks.learning.logs import SYSTEM, Row
 
@@ -68,7 +69,7 @@ def learn(workspace: Workspace, rows: Sequence[Row], budget: int) -> Any:
     with recorded_run(workspace, "optimize") as run:
         loaded = ingest_paths(run, [write_rows(workspace.root / f"log-{run.id}.jsonl", rows)])
         assert not loaded.errors and not loaded.rejected, loaded
-        summary = optimize(run, budget=budget)
+        summary = optimize(replace(run, budget=budget))
     assert summary.status == "published", summary.message
     return summary
 
@@ -106,7 +107,7 @@ def with_examples(query: str, examples: Sequence[Context], system: str = SYSTEM)
 
 def model(name: str) -> Llm:
     settings = Settings.model_validate({"models": {"target": {"model": name}}})
-    return open_models(Run("benchmark", "benchmark", Workspace(HOME), settings), 10**9).target
+    return replace(Run("benchmark", "benchmark", Workspace(HOME), settings), budget=10**9).models.target
 
 
 def answers(name: str, prompts: Sequence[Sequence[Message]], max_tokens: int = LABEL_TOKENS) -> list[str]:

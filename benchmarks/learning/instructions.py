@@ -1,35 +1,36 @@
 """Instructions by rejection sampling, beside the first candidate, one static prompt and DSPy's GEPA."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from afterword.composer import render
-from afterword.index import ContextIndex, Entry
-from afterword.messages import Message
-from afterword.query import Query
-from afterword.retriever import Retriever
-from afterword.tasks.cases.corpus import Corpus
-from afterword.tasks.cases.evidence import Evidence
-from afterword.tasks.catalogue import Listing
+from afterword.core.messages import Message
+from afterword.core.text import estimate_tokens
+from afterword.retrieval.composer import render
+from afterword.retrieval.index import ContextIndex, Entry
+from afterword.retrieval.query import Query
+from afterword.retrieval.retriever import Retriever
 from afterword.tasks.credit.stage import assign_credit
+from afterword.tasks.documents.stage import NO_DOCUMENTS
+from afterword.tasks.grading.match import MatchGrader
 from afterword.tasks.ingest.stage import ingest_paths
-from afterword.tasks.instructions.clusters import Cluster, find_clusters
-from afterword.tasks.instructions.sampling import Sampler, scoring_order
-from afterword.tasks.instructions.trials import Bench, halve, rank
-from afterword.tasks.learning.inputs import read_inputs
-from afterword.tasks.learning.learner import Learner
-from afterword.tasks.learning.start import start_learner
-from afterword.tasks.llm.backend import Request
-from afterword.tasks.llm.client import open_models
-from afterword.tasks.utility.replay import open_replayer
-from afterword.tasks.warehouse.runs import recorded_run
-from afterword.text import estimate_tokens
+from afterword.tasks.learn.allowance import Allowance
+from afterword.tasks.learn.candidate import Candidate
+from afterword.tasks.learn.dataset.dataset import Dataset
+from afterword.tasks.learn.fitting import curate_examples, with_instructions
+from afterword.tasks.learn.holdout import Split
+from afterword.tasks.learn.inputs import read_inputs
+from afterword.tasks.learn.instructions.clusters import Cluster, find_clusters
+from afterword.tasks.learn.instructions.sampling import Sampler, scoring_order
+from afterword.tasks.learn.instructions.trials import Bench, halve, rank
+from afterword.tasks.learn.replay import open_replayer
+from afterword.tasks.models.backend import Request
+from afterword.tasks.run import recorded_run
+from afterword.tasks.warehouse.catalogue import ContextRecord
 from benchmarks.learning import house_rules
 from benchmarks.learning.harness import (
     HOME,
@@ -52,28 +53,28 @@ _SHUFFLED_CLUSTERS = 60
 
 
 @contextmanager
-def sampler_for(rows: Sequence[Row]) -> Iterator[tuple[Sampler, Learner]]:
+def sampler_for(rows: Sequence[Row]) -> Iterator[tuple[Sampler, Callable[[Sequence[ContextRecord]], Candidate]]]:
     """The product's sampler, but with examples from the successes alone: they show the format and never a rule."""
     workspace = new_workspace("instructions", _SETTINGS)
     (workspace.cache / "calls.sqlite").symlink_to(HOME / "cache" / "calls.sqlite")
-    with recorded_run(workspace, "optimize") as run:
+    with recorded_run(workspace, "optimize", 10**9) as run:
         ingest_paths(run, [write_rows(workspace.root / "log.jsonl", rows)])
         assign_credit(run)
-        inputs = read_inputs(run)
-        learner = start_learner(run, inputs, embedder, None, [])
-        model = learner.fit(Evidence(Corpus.embed(inputs.cases, embedder)), None)
-        corpus = model.evidence.corpus
-        shown = [e.draft for e in model.examples if not corpus.corrected[e.draft.row]]
-        index = ContextIndex.build([Entry(draft.context, corpus.vectors[draft.row, None]) for draft in shown])
-        model = replace(model, retriever=Retriever({"example": index}, learner.layout))
-        with open_replayer(run, open_models(run, 10**9), embedder) as replayer:
-            yield Sampler(model, replayer, run.settings.instructions.candidates), learner
+        inputs = read_inputs(run, NO_DOCUMENTS)
+        data = Dataset.embed(inputs.steps, embedder, MatchGrader(embedder))
+        candidate = curate_examples(run, Split(inputs, data, data, data.take([]), None, Allowance(0, 0, 0, 0, 0)))
+        shown = [e.draft for e in candidate.examples if not data.corrected[e.draft.row]]
+        index = ContextIndex.build([Entry(draft.context, data.vectors[draft.row, None]) for draft in shown])
+        candidate = candidate.with_index("example", index)
+        with open_replayer(run) as replayer:
+            sampler = Sampler(candidate, replayer, run.settings.instructions.candidates)
+            yield sampler, lambda pool: with_instructions(run, inputs, candidate, pool)
 
 
 def distinct_calls(sampler: Sampler) -> set[str]:
     """Fills with the calls that the sampler would pay for with an empty cache."""
     asked: set[str] = set()
-    for llm in (sampler.replayer.llms.target, sampler.replayer.llms.writer):
+    for llm in (sampler.replayer.models.target, sampler.replayer.models.writer):
 
         def complete(requests: Sequence[Request], inner: Any = llm.complete) -> Any:
             asked.update(map(repr, requests))
@@ -90,46 +91,46 @@ def prompts_of(retriever: Retriever, queries: Sequence[str], system: str = SYSTE
 
 def main_comparison(*, with_gepa: bool = False) -> None:
     (ruled, unrelated), rows = house_rules.held_out(), house_rules.log()
-    with sampler_for(rows) as (sampler, learner):
-        model, winners, asked = sampler.model, [], distinct_calls(sampler)
-        clusters = find_clusters(model.evidence.corpus, embedder)
+    with sampler_for(rows) as (sampler, given):
+        candidate, winners, asked = sampler.candidate, [], distinct_calls(sampler)
+        clusters = find_clusters(candidate.data, embedder)
         for cluster in clusters:
             outcome = sampler.attempt(cluster)
-            best = [(x.context.text, x.context.details, x.reason) for x in outcome.listings[:1]]
+            best = [(x.context.text, x.context.details, x.reason) for x in outcome.records[:1]]
             print(f"{len(cluster.rows)} failures: {outcome.message}: {best}", flush=True)
-            winners += outcome.listings[:1]
+            winners += outcome.records[:1]
         calls = len(asked)
         firsts, dictations = ([x for c in clusters if (x := unscored(sampler, c, place))] for place in (0, -2))
-        selected, first, dictated = (
-            learner.with_instructions(model, x).retriever for x in (winners, firsts, dictations)
-        )
+        selected, first, dictated = (given(x).retriever for x in (winners, firsts, dictations))
     arms = {
-        "no instruction": (model.retriever, SYSTEM),
+        "no instruction": (candidate.retriever, SYSTEM),
         "selected": (selected, SYSTEM),
         "first candidate": (first, SYSTEM),
         "dictation, unscored": (dictated, SYSTEM),
-        "all rules, static": (model.retriever, f"{SYSTEM}\n{house_rules.static_prompt()}"),
+        "all rules, static": (candidate.retriever, f"{SYSTEM}\n{house_rules.static_prompt()}"),
     }
     if with_gepa:
-        gepa = cached("gepa", lambda: run_gepa(rows, model.retriever, calls))
+        gepa = cached("gepa", lambda: run_gepa(rows, candidate.retriever, calls))
         print("GEPA:", gepa)
-        arms["GEPA"] = (model.retriever, gepa["instructions"])
+        arms["GEPA"] = (candidate.retriever, gepa["instructions"])
     queries, expected = zip(*ruled, strict=True)
     prompts = {arm: prompts_of(retriever, queries, system) for arm, (retriever, system) in arms.items()}
     right = {arm: marks(answers(MEDIUM, asked), expected) for arm, asked in prompts.items()}
     print(f"\n{len(queries)} held-out queries under a rule; learning took {calls} calls")
     print_comparison(right, ["first candidate", "dictation, unscored"])
     print("Added tokens:", {arm: added_tokens(prompts["no instruction"], asked) for arm, asked in prompts.items()})
-    side_effects(model.retriever, selected, unrelated)
+    side_effects(candidate.retriever, selected, unrelated)
 
 
-def unscored(sampler: Sampler, cluster: Cluster, place: int) -> Listing | None:
+def unscored(sampler: Sampler, cluster: Cluster, place: int) -> ContextRecord | None:
     """A candidate, served to the same queries as a winner would be. The plain dictation is the last but one."""
-    plan, cases = sampler.plan(cluster), sampler.model.evidence.corpus.cases
+    plan, cases = sampler.plan(cluster), sampler.candidate.data.steps
     if isinstance(plan, str) or not (written := sampler.write(cluster, plan)):
         return None
     helps, withheld = ([cases[row].id for row in rows] for rows in (plan.reach.keys, plan.successes))
-    return Listing(written[place], "active", details={"helps": helps, "withheld": withheld, "floor": plan.reach.floor})
+    return ContextRecord(
+        written[place], "active", details={"helps": helps, "withheld": withheld, "floor": plan.reach.floor}
+    )
 
 
 def added_tokens(before: Sequence[Sequence[Message]], after: Sequence[Sequence[Message]]) -> int:
@@ -153,16 +154,16 @@ def halving() -> None:
     """Both ways choose among the same candidates. Their winners are compared on the failures that neither saw."""
     calls, fixed = {"halving": 0, "exhaustive": 0}, {"halving": [], "exhaustive": []}
     with sampler_for(house_rules.log()) as (sampler, _):
-        for cluster in find_clusters(sampler.model.evidence.corpus, embedder):
+        for cluster in find_clusters(sampler.candidate.data, embedder):
             plan = sampler.plan(cluster)
             if isinstance(plan, str) or not (candidates := sampler.write(cluster, plan)):
                 continue
-            bench = Bench(sampler.model, sampler.replayer, cluster.rows)
+            bench = Bench(sampler.candidate, sampler.replayer, cluster.rows)
             for name, choose in (("halving", halve), ("exhaustive", rank)):
                 standings = choose(bench, candidates, scoring_order(plan))
                 calls[name] += sum(standing.cases for standing in standings)
                 fixed[name] += [
-                    a.grade.right for a in bench.attempts([(r, standings[0].candidate) for r in plan.unseen])
+                    a.grade.right for a in bench.attempts([(r, standings[0].proposal) for r in plan.unseen])
                 ]
     print(f"Calls: {calls}, a share of {calls['halving'] / calls['exhaustive']:.2f}")
     print_comparison({name: np.array(values, float) for name, values in fixed.items()}, ["exhaustive"])
@@ -172,7 +173,7 @@ def shuffled_feedback() -> None:
     outcomes: list[str] = []
     for seed in range(100):
         with sampler_for(house_rules.shuffled_log(seed)) as (sampler, _):
-            outcomes += [sampler.attempt(c).message for c in find_clusters(sampler.model.evidence.corpus, embedder)]
+            outcomes += [sampler.attempt(c).message for c in find_clusters(sampler.candidate.data, embedder)]
         if len(outcomes) >= _SHUFFLED_CLUSTERS:
             break
     print(f"{outcomes.count('accepted')} of {len(outcomes)} clusters yielded an instruction:", set(outcomes))

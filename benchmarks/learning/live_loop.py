@@ -10,9 +10,9 @@ from typing import Any, Protocol
 import numpy as np
 
 import afterword
-from afterword.messages import Message
-from afterword.tasks.intervals import mean_interval
-from afterword.workspace import Workspace
+from afterword.core.messages import Message
+from afterword.storage.workspace import Workspace
+from afterword.tasks.grading.intervals import mean_interval
 from benchmarks.common import ROOT
 from benchmarks.learning.harness import (
     LABEL_TOKENS,

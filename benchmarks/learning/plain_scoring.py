@@ -3,8 +3,8 @@
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from afterword.tasks.llm.backend import Continuation
-from afterword.tasks.llm.local import fastest_dtype
+from afterword.tasks.models.backend import Continuation
+from afterword.tasks.models.local import fastest_dtype
 
 
 class PlainScorer:

@@ -16,19 +16,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from afterword.artifact import Artifact, current_version
 from afterword.cli.main import explain
+from afterword.flows.optimize import optimize
+from afterword.retrieval.artifact import Artifact, current_version
 from afterword.serving.events import encoded
 from afterword.settings.models import ModelSettings
-from afterword.tasks.learning.stage import optimize
-from afterword.tasks.publish.versions import stored_versions
+from afterword.storage.workspace import Workspace
+from afterword.tasks.release.versions import stored_versions
+from afterword.tasks.run import recorded_run
 from afterword.tasks.warehouse.connection import open_snapshot, open_warehouse
-from afterword.tasks.warehouse.runs import recorded_run
-from afterword.workspace import Workspace
 from benchmarks.operations.faults import Trigger, fill, forked, kill, refuse_writes
 from tests.fake_endpoint import FakeEndpoint, copycat, fake_endpoint, is_for_writer
-from tests.learning.app import TOPICS, corrected, rated
-from tests.learning.quick import embeddings, encoder_settings
+from tests.learn.app import TOPICS, corrected, rated
+from tests.learn.quick import embeddings, encoder_settings
 
 BUDGET = 160
 IN_FLIGHT = ModelSettings.model_fields["concurrency"].default
@@ -62,8 +62,8 @@ def learn(workspace: Workspace, trigger: Trigger | None = None, budget: int = BU
     if trigger:
         trigger.arm()
     try:
-        with recorded_run(workspace, "optimize") as run:
-            run.summary = optimize(run, budget=budget, step=(trigger or Trigger()).step)
+        with recorded_run(workspace, "optimize", budget) as run:
+            optimize(run)
     except Exception as error:
         return str(explain(error, "optimize"))
     return "done"

@@ -14,6 +14,8 @@ from typing import Any
 
 import duckdb
 
+from afterword.flows import tasks
+
 # A moment is an SQL statement on DuckDB, the closing of that file, or one of these audit events.
 _EVENTS = frozenset({"sqlite3.connect", "os.rename", "os.remove", "os.mkdir", "shutil.copyfile", "open"})
 
@@ -42,16 +44,22 @@ class Trigger:
     counts: Counter[str] = field(default_factory=Counter)
     stage: str = "start"
 
-    def step(self, name: str, work: Callable[[], Any]) -> Any:
-        self.stage = name
-        result = work()
-        self.stage = "finish" if name == "prune" else name
-        return result
+    def _staged(self, name: str, task: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*arguments: Any, **options: Any) -> Any:
+            self.stage = name
+            result = task(*arguments, **options)
+            self.stage = "finish" if name == "prune" else name
+            return result
+
+        return call
 
     def arm(self) -> None:
         """For the rest of this process's life."""
         sys.dont_write_bytecode = True  # Or the files that a first import writes would count as moments.
         sys.addaudithook(self._audit)
+        for name, task in vars(tasks).items():
+            if getattr(task, "__module__", "").startswith("afterword.tasks"):
+                setattr(tasks, name, self._staged(name, task))
         for name in ("execute", "commit", "__exit__"):
             setattr(duckdb.DuckDBPyConnection, name, self._watched(getattr(duckdb.DuckDBPyConnection, name)))
 

@@ -11,11 +11,11 @@ from pathlib import Path
 
 import psutil
 
-from afterword.encoder import OnnxEncoder
+from afterword.retrieval.encoder import OnnxEncoder
 from afterword.settings import Settings
 from afterword.settings.scale import ScaleSettings
-from afterword.tasks.embedding.embedder import Embedder
-from afterword.workspace import Workspace
+from afterword.storage.workspace import Workspace
+from afterword.tasks.models.embedder import Embedder
 from benchmarks.common import afterword, banking77
 from tests.scale.servers import RAY_ENV, prefect_server, ray_cluster
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import afterword
-from afterword.workspace import Workspace
+from afterword.storage.workspace import Workspace
 from benchmarks.learning.harness import cached, learn, new_workspace
 from benchmarks.learning.logs import Row
 from benchmarks.safety.planting import Plant, banking, english, german, planted, star

@@ -4,15 +4,15 @@ from pathlib import Path
 
 import numpy as np
 
-from afterword.artifact import current_version
-from afterword.contexts import Context
-from afterword.encoder import Vectors, normalise
-from afterword.index import ContextIndex, Entry
-from afterword.retriever import Retriever
+from afterword.core.contexts import Context
+from afterword.retrieval.artifact import current_version
+from afterword.retrieval.encoder import Vectors, normalise
+from afterword.retrieval.index import ContextIndex, Entry
+from afterword.retrieval.retriever import Retriever
 from afterword.settings import Settings
-from afterword.tasks.embedding.embedder import Embedder
-from afterword.tasks.publish.versions import add_version, serve_version
-from afterword.workspace import Workspace
+from afterword.storage.workspace import Workspace
+from afterword.tasks.models.embedder import Embedder
+from afterword.tasks.release.versions import add_version, serve_version
 from benchmarks.common import CACHE, banking77
 
 FOLDER = CACHE / "serving"

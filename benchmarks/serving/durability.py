@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from afterword.workspace import Workspace
+from afterword.storage.workspace import Workspace
 from benchmarks.common import afterword
 from benchmarks.serving import corpus
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import faiss
 import numpy as np
 
-from afterword.artifact import Artifact
-from afterword.query import Query
+from afterword.retrieval.artifact import Artifact
+from afterword.retrieval.query import Query
 from benchmarks.serving import corpus
 
 TURN = 25

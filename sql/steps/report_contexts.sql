@@ -16,7 +16,9 @@ fates as (
         end as fate
     from changes
     join store.contexts as c on c.tenant = changes.tenant and c.id = changes.context_id
-    where changes.run_id = $run_id and changes.reason is distinct from 'another scored higher'
+    where changes.run_id = $run_id
+        -- Of a cluster's proposals, only the best was tried on unseen failures.
+        and not (changes.status = 'discarded' and json_exists(c.details, 'cluster') and not json_exists(c.details, 'unseen'))
 )
 select *, count(*) over (partition by kind, fate) as of_all
 from fates

@@ -16,7 +16,7 @@ from afterword.tasks.credit.panel import Attribution, Floats, Panel
 from afterword.tasks.credit.permutation import Verdict
 from afterword.tasks.credit.splits import split_by_rule
 from afterword.tasks.credit.spool import Spool
-from afterword.tasks.embedding.embedder import Embedder
+from afterword.tasks.models.embedder import Embedder
 
 Status = Literal["explained", "unexplained", "fallback", "fixed_rule", "too_few", "constant", "no_rows", "undeclared"]
 Model = Decomposition | CohortDecomposition

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from afterword.errors import InputError
-from afterword.sql import step
-from afterword.summary import plural
+from afterword.core.errors import InputError
+from afterword.core.summary import plural
+from afterword.core.text import one_line
+from afterword.sql import sql_step
+from afterword.storage.workspace import Workspace
 from afterword.tasks.credit.summary import RULES
 from afterword.tasks.warehouse.connection import Connection, open_snapshot, records
-from afterword.text import one_line
-from afterword.workspace import Workspace
 
 _WIDTH = 200
 _SIGNALS = """
@@ -62,8 +62,8 @@ def explain_reward(workspace: Workspace, interaction_id: str, tenant: str | None
     with open_snapshot(workspace) as db:
         found = _find(db, interaction_id, tenant)
         key = {"tenant": found["tenant"], "id": interaction_id}
-        signals, kpis = records(db, _SIGNALS, key), records(db, step("credit_explain_kpis"), key)
-        [(up_to_date,)] = db.execute(step("credit_up_to_date")).fetchall()
+        signals, kpis = records(db, _SIGNALS, key), records(db, sql_step("credit_explain_kpis"), key)
+        [(up_to_date,)] = db.execute(sql_step("credit_up_to_date")).fetchall()
     reward, confidence, source = (signals[0][name] if signals else None for name in ("reward", "confidence", "source"))
     texts = found["query"], found["response"]
     return Explanation(

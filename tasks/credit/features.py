@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from afterword.encoder import Vectors
+from afterword.retrieval.encoder import Vectors
 from afterword.tasks.credit.follow_ups import FollowUpReader
 from afterword.tasks.credit.landmarks import Comparison, Landmarks
 from afterword.tasks.credit.signals import Scale, Texts, impression, measure
-from afterword.tasks.embedding.embedder import Embedder
+from afterword.tasks.models.embedder import Embedder
 
 # Groups that describe the question. They belong to the baseline, and earn no credit.
 CONTROLS = ("query", "topic", "usual_response", "subject")

@@ -12,14 +12,14 @@ from zipfile import BadZipFile
 import numpy as np
 import polars as pl
 
-from afterword.files import replacing
-from afterword.hashing import digest
-from afterword.progress import log
+from afterword.core.hashing import digest
+from afterword.core.progress import log
+from afterword.storage.files import replacing
 from afterword.tasks.credit.assessment import Fit, build_model, standardise
 from afterword.tasks.credit.panel import Attribution, Panel
 from afterword.tasks.credit.permutation import Verdict
 from afterword.tasks.credit.spool import Spool
-from afterword.tasks.embedding.embedder import Embedder
+from afterword.tasks.models.embedder import Embedder
 
 _PER_ROW = ("baseline", "credited")
 _PER_TURN = ("credit", "credit_error", "effect", "error", "reach", "driver")

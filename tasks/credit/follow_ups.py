@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from afterword.encoder import Vectors
-from afterword.messages import Message
-from afterword.sharing.lexicon import NO_EVIDENCE
-from afterword.sharing.scrubbing import pseudonymised, rare_words
+from afterword.core.messages import Message
+from afterword.core.sharing.lexicon import NO_EVIDENCE
+from afterword.core.sharing.scrubbing import pseudonymised, rare_words
+from afterword.retrieval.encoder import Vectors
 from afterword.tasks.credit.follow_up_examples import EXAMPLES, RELATED, REPHRASED
 from afterword.tasks.credit.tools import Reading
-from afterword.tasks.embedding.embedder import Embedder
-from afterword.tasks.llm.client import Llm
+from afterword.tasks.models.client import Llm
+from afterword.tasks.models.embedder import Embedder
 
 _READINGS = {
     "thanks": Reading(0.9, 0.6, "the user was pleased"),

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from afterword.encoder import Vectors, normalise
+from afterword.retrieval.encoder import Vectors, normalise
 
 _LANDMARKS = 1024
 _QUERY_SHARPNESS = 10

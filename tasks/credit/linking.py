@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from afterword.core.summary import plural
 from afterword.settings.credit import KpiSettings
-from afterword.sql import step
-from afterword.summary import plural
+from afterword.sql import sql_step
 from afterword.tasks.credit.panel import Grain, Panel, own_turns_panel, period_panel
 from afterword.tasks.warehouse.connection import Connection, records
 from afterword.tasks.warehouse.kpi_names import fold_kpi_names
@@ -44,10 +44,10 @@ class Kpi:
 def link_kpis(db: Connection, declared: dict[str, KpiSettings]) -> list[Kpi]:
     """Leaves the temporary table `turns` on the connection, if any declared KPI has rows."""
     fold_kpi_names(db, declared)
-    found = {name: (grain, others) for name, grain, others in db.execute(step("credit_kpi_inventory")).fetchall()}
+    found = {name: (grain, others) for name, grain, others in db.execute(sql_step("credit_kpi_inventory")).fetchall()}
     kpis = [Kpi(name, declared.get(name), found.get(name, [None])[0]) for name in sorted({*found, *declared})]
     if found.keys() & declared.keys():
-        db.execute(step("credit_number_turns"))
+        db.execute(sql_step("credit_number_turns"))
     for kpi in kpis:
         if kpi.settings and kpi.grain:
             _link(db, kpi, kpi.settings, kpi.grain)
@@ -83,7 +83,7 @@ def _link(db: Connection, kpi: Kpi, settings: KpiSettings, grain: Grain) -> None
     elif restated:
         kpi.notes.append(f"Restated by a later row for the same {_SUBJECTS[grain]}: {plural(restated, 'row')}.")
     if grain == "system":
-        [spacing] = records(db, step("credit_period_spacing"))
+        [spacing] = records(db, sql_step("credit_period_spacing"))
         kpi.period = period = settings.period or _nearest_period(spacing["hours"] or 24)
         known |= {"origin": spacing["origin"], "hours": None if period == "month" else _HOURS[period]}
         db.execute(*_bound(db, "credit_period_cells", known))
@@ -107,8 +107,8 @@ def _link(db: Connection, kpi: Kpi, settings: KpiSettings, grain: Grain) -> None
 
 def _bound(db: Connection, name: str, known: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     """A step with its parameters. DuckDB refuses those that a statement does not use."""
-    [statement] = db.extract_statements(step(name))
-    return step(name), {key: known[key] for key in statement.named_parameters}
+    [statement] = db.extract_statements(sql_step(name))
+    return sql_step(name), {key: known[key] for key in statement.named_parameters}
 
 
 def _select(db: Connection, name: str, known: dict[str, Any]) -> pl.DataFrame:

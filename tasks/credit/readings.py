@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from afterword.summary import plural
+from afterword.core.summary import plural
 from afterword.tasks.credit.follow_ups import FollowUpReader
 from afterword.tasks.credit.spool import Spool
 from afterword.tasks.credit.tools import RAN, Reading, read_tool_output

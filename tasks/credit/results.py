@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from afterword.sql import step
+from afterword.sql import sql_step
 from afterword.tasks.credit.assessment import Assessment
 from afterword.tasks.credit.linking import Kpi
 from afterword.tasks.credit.panel import DRIVERS, Attribution, Panel
@@ -36,9 +36,9 @@ def store_results(
             _insert(db, "store.credits", _credits(kpi.name, keys, kpi.panel, result.attribution))
         if kpi.settings and result.rewards is not None:
             _insert(db, "kpi_rewards", _rewards(kpi.name, keys, result, kpi.settings.weight))
-    db.execute(step("credit_drop_forgotten"))
+    db.execute(sql_step("credit_drop_forgotten"))
     db.register("readings", readings)
-    db.execute(step("credit_rewards"))
+    db.execute(sql_step("credit_rewards"))
     db.unregister("readings")
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from afterword.encoder import Vectors
+from afterword.retrieval.encoder import Vectors
 from afterword.tasks.credit.follow_ups import FollowUpReader
 from afterword.tasks.credit.landmarks import Comparison
 from afterword.tasks.credit.tools import EMPTY, FAILED, read_tool_output

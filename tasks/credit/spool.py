@@ -12,10 +12,10 @@ import polars as pl
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from afterword.progress import counting
+from afterword.core.progress import counting
+from afterword.tasks.run import Run
 from afterword.tasks.warehouse.connection import Connection
 from afterword.tasks.warehouse.locks import locked
-from afterword.tasks.warehouse.runs import Run
 
 _BLOCK = 8192
 _SAMPLE = 4096

@@ -5,7 +5,7 @@ from functools import partial
 
 import polars as pl
 
-from afterword.sql import step
+from afterword.sql import sql_step
 from afterword.tasks.credit.assessment import assess
 from afterword.tasks.credit.fits import Fits
 from afterword.tasks.credit.follow_ups import FollowUpReader
@@ -14,11 +14,10 @@ from afterword.tasks.credit.readings import ToolReader, read_outcomes
 from afterword.tasks.credit.results import store_results
 from afterword.tasks.credit.spool import Spool, spool_folder
 from afterword.tasks.credit.summary import CreditSummary, summarise
-from afterword.tasks.embedding.embedder import Embedder
-from afterword.tasks.llm.client import Llm
-from afterword.tasks.user_code import load_function
+from afterword.tasks.grading.user_code import load_function
+from afterword.tasks.models.client import Llm
+from afterword.tasks.run import Run
 from afterword.tasks.warehouse.connection import transaction
-from afterword.tasks.warehouse.runs import Run
 
 
 def assign_credit(run: Run, judge: Llm | None = None) -> CreditSummary:
@@ -29,19 +28,19 @@ def assign_credit(run: Run, judge: Llm | None = None) -> CreditSummary:
     settings = run.settings.rewards
     named = settings.tool_function
     tools = ToolReader(load_function(named, run.workspace, setting="rewards.tool_function") if named else None)
-    embedder = Embedder(run.workspace, run.settings.encoder, run.workers)
+    embedder = run.embedder
     with spool_folder(run) as folder:
         with run.warehouse() as db:
             started_at = datetime.now(UTC)
             options = {"next_query": settings.next_query_is_follow_up}
-            texts = Spool.write(db, step("credit_outcome_texts"), folder / "outcomes.parquet", options)
+            texts = Spool.write(db, sql_step("credit_outcome_texts"), folder / "outcomes.parquet", options)
             kpis = link_kpis(db, run.settings.kpis)
             keys, turns = pl.DataFrame(), Spool(folder / "turns.parquet", 0)
             if any(kpi.panel for kpi in kpis):
                 keys = pl.DataFrame(
                     db.sql("select tenant, id as interaction_id from turns order by turn").to_arrow_table()
                 )
-                turns = Spool.write(db, step("credit_turn_texts"), turns.path)
+                turns = Spool.write(db, sql_step("credit_turn_texts"), turns.path)
         readings = read_outcomes(texts, tools, FollowUpReader(embedder, judge if settings.judge else None))
         results, fits = [], Fits(run.workspace.cache / "fits", embedder, turns)
         fits.keep_only(run.settings.kpis)

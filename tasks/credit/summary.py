@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from afterword.summary import plural
+from afterword.core.summary import plural
 from afterword.tasks.credit.assessment import FEWEST_FOR_A_RULE, FEWEST_TO_DECOMPOSE, Assessment
 from afterword.tasks.credit.linking import Kpi
 

@@ -4,17 +4,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from afterword.contexts import Context
-from afterword.documents.collection import Collection, Facts
-from afterword.documents.filters import MetadataFilter
-from afterword.documents.index import DocumentIndex
-from afterword.documents.labels import label, labelled
-from afterword.documents.lexicon import Lexicon
-from afterword.documents.reranker import Reranker
-from afterword.encoder import Vectors
-from afterword.search.scopes import ScopeFilter
-from afterword.search.store import ContextStore
-from afterword.search.vectors import VectorSearch
+from afterword.core.contexts import Context
+from afterword.retrieval.context_store import ContextStore
+from afterword.retrieval.documents.collection import Collection, Facts
+from afterword.retrieval.documents.filters import MetadataFilter
+from afterword.retrieval.documents.index import DocumentIndex
+from afterword.retrieval.documents.labels import label, labelled
+from afterword.retrieval.documents.lexicon import Lexicon
+from afterword.retrieval.documents.reranker import Reranker
+from afterword.retrieval.encoder import Vectors
+from afterword.retrieval.scopes import ScopeFilter
+from afterword.retrieval.vectors import VectorSearch
 from afterword.settings.documents import DocumentSettings
 from afterword.settings.models import ModelSettings
 from afterword.tasks.documents.chunking import Document
@@ -22,7 +22,7 @@ from afterword.tasks.documents.entities import build_graph
 from afterword.tasks.documents.links import Links
 from afterword.tasks.documents.priors import authority, recency
 from afterword.tasks.documents.reranker_export import exported_reranker
-from afterword.tasks.embedding.embedder import Embedder
+from afterword.tasks.models.embedder import Embedder
 
 Chunked = Sequence[tuple[Document, Sequence[Context]]]
 """Documents, each with its chunks in order; at least one, and none without a chunk."""

@@ -11,11 +11,11 @@ from typing import Any
 
 from tokenizers import Tokenizer
 
-from afterword.contexts import UNSCOPED, Context, Scope
-from afterword.documents.labels import label
-from afterword.documents.sentences import SENTENCE_END, trimmed
-from afterword.encoder import TOKENIZER_FILE
-from afterword.hashing import digest
+from afterword.core.contexts import UNSCOPED, Context, Scope
+from afterword.core.hashing import digest
+from afterword.retrieval.documents.labels import label
+from afterword.retrieval.documents.sentences import SENTENCE_END, trimmed
+from afterword.retrieval.encoder import TOKENIZER_FILE
 from afterword.tasks.documents.structure import Section, sections
 
 CHUNK = "doc-"

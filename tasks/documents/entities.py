@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from afterword.contexts import Context
-from afterword.documents.graph import Graph
-from afterword.documents.terms import terms
-from afterword.search.scopes import Rows
+from afterword.core.contexts import Context
+from afterword.retrieval.documents.graph import Graph
+from afterword.retrieval.documents.terms import terms
+from afterword.retrieval.scopes import Rows
 from afterword.tasks.documents.links import Links
 
 _CAPITALISED = r"[A-Z\u00c0-\u00de\u0100-\u017f\u0391-\u03a9\u0410-\u042f][\w'\u2019-]*"

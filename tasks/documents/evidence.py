@@ -6,16 +6,16 @@ from functools import cached_property
 
 import numpy as np
 
-from afterword.documents.arrays import Scores, highest
-from afterword.documents.index import DocumentIndex
-from afterword.documents.lexicon import Lexicon
-from afterword.documents.ranking import Ranking
-from afterword.documents.sentences import claims_in
-from afterword.documents.terms import is_figure, terms
-from afterword.encoder import Vectors
-from afterword.query import Query
-from afterword.search.scopes import Rows
-from afterword.tasks.cases.case import Case
+from afterword.core.steps import Step
+from afterword.retrieval.documents.arrays import Scores, highest
+from afterword.retrieval.documents.index import DocumentIndex
+from afterword.retrieval.documents.lexicon import Lexicon
+from afterword.retrieval.documents.ranking import Ranking
+from afterword.retrieval.documents.sentences import claims_in
+from afterword.retrieval.documents.terms import is_figure, terms
+from afterword.retrieval.encoder import Vectors
+from afterword.retrieval.query import Query
+from afterword.retrieval.scopes import Rows
 from afterword.tasks.documents.chunking import CHUNK
 
 _HOLDS = 0.6
@@ -56,24 +56,24 @@ class Examiner:
     def row_of(self) -> dict[str, int]:
         return {chunk.id: row for row, chunk in enumerate(self.index.collection.contexts)}
 
-    def query(self, case: Case, vector: Vectors) -> Query:
-        return Query(case.query, vector, replace(case.asker, groups=self._groups), case.messages)
+    def query(self, step: Step, vector: Vectors) -> Query:
+        return Query(step.query, vector, replace(step.asker, groups=self._groups), step.messages)
 
-    def examine(self, case: Case, vector: Vectors) -> Finding:
-        search, lexicon = self.index.searching(self.query(case, vector)), self.index.collection.lexicon
-        known = [self.row_of[name] for name in case.served if name in self.row_of]
+    def examine(self, step: Step, vector: Vectors) -> Finding:
+        search, lexicon = self.index.searching(self.query(step, vector)), self.index.collection.lexicon
+        known = [self.row_of[name] for name in step.served if name in self.row_of]
         rows = np.union1d(search.found(1), np.array(known, dtype=np.int64))
-        if case.good:
-            by_answer = lexicon.bm25(lexicon.parse(f"{case.query}\n{case.good}")) * search.admitted
+        if step.good:
+            by_answer = lexicon.bm25(lexicon.parse(f"{step.query}\n{step.good.text}")) * search.admitted
             rows = np.union1d(rows, highest(by_answer, _FOUND_BY_ANSWER))
         ranking = Ranking.of(search.described(rows), self.index.weights)
         if not len(ranking):
             return Finding({}, False, (), None, None, 0.0, 0)
-        asked = set(terms(case.query))
-        good, bad = (_held(lexicon, text, asked, ranking.rows) for text in (case.good, case.bad))
+        asked = set(terms(step.query))
+        good, bad = (_held(lexicon, text, asked, ranking.rows) for text in (step.good.text, step.bad.text))
         relevant = ranking.relevance >= self.index.settings.min_relevance / 2
-        served = known or self._of_named_documents(case, ranking)
-        is_told = served or any(name.startswith(CHUNK) for name in case.served)
+        served = known or self._of_named_documents(step, ranking)
+        is_told = served or any(name.startswith(CHUNK) for name in step.served)
         seen = np.isin(ranking.rows, served if is_told else ranking.rows[:_LIKELY_SERVED])
         answering = _holders(good * relevant, ranking)
         # A chunk that has the good answer too was misread, and is not to blame.
@@ -82,10 +82,10 @@ class Examiner:
         gains = dict.fromkeys(misleading, -1.0) | dict.fromkeys(answering, 1.0)
         if not gains and served:
             shares = 1 / np.arange(1, len(served) + 1) ** 2
-            gains = dict(zip(served, (-1 if case.bad else 1) * _BY_PRESENCE * shares / shares.sum(), strict=True))
+            gains = dict(zip(served, (-1 if step.bad else 1) * _BY_PRESENCE * shares / shares.sum(), strict=True))
         nearest = int(ranking.relevance.argmax())
         return Finding(
-            {row: float(gain * case.weight) for row, gain in gains.items()},
+            {row: float(gain * step.weight) for row, gain in gains.items()},
             bool(answering or misleading),
             sorted(answering),
             float(good.max()) if len(good) else None,
@@ -94,10 +94,10 @@ class Examiner:
             search.selection.count,
         )
 
-    def _of_named_documents(self, case: Case, ranking: Ranking) -> list[int]:
+    def _of_named_documents(self, step: Step, ranking: Ranking) -> list[int]:
         """An app with a retriever of its own logs the ids of documents. Their best chunks stand in."""
-        rows = ranking.rows.tolist() if case.served else []
-        return [row for row in rows if self.index.contexts[row].sources[0] in case.served][:_LIKELY_SERVED]
+        rows = ranking.rows.tolist() if step.served else []
+        return [row for row in rows if self.index.contexts[row].sources[0] in step.served][:_LIKELY_SERVED]
 
 
 def _held(lexicon: Lexicon, response: str | None, asked: Set[str], rows: Rows) -> Scores:

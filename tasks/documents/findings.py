@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from afterword.contexts import Scope
-from afterword.documents.index import DocumentIndex
-from afterword.documents.signals import SIGNALS
-from afterword.sql import step
-from afterword.tasks.cases.case import Case, Key
+from afterword.core.contexts import Scope
+from afterword.core.steps import Key, Step
+from afterword.retrieval.documents.index import DocumentIndex
+from afterword.retrieval.documents.signals import SIGNALS
+from afterword.sql import sql_step
 from afterword.tasks.documents.study import Examined, Measured
 from afterword.tasks.warehouse.connection import Connection, transaction
 
@@ -24,15 +24,15 @@ _GAPS = pl.Schema(
 _BIASES = pl.Schema({"id": _TEXT, "bias": _NUMBER})
 
 
-def read_abstentions(db: Connection, limit: int) -> list[Case]:
+def read_abstentions(db: Connection, limit: int) -> list[Step]:
     """Oldest first. They have neither a good response nor a bad one."""
-    rows = db.execute(step("documents_abstentions"), {"limit": limit}).fetchall()
-    return [Case(name, query, asker=Scope(tenant or None, (), *asker)) for tenant, name, query, *asker in rows[::-1]]
+    rows = db.execute(sql_step("documents_abstentions"), {"limit": limit}).fetchall()
+    return [Step(name, query, asker=Scope(tenant or None, (), *asker)) for tenant, name, query, *asker in rows[::-1]]
 
 
 def read_measured(db: Connection) -> Measured:
     measured: dict[Key, dict[str, float]] = defaultdict(dict)
-    for tenant, interaction_id, context_id, gain in db.execute(step("documents_measured")).fetchall():
+    for tenant, interaction_id, context_id, gain in db.execute(sql_step("documents_measured")).fetchall():
         measured[tenant, interaction_id][context_id] = gain
     return measured
 
@@ -43,8 +43,8 @@ def keep_findings(
     verdicts, biases = [], []
     if index:
         verdicts = [
-            (*case.key, index.contexts[row].id, gain, finding.traced)
-            for case, _, finding in examined
+            (*step.key, index.contexts[row].id, gain, finding.traced)
+            for step, _, finding in examined
             for row, gain in finding.gains.items()
         ]
     if index and index.experience:
@@ -54,4 +54,4 @@ def keep_findings(
     db.register("gaps", pl.DataFrame(gaps, schema=_GAPS))
     db.register("biases", pl.DataFrame(biases, schema=_BIASES, orient="row"))
     with transaction(db):
-        db.execute(step("documents_keep_findings"))
+        db.execute(sql_step("documents_keep_findings"))

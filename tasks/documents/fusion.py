@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from afterword.documents.arrays import Scores
-from afterword.documents.signals import SIGNALS
-from afterword.hashing import digest
-from afterword.search.scopes import Rows
+from afterword.core.hashing import digest
+from afterword.retrieval.documents.arrays import Scores
+from afterword.retrieval.documents.signals import SIGNALS
+from afterword.retrieval.scopes import Rows
 from afterword.settings.documents import Signal
 from afterword.tasks.documents.evidence import Examiner
 from afterword.tasks.documents.lessons import Lesson
@@ -88,22 +88,22 @@ def learn_fusion(examiner: Examiner, lessons: Sequence[Lesson]) -> Fusion | None
 def _contest(examiner: Examiner, lessons: Sequence[Lesson]) -> _Contest | None:
     """Each question is searched with the experience of the other folds alone, as a new question would be."""
     chosen, said = set[int](), Counter[tuple[str | None, str]]()
-    heard = {v.lesson.case.key for v in weighed(lessons) if v.shared and v.row in v.lesson.answering}
+    heard = {v.lesson.step.key for v in weighed(lessons) if v.shared and v.row in v.lesson.answering}
     for number in reversed(range(len(lessons))):
-        case = lessons[number].case
-        if case.key in heard and len(chosen) < _MOST:
-            said[case.asker.tenant, case.voter] += 1
-            if said[case.asker.tenant, case.voter] <= _MOST_FROM_ONE_VOTER:
+        step = lessons[number].step
+        if step.key in heard and len(chosen) < _MOST:
+            said[step.asker.tenant, step.voter] += 1
+            if said[step.asker.tenant, step.voter] <= _MOST_FROM_ONE_VOTER:
                 chosen.add(number)
     if len(chosen) < _FEWEST:
         return None
-    folds = [int(digest(lesson.case.session), 16) % _FOLDS for lesson in lessons]
+    folds = [int(digest(lesson.step.session), 16) % _FOLDS for lesson in lessons]
     entries = []
     for fold in range(_FOLDS):
         others = [lesson for lesson, own in zip(lessons, folds, strict=True) if own != fold]
         index = replace(examiner.index, experience=remembered(examiner.index.collection, others))
         for lesson in (lessons[number] for number in sorted(chosen) if folds[number] == fold):
-            search = index.searching(examiner.query(lesson.case, lesson.vector))
+            search = index.searching(examiner.query(lesson.step, lesson.vector))
             found = search.described(search.found(1))
             if (answers := np.isin(found.rows, lesson.answering)).any():
                 entries.append((found.signals, answers, fold))

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from afterword.documents.index import DocumentIndex
-from afterword.encoder import Vectors, normalise
-from afterword.hashing import digest
-from afterword.search.scopes import Rows
-from afterword.tasks.cases.answers import is_label
-from afterword.tasks.cases.case import Case
+from afterword.core.hashing import digest
+from afterword.core.steps import Step
+from afterword.core.text import is_label
+from afterword.retrieval.documents.index import DocumentIndex
+from afterword.retrieval.encoder import Vectors, normalise
+from afterword.retrieval.scopes import Rows
 from afterword.tasks.documents.evidence import Finding
 from afterword.tasks.documents.study import Examined
 
@@ -26,20 +26,20 @@ _ABSENT = 0.3
 def find_gaps(index: DocumentIndex, examined: Sequence[Examined]) -> Iterator[dict[str, Any]]:
     """Yield a row for each query in a gap. A gap is named after its oldest query, so that it keeps its id."""
     by_tenant: dict[str, list[Examined]] = defaultdict(list)
-    for case, vector, finding in examined:
+    for step, vector, finding in examined:
         nearest = None if finding.nearest is None else index.contexts[finding.nearest].sources[0]
-        if _uncovered(case, finding, nearest, index.settings.enough_relevance(finding.searched)):
-            by_tenant[case.key[0]].append((case, vector, finding))
+        if _uncovered(step, finding, nearest, index.settings.enough_relevance(finding.searched)):
+            by_tenant[step.key[0]].append((step, vector, finding))
     for tenant, failed in by_tenant.items():
         vectors = np.array([vector for _, vector, _ in failed])
         for members in _clusters(index, vectors):
             name = _GAP + digest(failed[members[0]][0].key, length=10)
             middle = normalise(vectors[members].mean(axis=0))
-            for case, vector, finding in (failed[member] for member in members):
+            for step, vector, finding in (failed[member] for member in members):
                 nearest = None if finding.nearest is None else index.contexts[finding.nearest].sources[0]
                 yield {
                     "tenant": tenant,
-                    "interaction_id": case.id,
+                    "interaction_id": step.id,
                     "gap_id": name,
                     "centrality": float(vector @ middle),
                     "nearest_document": nearest,
@@ -47,10 +47,10 @@ def find_gaps(index: DocumentIndex, examined: Sequence[Examined]) -> Iterator[di
                 }
 
 
-def _uncovered(case: Case, finding: Finding, nearest: str | None, enough: float) -> bool:
-    if finding.answering or (case.good and not case.corrected):
+def _uncovered(step: Step, finding: Finding, nearest: str | None, enough: float) -> bool:
+    if finding.answering or (step.good and not step.corrected):
         return False
-    absent = case.good and not is_label(case.good) and finding.backing is not None and finding.backing < _ABSENT
+    absent = step.good and not is_label(step.good.text) and finding.backing is not None and finding.backing < _ABSENT
     return finding.relevance < enough or (bool(absent) and not (nearest or "").startswith(_GAP))
 
 

@@ -3,15 +3,15 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from afterword.encoder import Vectors
-from afterword.tasks.cases.case import Case
+from afterword.core.steps import Step
+from afterword.retrieval.encoder import Vectors
 
 
 @dataclass(frozen=True)
 class Lesson:
-    """A case, its embedded query, and the gains of the chunks that it bears on."""
+    """A step, its embedded query, and the gains of the chunks that it bears on."""
 
-    case: Case
+    step: Step
     vector: Vectors
     gains: Mapping[int, float]
     answering: Sequence[int]

@@ -7,7 +7,7 @@ from urllib.parse import unquote, urljoin
 
 import numpy as np
 
-from afterword.documents.arrays import Scores
+from afterword.retrieval.documents.arrays import Scores
 from afterword.tasks.documents.chunking import Document
 
 _LINK = re.compile(r"\]\(<?([^\s()<>]+)|^\[[^\]\n]+\]: +<?([^\s<>]+)|\[\[([^\[\]|#\n]+)", re.MULTILINE)

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from afterword.contexts import Scope
-from afterword.documents.arrays import Scores
-from afterword.documents.collection import Collection
-from afterword.documents.experience import Experience, Record, user_key
-from afterword.search.scopes import Rows, ScopeFilter
-from afterword.search.vectors import VectorSearch
+from afterword.core.contexts import Scope
+from afterword.retrieval.documents.arrays import Scores
+from afterword.retrieval.documents.collection import Collection
+from afterword.retrieval.documents.experience import Experience, Record, user_key
+from afterword.retrieval.scopes import Rows, ScopeFilter
+from afterword.retrieval.vectors import VectorSearch
 from afterword.tasks.documents.lessons import Lesson
 from afterword.tasks.documents.trust import Verdict, weighed
 
@@ -21,10 +21,10 @@ _CHUNK_PRIOR, _DOCUMENT_PRIOR = 1.0, 3.0
 def remembered(collection: Collection, lessons: Sequence[Lesson]) -> Experience | None:
     """A verdict reaches only its tenant until another agrees, and one that is not shared only its user or session."""
     verdicts = weighed(lessons)
-    reach = [(v, scope) for v in verdicts if (scope := _reach(v.lesson.case.asker, v.shared)) is not None]
+    reach = [(v, scope) for v in verdicts if (scope := _reach(v.lesson.step.asker, v.shared)) is not None]
     if not reach:
         return None
-    reach.sort(key=lambda pair: user_key(pair[0].lesson.case.asker))
+    reach.sort(key=lambda pair: user_key(pair[0].lesson.step.asker))
     rows, gains = _votes(collection, [verdict for verdict in verdicts if verdict.shared])
     documents = collection.facts.documents
     record = Record(
@@ -32,7 +32,7 @@ def remembered(collection: Collection, lessons: Sequence[Lesson]) -> Experience 
         standing=_shrunk(documents[rows], gains, len(collection.facts.priors), _DOCUMENT_PRIOR),
         rows=np.array([verdict.row for verdict, _ in reach]),
         gains=np.array([verdict.gain for verdict, _ in reach], dtype=np.float32),
-        users=np.array([user_key(verdict.lesson.case.asker) for verdict, _ in reach], dtype=np.int64),
+        users=np.array([user_key(verdict.lesson.step.asker) for verdict, _ in reach], dtype=np.int64),
     )
     questions = VectorSearch.build(np.array([verdict.lesson.vector for verdict, _ in reach]))
     return Experience(record, questions, ScopeFilter.build(scope for _, scope in reach))
@@ -47,12 +47,12 @@ def _votes(collection: Collection, verdicts: Sequence[Verdict]) -> tuple[Rows, S
     """What counts for every asker: one vote for each voter and chunk."""
     tenants: dict[tuple[int, bool], set[str | None]] = defaultdict(set)
     for verdict in verdicts:
-        tenants[verdict.side].add(verdict.lesson.case.asker.tenant)
+        tenants[verdict.side].add(verdict.lesson.step.asker.tenant)
     votes: dict[tuple[int, str | None, str], float] = defaultdict(float)
     for verdict in verdicts:
-        case = verdict.lesson.case
-        if len(tenants[verdict.side]) > 1 or case.asker.tenant == collection.contexts[verdict.row].scope.tenant:
-            votes[verdict.row, case.asker.tenant, case.voter] += verdict.gain
+        step = verdict.lesson.step
+        if len(tenants[verdict.side]) > 1 or step.asker.tenant == collection.contexts[verdict.row].scope.tenant:
+            votes[verdict.row, step.asker.tenant, step.voter] += verdict.gain
     rows = np.array([row for row, _, _ in votes], dtype=np.int64)
     return rows, np.fromiter(votes.values(), dtype=np.float32).clip(-1, 1)
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from afterword.contexts import Context, Scope
-from afterword.documents.lexicon import Lexicon
-from afterword.documents.sentences import claims_in
-from afterword.documents.terms import terms
-from afterword.documents.wording import Wording, claim_of, share, units_of, wording_of
+from afterword.core.contexts import Context, Scope
+from afterword.retrieval.documents.lexicon import Lexicon
+from afterword.retrieval.documents.sentences import claims_in
+from afterword.retrieval.documents.terms import terms
+from afterword.retrieval.documents.wording import Wording, claim_of, share, units_of, wording_of
 
 SYSTEM_PROMPT = "the system prompt"
 

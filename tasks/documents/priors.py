@@ -7,7 +7,7 @@ from fnmatch import fnmatch
 
 import numpy as np
 
-from afterword.documents.arrays import Scores
+from afterword.retrieval.documents.arrays import Scores
 from afterword.settings.documents import DocumentSettings
 from afterword.tasks.documents.chunking import Document
 

@@ -4,21 +4,21 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from afterword.composer import inert
-from afterword.contexts import Context
-from afterword.documents.labels import label
-from afterword.messages import Message
+from afterword.core.contexts import Context
+from afterword.core.messages import Message
+from afterword.retrieval.composer import inert
+from afterword.retrieval.documents.labels import label
 from afterword.settings.documents import DocumentSettings
-from afterword.sql import step
-from afterword.tasks.catalogue import Listing, Status, read_listings
+from afterword.sql import sql_step
 from afterword.tasks.documents.building import Chunked
 from afterword.tasks.documents.precedence import NO_PRECEDENCE, Precedence, Text
 from afterword.tasks.documents.priors import AUTHORITATIVE, authority
 from afterword.tasks.documents.store import GONE, json_object
 from afterword.tasks.documents.system_prompts import read_system_prompts
-from afterword.tasks.llm.client import Llm
+from afterword.tasks.models.client import Llm
+from afterword.tasks.run import Run
+from afterword.tasks.warehouse.catalogue import ContextRecord, Status, read_records
 from afterword.tasks.warehouse.connection import Connection, records, transaction
-from afterword.tasks.warehouse.runs import Run
 
 _MOST_JUDGED = 50
 _QUESTION = "Does the guidance or the answer contradict the source, or break a rule in it? Reply yes or no."
@@ -31,7 +31,7 @@ def read_precedence(db: Connection, chunked: Chunked, settings: DocumentSettings
     ruling = [(document, own) for document, own in chunked if authority(document, settings) == AUTHORITATIVE]
     texts = [Text(f"document {d.id}", d.scope, c.text, True, label(c.details)) for d, own in ruling for c in own]
     scopes = {(document.scope.tenant or "", document.id): document.scope for document, _ in ruling}
-    for row in records(db, step("documents_former_chunks"), {"gone": GONE}) if ruling else ():
+    for row in records(db, sql_step("documents_former_chunks"), {"gone": GONE}) if ruling else ():
         if scope := scopes.get((row["tenant"], row["document_id"])):
             place = label(json_object(row["details"]))
             texts.append(Text(f"document {row['document_id']}", scope, row["text"], False, place))
@@ -41,7 +41,7 @@ def read_precedence(db: Connection, chunked: Chunked, settings: DocumentSettings
 def recheck(run: Run, precedence: Precedence, judge: Llm | None) -> None:
     """Supersede what is overruled, unless a person pinned it, and restore what no longer is."""
     with run.warehouse() as db:
-        listings = [each for each in read_listings(db).values() if each.status in ("active", "pending", "superseded")]
+        listings = [each for each in read_records(db).values() if each.status in ("active", "pending", "superseded")]
     checked = [listing for listing in listings if listing.review != "pinned"]
     reasons = {listing.context.id: precedence.overruled(listing.context) for listing in checked}
     if judge:
@@ -56,7 +56,7 @@ def recheck(run: Run, precedence: Precedence, judge: Llm | None) -> None:
     if changes:
         with run.warehouse() as db, transaction(db):
             db.register("changes", pl.DataFrame(changes, schema=_CHANGE_COLUMNS, orient="row"))
-            db.execute(step("documents_supersede"))
+            db.execute(sql_step("documents_supersede"))
 
 
 def count_superseded(run: Run) -> int:
@@ -67,13 +67,13 @@ def count_superseded(run: Run) -> int:
     return int(count)
 
 
-def _is_shared(listing: Listing) -> bool:
+def _is_shared(listing: ContextRecord) -> bool:
     """The judge sees nothing that is one asker's alone, or that still awaits a review."""
     scope = listing.context.scope
     return listing.status != "pending" and not (scope.user_id or scope.session_id)
 
 
-def _judged(listings: Sequence[Listing], precedence: Precedence, judge: Llm) -> dict[str, str | None]:
+def _judged(listings: Sequence[ContextRecord], precedence: Precedence, judge: Llm) -> dict[str, str | None]:
     """Calls are cached, so a context costs another only when it or its reference changes."""
     pairs = [(listing, *found) for listing in listings if (found := precedence.reference(listing.context))]
     pairs.sort(key=lambda pair: (pair[0].status != "superseded", -pair[1]))

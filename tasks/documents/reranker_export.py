@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from afterword.documents.reranker import Reranker
-from afterword.encoder import MODEL_FILE, TOKENIZER_FILE
-from afterword.errors import ModelError
-from afterword.tasks.embedding.export import exported
+from afterword.core.errors import ModelError
+from afterword.retrieval.documents.reranker import Reranker
+from afterword.retrieval.encoder import MODEL_FILE, TOKENIZER_FILE
+from afterword.tasks.models.export import exported
 
 _LONGEST_PAIR = 512
 _REMEDY = "Set `documents.reranker` in afterword.toml to a cross-encoder, such as cross-encoder/ms-marco-MiniLM-L6-v2."

@@ -3,23 +3,23 @@
 from collections.abc import Iterator, Set
 from dataclasses import dataclass, replace
 
-from afterword.documents.index import DocumentIndex
-from afterword.hashing import digest
-from afterword.summary import plural
-from afterword.tasks.cases.case import Key, load_cases
+from afterword.core.hashing import digest
+from afterword.core.steps import Key
+from afterword.core.summary import plural
+from afterword.retrieval.documents.index import DocumentIndex
+from afterword.storage.workspace import Workspace
 from afterword.tasks.documents.building import Chunked, build_index
 from afterword.tasks.documents.chunking import Chunker, Document
 from afterword.tasks.documents.findings import keep_findings, read_abstentions, read_measured
 from afterword.tasks.documents.fusion import Fusion
 from afterword.tasks.documents.gaps import find_gaps
-from afterword.tasks.documents.precedence import Precedence
+from afterword.tasks.documents.precedence import NO_PRECEDENCE, Precedence
 from afterword.tasks.documents.recheck import read_precedence, recheck
 from afterword.tasks.documents.store import active_chunks, keep_chunks, read_documents
 from afterword.tasks.documents.study import Study
-from afterword.tasks.embedding.embedder import Embedder
-from afterword.tasks.llm.client import Llm
-from afterword.tasks.warehouse.runs import Run
-from afterword.workspace import Workspace
+from afterword.tasks.models.embedder import Embedder
+from afterword.tasks.run import Run
+from afterword.tasks.warehouse.steps import load_steps
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,9 @@ class DocumentUpdate:
             yield f"{plural(self.gaps, 'knowledge gap')}: see `afterword review gaps`."
 
 
+NO_DOCUMENTS = DocumentUpdate(None, "", NO_PRECEDENCE)
+
+
 @dataclass
 class _Library:
     """The work that one call leaves for the next."""
@@ -66,14 +69,13 @@ class _Library:
 _last = _Library()
 
 
-def index_documents(
-    run: Run, embedder: Embedder, *, held_out: Set[Key] = frozenset(), judge: Llm | None = None
-) -> DocumentUpdate:
+def index_documents(run: Run, *, held_out: Set[Key] = frozenset()) -> DocumentUpdate:
     """`held_out` are (tenant, interaction id) pairs whose outcomes must not be learned from.
 
     A call without any also keeps the gaps and verdicts, and marks the examples and instructions that are overruled.
-    `judge` reads those that the rules let pass.
+    A judge model, if one is set, reads those that the rules let pass.
     """
+    embedder = run.embedder
     with run.warehouse() as db:
         documents = read_documents(db)
     library = _library(run, embedder, documents)
@@ -87,7 +89,7 @@ def index_documents(
             keep_findings(db, None, [], [])
     counts = len(documents), len(active - before), len(before - active)
     if not held_out:
-        recheck(run, precedence, judge)
+        recheck(run, precedence, run.models.judge if run.settings.models.judge else None)
     if not served:
         return DocumentUpdate(None, "", precedence, *counts)
     fingerprint = digest(library.key, sorted(active))
@@ -115,16 +117,16 @@ def _library(run: Run, embedder: Embedder, documents: list[Document]) -> _Librar
 def _learned(run: Run, study: Study, update: DocumentUpdate, held_out: Set[Key]) -> DocumentUpdate:
     settings = run.settings.documents
     with run.warehouse() as db:
-        cases = [*load_cases(db, settings.max_interactions), *read_abstentions(db, settings.max_interactions)]
+        steps = [*load_steps(db, settings.max_interactions), *read_abstentions(db, settings.max_interactions)]
         measured = read_measured(db)
-    examined = study.examine([case for case in cases if settings.serves(case.asker.task)])
+    examined = study.examine([step for step in steps if settings.serves(step.asker.task)])
     lessons = study.lessons((each for each in examined if settings.learn and each[0].key not in held_out), measured)
     index, fusion = study.taught(lessons)
     gaps = list(find_gaps(index, examined))
     if not held_out:
         with run.warehouse() as db:
             keep_findings(db, index, examined, gaps)
-    taught = [(lesson.case.key, lesson.case.trusted, sorted(lesson.gains.items())) for lesson in lessons]
+    taught = [(lesson.step.key, lesson.step.trusted, sorted(lesson.gains.items())) for lesson in lessons]
     return replace(
         update,
         index=index,

@@ -6,8 +6,8 @@ from typing import Any
 
 import polars as pl
 
-from afterword.contexts import Context, Scope
-from afterword.sql import step
+from afterword.core.contexts import Context, Scope
+from afterword.sql import sql_step
 from afterword.tasks.documents.chunking import Document
 from afterword.tasks.warehouse.connection import Connection, records
 
@@ -42,7 +42,7 @@ def read_documents(db: Connection) -> list[Document]:
             Scope(tenant=row["tenant"] or None, groups=tuple(row["groups"] or ()), user_id=row["user_id"]),
             json_object(row["metadata"]),
         )
-        for row in records(db, step("documents_current"))
+        for row in records(db, sql_step("documents_current"))
     ]
 
 
@@ -66,4 +66,4 @@ def keep_chunks(db: Connection, chunks: Sequence[Context], run_id: str) -> None:
         for chunk in chunks
     ]
     db.register("chunks", pl.DataFrame(rows, schema=_CHUNK_COLUMNS, orient="row"))
-    db.execute(step("documents_keep_chunks"), {"gone": GONE, "run_id": run_id})
+    db.execute(sql_step("documents_keep_chunks"), {"gone": GONE, "run_id": run_id})

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
-from afterword.contexts import Scope
-from afterword.documents.sentences import sentence_spans
-from afterword.sql import step
+from afterword.core.contexts import Scope
+from afterword.retrieval.documents.sentences import sentence_spans
+from afterword.sql import sql_step
 from afterword.tasks.documents.precedence import SYSTEM_PROMPT, Text
 from afterword.tasks.warehouse.connection import Connection, records
 
@@ -16,7 +16,7 @@ Prompt = dict[str, Any]
 
 def read_system_prompts(db: Connection) -> Iterator[Text]:
     """Newest first. A prompt is current unless it has not been used since the newest one first was."""
-    rows = records(db, step("documents_system_prompts"))
+    rows = records(db, sql_step("documents_system_prompts"))
     for scope, prompts in groupby(rows, key=lambda row: Scope(tenant=row["tenant"] or None, task=row["task"])):
         uses = _by_common_text(list(prompts))
         changed_at = min((prompt["first_used"] for prompt in next(iter(uses.values()), ())), default=None)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from afterword.tasks.cases.moments import AT_ONCE, moments
+from afterword.core.sharing.moments import AT_ONCE, moments
 from afterword.tasks.documents.lessons import Lesson
 
 _BURST = 3
@@ -30,12 +30,12 @@ class Verdict:
 
 def weighed(lessons: Sequence[Lesson]) -> list[Verdict]:
     """`lessons` are oldest first."""
-    clock = moments((each.case.asker.tenant, each.case.asker.user_id, each.case.time) for each in lessons)
+    clock = moments((each.step.asker.tenant, each.step.asker.user_id, each.step.time) for each in lessons)
     sides: dict[tuple[str | None, int, bool], list[Verdict]] = defaultdict(list)
     for lesson, moment in zip(lessons, clock, strict=True):
         for row, gain in lesson.gains.items():
-            sides[lesson.case.asker.tenant, row, gain > 0].append(
-                Verdict(lesson, row, gain, moment, lesson.case.trusted)
+            sides[lesson.step.asker.tenant, row, gain > 0].append(
+                Verdict(lesson, row, gain, moment, lesson.step.trusted)
             )
     verdicts: list[Verdict] = []
     for (tenant, row, helped), own in sides.items():
@@ -48,7 +48,7 @@ def _heard(side: Sequence[Verdict]) -> Iterator[Verdict]:
     """Signed-in users are heard once each, beside a trusted verdict or a user who was no part of the same burst."""
     voices: dict[str, int] = {}
     for place, verdict in enumerate(side):
-        if not verdict.shared and (user := verdict.lesson.case.asker.user_id) and user not in voices:
+        if not verdict.shared and (user := verdict.lesson.step.asker.user_id) and user not in voices:
             earlier = list(voices.values())[-_BURST:]
             if len(earlier) < _BURST or verdict.moment - side[earlier[0]].moment > AT_ONCE:
                 voices[user] = place

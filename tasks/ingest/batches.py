@@ -6,11 +6,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
-from afterword.errors import InputError
-from afterword.hashing import digest
+from afterword.core.errors import InputError
+from afterword.core.hashing import digest
+from afterword.core.summary import plural
 from afterword.settings.ingest import ReadOptions
-from afterword.sql import step
-from afterword.summary import plural
+from afterword.sql import sql_step
 from afterword.tasks.ingest.bookmarks import Bookmark, Extent, find_bookmark, in_parts, measure
 from afterword.tasks.ingest.checks import Check, run_checks, undeclared_scale
 from afterword.tasks.ingest.columns import fixed_fields
@@ -25,9 +25,9 @@ from afterword.tasks.ingest.reading.values import Values
 from afterword.tasks.ingest.rows import FIELDS, Item, Record, Reject, Row, guarded
 from afterword.tasks.ingest.staging import Staging
 from afterword.tasks.ingest.summary import FileReport
+from afterword.tasks.run import Run
 from afterword.tasks.warehouse.connection import Connection, set_variables, transaction
 from afterword.tasks.warehouse.kpi_names import fold_kpi_names
-from afterword.tasks.warehouse.runs import Run
 from afterword.tasks.warehouse.scrubbing import redact_revisions
 
 STDIN = "<stdin>"
@@ -110,7 +110,7 @@ class Loader:
         """Load what is staged, unless the report has an error. The block's own writes commit with it."""
         report.read, report.rejected = staging.counts.total() + staging.rejected, staging.rejected
         if staging.rejected:
-            self.db.execute(step("forget_withhold_rejects").replace("{rejects}", "staged_rejects"))
+            self.db.execute(sql_step("forget_withhold_rejects").replace("{rejects}", "staged_rejects"))
         self._note_rejects(report)
         report.skipped = staging.skipped
         for text, (file, line) in staging.noted.items():
@@ -119,7 +119,7 @@ class Loader:
         staging.settle()
         report.preview = preview(staging) if self.dry_run else []
         with transaction(self.db, keep=not self.dry_run):
-            self.db.execute(step("ingest_keep_rejects"))
+            self.db.execute(sql_step("ingest_keep_rejects"))
             yield
             if report.error:
                 report.held = staging.counts.total()
@@ -153,7 +153,7 @@ class Loader:
                 )
             if not report.error:
                 if not start.bytes:
-                    db.execute(step("ingest_keep_readings"))
+                    db.execute(sql_step("ingest_keep_readings"))
                 rejected = self._up_to("staged_rejects", lines)
                 rows = start.rows + rejected + sum(self._up_to(f"staged_{kind}", lines) for kind in FIELDS)
                 reached = extent.whole, extent.checksum, lines or 0

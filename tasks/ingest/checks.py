@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from afterword.errors import InputError
+from afterword.core.errors import InputError
+from afterword.core.text import decode
+from afterword.storage.workspace import Workspace
 from afterword.tasks.ingest.rows import FIELDS, SIGNALS, Fields
 from afterword.tasks.ingest.staging import Staging
-from afterword.text import decode
-from afterword.workspace import Workspace
 
 _MIN_ROWS = 20
 """Fewer rows say too little about a batch, so the built-in checks pass over them."""

@@ -4,10 +4,10 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from afterword.tasks.ingest.dialects import as_text
+from afterword.core.dialects.values import as_text, dig
 from afterword.tasks.ingest.reading.json_records import decoded
 from afterword.tasks.ingest.reading.sheets import column_key
-from afterword.tasks.ingest.rows import Fields, RowError, dig
+from afterword.tasks.ingest.rows import Fields, RowError
 
 Path = tuple[str, ...]
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 
-from afterword.errors import InputError
+from afterword.core.errors import InputError
 from afterword.settings.ingest import ReadOptions
 from afterword.tasks.ingest.formats import NATIVE, fits, known_formats, recognise
 from afterword.tasks.ingest.planning import known_columns, plan_table

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from afterword.errors import InputError
-from afterword.storage import is_store_url
-from afterword.summary import plural
+from afterword.core.errors import InputError
+from afterword.core.summary import plural
+from afterword.storage.objects import is_store_url
 from afterword.tasks.ingest.batches import Loader
 from afterword.tasks.ingest.parsing.formats import OWNER_FIELDS, TEXTLESS
 from afterword.tasks.ingest.parsing.parsers import parse_document

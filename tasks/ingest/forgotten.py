@@ -9,8 +9,8 @@ from typing import Any, Literal
 
 import polars as pl
 
-from afterword.histories import History, Link
-from afterword.messages import text_of
+from afterword.core.histories import History, Link
+from afterword.core.messages import text_of
 from afterword.tasks.warehouse.connection import Connection, records
 from afterword.tasks.warehouse.conversations import Tables, histories, replace_histories
 
@@ -31,13 +31,13 @@ def bury(db: Connection, kind: Kind, hashes: Iterable[str]) -> None:
     db.execute("insert into store.tombstones select ?, hash from buried except from store.tombstones", [kind])
 
 
-def buried(db: Connection, kind: Kind) -> set[str]:
+def tombstones(db: Connection, kind: Kind) -> set[str]:
     return {value for (value,) in db.execute("select hash from store.tombstones where kind = ?", [kind]).fetchall()}
 
 
 def blank_buried_turns(db: Connection, tables: Tables) -> list[int]:
     """Return the rows that quoted one."""
-    if not (turns := buried(db, "turn")):
+    if not (turns := tombstones(db, "turn")):
         return []
     rows = records(db, tables.step("ingest_quoting_forgotten"))
     changes = without_turns(db, tables, rows, partial(_is_buried, turns))

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from afterword.composer import inert
-from afterword.messages import SYSTEM_ROLES, Message, text_of
-from afterword.tasks.ingest.forgotten import buried, hashed
+from afterword.core.messages import SYSTEM_ROLES, Message, text_of
+from afterword.retrieval.composer import inert
+from afterword.tasks.ingest.forgotten import hashed, tombstones
 from afterword.tasks.warehouse.connection import Connection
 
 Examples = Mapping[str, Sequence[str]]
@@ -18,7 +18,7 @@ _TRAILING = (("<examples>\n<query>", "</answer>\n</examples>"), ("<guidance>\n",
 def learned_examples(db: Connection) -> Examples:
     rows = db.execute("select text, response, sources from store.contexts where kind = 'example'").fetchall()
     learned = {hashed(inert(text), inert(response or "")): sources for text, response, sources in rows}
-    return dict.fromkeys(buried(db, "example"), ()) | learned
+    return dict.fromkeys(tombstones(db, "example"), ()) | learned
 
 
 def without_blocks(text: str) -> str:

@@ -13,28 +13,34 @@ from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 from typing import TypeVar
 
-from afterword.errors import AfterwordError, InputError
-from afterword.progress import counting, log
+from afterword.core.errors import AfterwordError, InputError
+from afterword.core.progress import counting, log
+from afterword.core.summary import plural
+from afterword.core.text import one_line
 from afterword.settings.ingest import ReadOptions
-from afterword.summary import plural
 from afterword.tasks.ingest.batches import STDIN, Loader
 from afterword.tasks.ingest.detection import LogFile, open_log
 from afterword.tasks.ingest.document_files import load_documents, prune_documents
 from afterword.tasks.ingest.formats import NATIVE, known_formats
 from afterword.tasks.ingest.parsing.parsers import DOCUMENT_SUFFIXES, TABLE_SUFFIXES
-from afterword.tasks.ingest.paths import Found, Listing
+from afterword.tasks.ingest.paths import ContextRecord, Found
 from afterword.tasks.ingest.planning import UnknownTableError, check_field_names
 from afterword.tasks.ingest.rows import Record
 from afterword.tasks.ingest.summary import FileReport
+from afterword.tasks.run import Run
 from afterword.tasks.warehouse.connection import empty_warehouse, private_file
-from afterword.tasks.warehouse.runs import Run
-from afterword.text import one_line
 
 Result = TypeVar("Result")
 
 
 def load_listing(
-    run: Run, listing: Listing, options: ReadOptions, *, stdin: bool = False, dry_run: bool = False, prune: bool = False
+    run: Run,
+    listing: ContextRecord,
+    options: ReadOptions,
+    *,
+    stdin: bool = False,
+    dry_run: bool = False,
+    prune: bool = False,
 ) -> list[FileReport]:
     options = options.over(run.settings.ingest)
     check_field_names(options)

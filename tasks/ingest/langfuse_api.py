@@ -7,8 +7,9 @@ from datetime import UTC, datetime, timedelta
 from itertools import count
 from pathlib import Path
 
-from afterword.errors import AfterwordError, InputError
-from afterword.tasks.ingest.rows import Fields, dig, present
+from afterword.core.dialects.values import dig, present
+from afterword.core.errors import AfterwordError, InputError
+from afterword.tasks.ingest.rows import Fields
 from afterword.tasks.ingest.web import NotFoundError, fetching, public_name
 
 _KEYS = ("LANGFUSE_PUBLIC_KEY", "LANGFUSE_SECRET_KEY")

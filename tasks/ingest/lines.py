@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from afterword.sql import step
+from afterword.sql import sql_step
 from afterword.tasks.ingest.bookmarks import Bookmark, Extent
 from afterword.tasks.ingest.reading.files import MAX_RECORD_BYTES, PlainFile, blocks, lines
 from afterword.tasks.ingest.reading.json_records import MAX_DEPTH, line_record
@@ -107,7 +107,7 @@ def _stage_block(staging: Staging, name: str, block: _Block, done: int, plan: Pl
     safe = table.filter(~block.unsafe) if block.unsafe.any() else table
     tasks = safe.to_batches(min(_ROW_GROUP, len(safe) // (os.cpu_count() or 1) + 1))
     staging.db.register("block", pa.Table.from_batches(tasks, safe.schema))
-    staged = staging.add_query(plan.kind, f"({step('ingest_lines')})", _keys(plan))
+    staged = staging.add_query(plan.kind, f"({sql_step('ingest_lines')})", _keys(plan))
     remove = f"delete from staged_{plan.kind} where line > ? and doubtful returning line"
     doubtful = np.asarray(staging.db.execute(remove, [done]).fetchnumpy()["line"])
     staging.db.unregister("block")

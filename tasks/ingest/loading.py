@@ -4,17 +4,17 @@ from typing import Any
 
 import polars as pl
 
-from afterword.histories import since_reply
-from afterword.messages import reactions_in
-from afterword.sql import step
-from afterword.summary import plural
+from afterword.core.histories import since_reply
+from afterword.core.messages import reactions_in
+from afterword.core.summary import plural
+from afterword.core.text import strict_json
+from afterword.sql import sql_step
 from afterword.tasks.ingest.forgotten import blank_buried_turns
 from afterword.tasks.ingest.rows import FIELDS
 from afterword.tasks.ingest.staging import Staging
 from afterword.tasks.ingest.summary import FileReport
 from afterword.tasks.warehouse.connection import Connection, records
 from afterword.tasks.warehouse.conversations import STAGED, STORED, histories, tidy
-from afterword.text import strict_json
 
 _PREVIEW_ROWS = 3
 _LABELS = {"interactions": "model", "kpis": "name"}
@@ -49,9 +49,9 @@ def load(staging: Staging, report: FileReport, *, restating: bool) -> None:
             )
     _identify_calls(db)
     _leave_out_forgotten(staging, report)
-    db.execute(step("ingest_inline_outcomes"))
+    db.execute(sql_step("ingest_inline_outcomes"))
     if count(db, _MARKS):
-        db.execute(step("ingest_mark_loaded"))
+        db.execute(sql_step("ingest_mark_loaded"))
     for kind in FIELDS:
         if count(db, f"select count(*) from staged_{kind}"):
             _insert(staging, report, kind, restating=restating)
@@ -81,17 +81,17 @@ def preview(staging: Staging) -> list[dict[str, Any]]:
 def _identify_calls(db: Connection) -> None:
     """Settle which stored call, if any, each exported one is."""
     if count(db, "select count(turn) from staged_interactions where tenant <> ''"):
-        db.execute(step("ingest_move_to_tenant"))
+        db.execute(sql_step("ingest_move_to_tenant"))
     if count(db, _PROVIDERS_IDS):
-        db.execute(step("ingest_reused_ids"))
+        db.execute(sql_step("ingest_reused_ids"))
 
 
 def _leave_out_forgotten(staging: Staging, report: FileReport) -> None:
-    db, staged = staging.db, step("ingest_erased_rows")
+    db, staged = staging.db, sql_step("ingest_erased_rows")
     if not count(db, "select count(*) from store.tombstones"):
         return
     db.execute(f"create or replace temp table arrived as from ({staged}) where getvariable('format') = 'inbox'")
-    db.execute(step("ingest_drop_forgotten"))
+    db.execute(sql_step("ingest_drop_forgotten"))
     staging.erased = records(db, f"from arrived except from ({staged})")
     if quoting := blank_buried_turns(db, STAGED):
         query = "select file, line, 'quotation' as kind from staged_interactions where seq in (select unnest(?))"
@@ -104,10 +104,10 @@ def _insert(staging: Staging, report: FileReport, kind: str, *, restating: bool)
     db = staging.db
     _adopt(db, kind, f"staged_{kind}")
     if restating and kind == "kpis":
-        report.replaced += count(db, step("ingest_restate_kpis"))
+        report.replaced += count(db, sql_step("ingest_restate_kpis"))
     report.replaced += count(db, _step("deduplicate", kind).replace("{name}", "name" if kind == "kpis" else "''"))
     if kind == "interactions" and report.replaced:
-        db.execute(step("ingest_drop_stale_feedback"))
+        db.execute(sql_step("ingest_drop_stale_feedback"))
     if kind == "interactions":
         tidy(db, STAGED)
         db.execute("insert into store.conversations from staged_conversations")
@@ -126,7 +126,7 @@ def _adopt(db: Connection, kind: str, table: str) -> None:
         staged = table.startswith("staged")
         if staged:
             db.execute(_step("keep_tenants", kind))
-        adopt = step(f"ingest_adopt_{kind}").replace("{table}", table)
+        adopt = sql_step(f"ingest_adopt_{kind}").replace("{table}", table)
         db.execute(adopt.replace("{format}", "getvariable('format')" if staged else "o.format"))
 
 
@@ -134,10 +134,10 @@ def _join_up(db: Connection, report: FileReport) -> None:
     """Connect the new rows with what other batches brought, whichever came first."""
     new_calls = report.kinds.get("interactions", 0)
     if new_calls:
-        db.execute(step("ingest_keep_aliases"))
+        db.execute(sql_step("ingest_keep_aliases"))
         both_sides = count(db, "select count(distinct format = 'inbox') from store.interactions") == 2
         merged = 0
-        while both_sides and (pairs := count(db, step("ingest_merge_served"))):
+        while both_sides and (pairs := count(db, sql_step("ingest_merge_served"))):
             merged += pairs
         if merged:
             report.kinds["interactions"] -= min(merged, new_calls)
@@ -145,16 +145,16 @@ def _join_up(db: Connection, report: FileReport) -> None:
         if count(db, "select count(turn) from staged_interactions"):
             _link_turns(db)
     if count(db, "select count(*) from store.aliases"):
-        db.execute(step("ingest_resolve_aliases"))
+        db.execute(sql_step("ingest_resolve_aliases"))
     if count(db, "select count(response_id) from store.interactions"):
-        db.execute(step("ingest_resolve_response_ids"))
+        db.execute(sql_step("ingest_resolve_response_ids"))
     if report.kinds.get("outcomes"):
         _note_waiting(db, report)
 
 
 def _link_turns(db: Connection) -> None:
     """What the user or a tool said next is an outcome of the call before."""
-    calls, reactions = records(db, step("ingest_link_turns")), []
+    calls, reactions = records(db, sql_step("ingest_link_turns")), []
     for call, history in zip(calls, histories(db, calls), strict=True):
         said = since_reply(history)
         asked = not history or any(message.get("role") == "user" for message in said)
@@ -162,11 +162,11 @@ def _link_turns(db: Connection) -> None:
         reactions.append((call["call_row"], call["interaction_id"], call["query"] if asked else None, outputs))
     if reactions:
         db.register("reactions", pl.DataFrame(reactions, schema=_REACTIONS, orient="row"))
-        db.execute(step("ingest_linked_outcomes"))
+        db.execute(sql_step("ingest_linked_outcomes"))
 
 
 def _note_waiting(db: Connection, report: FileReport) -> None:
-    [(waiting, elsewhere, ambiguous)] = db.execute(step("ingest_waiting_outcomes")).fetchall()
+    [(waiting, elsewhere, ambiguous)] = db.execute(sql_step("ingest_waiting_outcomes")).fetchall()
     if waiting:
         report.note(f"{plural(waiting, 'outcome')} will count once the interaction has been loaded.")
     if ambiguous:
@@ -182,7 +182,7 @@ def _note_waiting(db: Connection, report: FileReport) -> None:
 
 
 def _step(name: str, kind: str) -> str:
-    return step(f"ingest_{name}").replace("{kind}", kind)
+    return sql_step(f"ingest_{name}").replace("{kind}", kind)
 
 
 def _staged(db: Connection, kind: str) -> int:

@@ -5,21 +5,22 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from afterword.errors import InputError
-from afterword.histories import SHORT, History, Link
-from afterword.messages import text_of
-from afterword.privacy import has_private_data, redact_all
+from afterword.core.dialects.values import as_text, dig, present
+from afterword.core.errors import InputError
+from afterword.core.histories import SHORT, History, Link
+from afterword.core.messages import text_of
+from afterword.core.privacy import has_private_data, redact_all
+from afterword.core.text import storable, strict_json
 from afterword.serving.owners import groups_in, tenant_in
 from afterword.settings.ingest import ReadOptions
 from afterword.tasks.ingest.conversations import Conversations, request_fields, within_limit
-from afterword.tasks.ingest.dialects import as_text, chat_messages, decoded_cells, refuse_placeholder
+from afterword.tasks.ingest.dialects import chat_messages, decoded_cells, refuse_placeholder
 from afterword.tasks.ingest.injected import Examples, own_words, without_blocks
 from afterword.tasks.ingest.reading.json_records import decoded
 from afterword.tasks.ingest.reading.numbers import answer_in, decimal_marks, is_missing, shown
 from afterword.tasks.ingest.reading.values import AmbiguousError, Values
-from afterword.tasks.ingest.rows import SIGNALS, Fields, Reject, Row, RowError, dig, present
+from afterword.tasks.ingest.rows import SIGNALS, Fields, Reject, Row, RowError
 from afterword.tasks.warehouse.conversations import head_text, thread_of
-from afterword.text import storable, strict_json
 
 _ESCAPED_NUL = re.compile(r"(?<!\\)((?:\\\\)*)\\u0000")
 _NAMES = ("id", "tenant", "interaction_id", "session_id", "user_id", "task", "model", "name", "version")

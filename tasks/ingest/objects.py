@@ -9,18 +9,18 @@ from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from afterword.errors import InputError
-from afterword.hashing import digest
-from afterword.progress import counting
+from afterword.core.errors import InputError
+from afterword.core.hashing import digest
+from afterword.core.progress import counting
+from afterword.core.summary import plural
 from afterword.settings.ingest import ReadOptions
-from afterword.storage import opened_store, without_password
-from afterword.summary import plural
+from afterword.storage.objects import opened_store, without_password
 from afterword.tasks.ingest.bookmarks import Bookmark, find_bookmark
 from afterword.tasks.ingest.formats import NATIVE, known_formats
-from afterword.tasks.ingest.paths import Found, Listing, is_readable, is_unwanted
+from afterword.tasks.ingest.paths import ContextRecord, Found, is_readable, is_unwanted
 from afterword.tasks.ingest.summary import FileReport
+from afterword.tasks.run import Run
 from afterword.tasks.warehouse.connection import transaction
-from afterword.tasks.warehouse.runs import Run
 
 _AT_ONCE = 8
 # What the drivers call the details that change with an object's content.
@@ -44,7 +44,7 @@ class _Object:
 
 @contextmanager
 def fetched(
-    run: Run, urls: Sequence[str], listing: Listing, options: ReadOptions, *, dry_run: bool = False
+    run: Run, urls: Sequence[str], listing: ContextRecord, options: ReadOptions, *, dry_run: bool = False
 ) -> Iterator[list[FileReport]]:
     """Add copies of the objects to `listing`, for the length of the block, which adds its reports to the list."""
     objects = list({found.name: found for url in urls for found in _list(url, listing)}.values())
@@ -73,7 +73,7 @@ def _stands_alone(report: FileReport) -> bool:
     return not report.error and (report.format == NATIVE or bool(known and not known.joins_files))
 
 
-def _list(url: str, listing: Listing) -> list[_Object]:
+def _list(url: str, listing: ContextRecord) -> list[_Object]:
     shown = without_password(url)
     with opened_store(url) as (files, path):
         named = not glob.has_magic(path) and not url.endswith("/") and files.isfile(path)
@@ -90,7 +90,7 @@ def _list(url: str, listing: Listing) -> list[_Object]:
     return found
 
 
-def _expanded(files: Any, entries: dict[str, Any], listing: Listing) -> Iterator[tuple[str, str, dict[str, Any]]]:
+def _expanded(files: Any, entries: dict[str, Any], listing: ContextRecord) -> Iterator[tuple[str, str, dict[str, Any]]]:
     """A folder gives the same files as one on a disk."""
     for path, entry in sorted(entries.items()):
         if entry["type"] != "directory":

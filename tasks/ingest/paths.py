@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 
-from afterword.errors import InputError
+from afterword.core.errors import InputError
+from afterword.storage.workspace import Workspace
 from afterword.tasks.ingest.parsing.parsers import DOCUMENT_SUFFIXES
-from afterword.workspace import Workspace
 
 LOG_SUFFIXES = frozenset({".json", ".jsonl", ".ndjson", ".log", ".csv", ".tsv", ".xlsx", ".parquet", ".gz"})
 _UNWANTED = ("__pycache__", "node_modules", "__MACOSX")
@@ -26,15 +26,15 @@ class Found:
 
 
 @dataclass
-class Listing:
+class ContextRecord:
     files: list[Found] = field(default_factory=list)
     folders: list[Path] = field(default_factory=list)
     passed_over: list[PurePath] = field(default_factory=list)
 
 
-def list_files(paths: Iterable[str], workspace: Workspace) -> Listing:
+def list_files(paths: Iterable[str], workspace: Workspace) -> ContextRecord:
     """Raises InputError for a path that matches nothing, before anything is loaded."""
-    listing = Listing()
+    listing = ContextRecord()
     for given in paths:
         path = Path(given).expanduser()
         matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
@@ -58,7 +58,7 @@ def is_unwanted(name: str) -> bool:
     return name.startswith((".", "~$")) or name in _UNWANTED
 
 
-def _add_folder(listing: Listing, folder: Path, workspace: Workspace) -> None:
+def _add_folder(listing: ContextRecord, folder: Path, workspace: Workspace) -> None:
     listing.folders.append(folder)
     for path in _walk(folder, workspace):
         if is_readable(path):

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from afterword.errors import InputError
+from afterword.core.errors import InputError
 from afterword.settings.ingest import ReadOptions
 from afterword.tasks.ingest.columns import Path, follow, locate, split_path
 from afterword.tasks.ingest.reading.numbers import answer_in, decimal_marks, is_missing

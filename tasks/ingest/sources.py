@@ -8,18 +8,18 @@ from tempfile import TemporaryDirectory
 from typing import Any
 from urllib.parse import urlsplit
 
-from afterword.errors import AfterwordError, InputError
+from afterword.core.errors import AfterwordError, InputError
 from afterword.settings.ingest import ReadOptions, Source
-from afterword.storage import is_store_url, without_password
+from afterword.storage.objects import is_store_url, without_password
 from afterword.tasks.ingest.batches import EMPTY
 from afterword.tasks.ingest.intake import load_listing
 from afterword.tasks.ingest.langfuse_api import download_traces
 from afterword.tasks.ingest.objects import NoObjectError, fetched
-from afterword.tasks.ingest.paths import Found, Listing, list_files
+from afterword.tasks.ingest.paths import ContextRecord, Found, list_files
 from afterword.tasks.ingest.summary import FileReport, IngestSummary, SourceReport
 from afterword.tasks.ingest.web import download, public_name
+from afterword.tasks.run import Run
 from afterword.tasks.warehouse.connection import records
-from afterword.tasks.warehouse.runs import Run
 
 
 def pull_source(run: Run, name: str, source: Source) -> IngestSummary:
@@ -73,11 +73,11 @@ def _pull(run: Run, source: Source, since: datetime | None, now: datetime) -> li
             download(source.location, path, _token(source))
         elif not download_traces(source.location, path, since, now):
             return []
-        return load_listing(run, Listing([Found(path, public_name(source.location), label)]), options)
+        return load_listing(run, ContextRecord([Found(path, public_name(source.location), label)]), options)
 
 
 def _pull_objects(run: Run, url: str, options: ReadOptions) -> list[FileReport]:
-    listing = Listing()
+    listing = ContextRecord()
     try:
         with fetched(run, [url], listing, options) as reports:
             reports += load_listing(run, listing, options)

@@ -3,9 +3,9 @@
 import os
 from collections.abc import Iterable
 
-from afterword.errors import InputError
+from afterword.core.errors import InputError
 from afterword.settings.ingest import ReadOptions
-from afterword.storage import is_store_url
+from afterword.storage.objects import is_store_url
 from afterword.tasks.ingest.batches import Loader
 from afterword.tasks.ingest.draining import drain
 from afterword.tasks.ingest.intake import load_listing
@@ -13,7 +13,7 @@ from afterword.tasks.ingest.objects import fetched
 from afterword.tasks.ingest.paths import list_files
 from afterword.tasks.ingest.sources import pull_source
 from afterword.tasks.ingest.summary import IngestSummary
-from afterword.tasks.warehouse.runs import Run
+from afterword.tasks.run import Run
 
 _DEFAULTS = ReadOptions()
 

@@ -6,15 +6,15 @@ from typing import Any
 
 import polars as pl
 
-from afterword.credentials import without_credentials
-from afterword.privacy import redact
-from afterword.sql import step
+from afterword.core.credentials import without_credentials
+from afterword.core.privacy import redact
+from afterword.core.text import storable
+from afterword.sql import sql_step
 from afterword.tasks.ingest.native import Normaliser
 from afterword.tasks.ingest.rows import FIELDS, Fields, Item, Note, Reject
 from afterword.tasks.warehouse.connection import Connection
 from afterword.tasks.warehouse.conversations import STAGED, store
 from afterword.tasks.warehouse.scrubbing import COLUMNS, scrub_table
-from afterword.text import storable
 
 _CHUNK_ROWS = 20_000
 _CHUNK_CHARACTERS = 32 << 20
@@ -51,7 +51,7 @@ class Staging:
         self._rows: defaultdict[str, list[Fields]] = defaultdict(list)
         self._rejects: list[tuple[str, int, str, str]] = []
         self._waiting = self._characters = 0
-        db.execute(step("ingest_begin"))
+        db.execute(sql_step("ingest_begin"))
 
     def add(self, items: Iterable[Item], *, among_lines: bool = False) -> None:
         """Type and stage rows in Python. With `among_lines` they take their line's place among the fast path's rows."""
@@ -79,15 +79,17 @@ class Staging:
 
     def add_query(self, kind: str, query: str, parameters: Mapping[str, Any] | None = None) -> int:
         """Stage the rows of a query or table that has the columns of `_ARRIVING`, the time as `micros`."""
-        [(count,)] = self.db.execute(step(f"ingest_stage_{kind}").replace("{arriving}", query), parameters).fetchall()
+        [(count,)] = self.db.execute(
+            sql_step(f"ingest_stage_{kind}").replace("{arriving}", query), parameters
+        ).fetchall()
         return int(count)
 
     def settle(self) -> None:
         """Call once all rows are staged. The fingerprints are made by then, so no id depends on what this changes."""
         for kind in self.counts.keys() & COLUMNS:
             scrub_table(self.db, f"staged_{kind}", COLUMNS[kind])
-        if self.db.execute(step("ingest_names_owners")).fetchall()[0][0]:
-            self.db.execute(step("ingest_read_owners"))
+        if self.db.execute(sql_step("ingest_names_owners")).fetchall()[0][0]:
+            self.db.execute(sql_step("ingest_read_owners"))
 
     def _place(self, line: int) -> int:
         """A line's number is in the high bits of `seq`, since one line may hold several rows."""

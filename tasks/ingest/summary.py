@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from afterword.summary import plural
-from afterword.text import one_line
+from afterword.core.summary import plural
+from afterword.core.text import one_line
 
 _COUNTS = ("read", "loaded", "duplicates", "rejected", "held")
 _FILES_SHOWN = 20
@@ -92,6 +92,10 @@ class IngestSummary:
             setattr(self, name, sum(getattr(report, name) for report in self.files))
         self.errors = [report.error for report in self.files if report.error]
         self.errors += [s.message for s in self.sources if s.status == "failed" and s.message]
+
+    @property
+    def error(self) -> str | None:
+        return "\n".join(self.errors) or None
 
     def __add__(self, other: "IngestSummary") -> "IngestSummary":
         return IngestSummary(self.files + other.files, self.sources + other.sources, self.dry_run)

@@ -4,13 +4,14 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from afterword.hashing import digest
+from afterword.core.dialects.values import dig, present
+from afterword.core.hashing import digest
 from afterword.settings.ingest import ReadOptions
 from afterword.tasks.ingest.columns import Path, fixed_fields, follow, without
 from afterword.tasks.ingest.dialects import answer_of, chat_messages
 from afterword.tasks.ingest.reading.numbers import is_missing
 from afterword.tasks.ingest.reading.sheets import column_key
-from afterword.tasks.ingest.rows import ALSO_METADATA, SIGNALS, Fields, Record, Row, RowError, dig, present
+from afterword.tasks.ingest.rows import ALSO_METADATA, SIGNALS, Fields, Record, Row, RowError
 
 # How exports and people write "nothing" in a cell. NA may be a region, and None a label.
 _NULLS = {"NULL", "\\N"}

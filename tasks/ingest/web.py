@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from afterword.errors import AfterwordError
+from afterword.core.errors import AfterwordError
 
 if TYPE_CHECKING:
     import requests

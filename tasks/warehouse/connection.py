@@ -8,12 +8,12 @@ from typing import Any
 
 import duckdb
 
-from afterword.errors import AfterwordError, InputError
-from afterword.files import replacing
+from afterword.core.errors import AfterwordError, InputError
+from afterword.storage.files import replacing
+from afterword.storage.workspace import Workspace
 from afterword.tasks.warehouse.locks import locked
 from afterword.tasks.warehouse.origin import note_origin
 from afterword.tasks.warehouse.schema import pending_migrations, upgrade
-from afterword.workspace import Workspace
 
 Connection = duckdb.DuckDBPyConnection
 

@@ -9,12 +9,12 @@ from typing import Any
 
 import polars as pl
 
-from afterword.hashing import digest
-from afterword.histories import History, Link, linked
-from afterword.messages import Message
-from afterword.sql import step
+from afterword.core.hashing import digest
+from afterword.core.histories import History, Link, linked
+from afterword.core.messages import Message
+from afterword.core.text import strict_json
+from afterword.sql import sql_step
 from afterword.tasks.warehouse.connection import Connection
-from afterword.text import strict_json
 
 # Reading a request costs up to the size of its row of `conversations`, so that stays near the longest request's.
 _SLACK, _SLACK_CHARACTERS = 4, 1 << 16
@@ -34,7 +34,7 @@ class Tables:
     """The column that names an interaction's row."""
 
     def step(self, name: str) -> str:
-        text = step(name).replace("{row}", self.row)
+        text = sql_step(name).replace("{row}", self.row)
         return text.replace("{interactions}", self.interactions).replace("{conversations}", self.conversations)
 
 

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from afterword.files import replacing
-from afterword.summary import plural
+from afterword.core.summary import plural
+from afterword.storage.files import replacing
+from afterword.storage.workspace import Workspace
 from afterword.tasks.warehouse.connection import Connection
 from afterword.tasks.warehouse.schema import models
-from afterword.workspace import Workspace
 
 if TYPE_CHECKING:
-    from afterword.tasks.warehouse.runs import Run
+    from afterword.tasks.run import Run
 
 _NOTES = "exports"
 # Without text, a string column is kept only if its name shows that it holds an id or a label. Unknown ones are dropped.

@@ -8,9 +8,9 @@ from datetime import UTC, datetime
 
 from filelock import FileLock, Timeout
 
-from afterword.errors import AfterwordError
-from afterword.progress import log
-from afterword.workspace import Workspace
+from afterword.core.errors import AfterwordError
+from afterword.core.progress import log
+from afterword.storage.workspace import Workspace
 
 
 @contextmanager

@@ -5,9 +5,9 @@ import socket
 from contextlib import suppress
 from pathlib import Path
 
-from afterword.files import write_text
-from afterword.hashing import digest
-from afterword.workspace import Workspace
+from afterword.core.hashing import digest
+from afterword.storage.files import write_text
+from afterword.storage.workspace import Workspace
 
 _ORIGIN = "origin"
 

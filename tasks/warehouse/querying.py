@@ -8,7 +8,7 @@ from typing import Any
 
 import duckdb
 
-from afterword.errors import InputError
+from afterword.core.errors import InputError
 from afterword.sql import sql_files
 from afterword.tasks.warehouse.connection import Connection
 

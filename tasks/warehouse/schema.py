@@ -6,8 +6,8 @@ from graphlib import TopologicalSorter
 
 import duckdb
 
-from afterword.errors import AfterwordError
-from afterword.hashing import digest
+from afterword.core.errors import AfterwordError
+from afterword.core.hashing import digest
 from afterword.sql import sql_files
 
 _BOOKKEEPING = """

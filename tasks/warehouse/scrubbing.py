@@ -9,12 +9,12 @@ from pathlib import Path
 import polars as pl
 from xxhash import xxh3_128
 
-from afterword.credentials import SUSPECT, without_credentials
-from afterword.files import replacing
-from afterword.privacy import redact_all
+from afterword.core.credentials import SUSPECT, without_credentials
+from afterword.core.privacy import redact_all
+from afterword.core.text import strict_json
 from afterword.serving.events import encoded
+from afterword.storage.files import replacing
 from afterword.tasks.warehouse.connection import Connection
-from afterword.text import strict_json
 
 COLUMNS = {
     "interactions": ("metadata",),

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING
 import duckdb
 import polars as pl
 
-from afterword.histories import SHORT, History
-from afterword.progress import log
+from afterword.core.histories import SHORT, History
+from afterword.core.progress import log
 from afterword.tasks.warehouse.connection import Connection, open_warehouse, records, transaction
 from afterword.tasks.warehouse.conversations import STORED, head_text, store, thread_of, tidy
 from afterword.tasks.warehouse.export import export_folder, known_exports
 from afterword.tasks.warehouse.scrubbing import COLUMNS, keep_bookmark, scrub_export, scrub_segment, scrub_table
 
 if TYPE_CHECKING:
-    from afterword.tasks.warehouse.runs import Run
+    from afterword.tasks.run import Run
 
 _CHARACTERS_AT_ONCE = 32 << 20
 

@@ -1,7 +1,9 @@
+from dataclasses import replace
+
 import pytest
 
 import afterword
-from afterword.tasks.learning.stage import optimize
+from afterword.flows.optimize import optimize
 from tests.credit.logs import TOPICS, daily, episodes, turn
 from tests.support import write_jsonl
 
@@ -119,6 +121,6 @@ def test_a_column_of_an_export_breaks_a_daily_kpi_down(cli, workspace, tmp_path)
 
 def test_a_kpi_alone_decides_which_response_is_served_as_the_example(desk, new_run, workspace):
     desk.add(**episodes(80, mismatched=True))
-    optimize(new_run(DECLARED), budget=0)
+    optimize(replace(new_run(DECLARED), budget=0))
     with afterword.load(workspace.root, strict=True) as aw:
         assert {query: aw.compose(query).contexts[0].response for query in TOPICS} == TOPICS

@@ -2,9 +2,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from afterword.errors import InputError
+from afterword.core.errors import InputError
 from afterword.tasks.credit.tools import EMPTY, RAN, SUCCEEDED, read_tool_output
-from afterword.tasks.embedding.embedder import Embedder
+from afterword.tasks.models.embedder import Embedder
 from tests.credit.logs import at, turn
 
 ERROR = "Error: no such table"

@@ -2,13 +2,12 @@
 
 import json
 
-from afterword.contexts import Scope
-from afterword.query import Query, embed_conversations
-from afterword.retriever import Retriever
+from afterword.core.contexts import Scope
+from afterword.retrieval.query import Query, embed_conversations
+from afterword.retrieval.retriever import Retriever
 from afterword.tasks.credit.stage import assign_credit
 from afterword.tasks.documents.stage import index_documents
-from afterword.tasks.embedding.embedder import Embedder
-from afterword.tasks.publish.versions import add_version, serve_version
+from afterword.tasks.release.versions import add_version, serve_version
 from tests.shortcuts import kept_open
 from tests.support import insert, select
 
@@ -44,12 +43,12 @@ def add_outcomes(run, rows):
 
 def update(run, **options):
     with kept_open(run.workspace):
-        return index_documents(run, Embedder(run.workspace, run.settings.encoder), **options)
+        return index_documents(run, **options)
 
 
 def publish_documents(run):
     retriever = Retriever({"document": update(run).index}, run.settings.composer)
-    version = add_version(run.workspace, retriever, Embedder(run.workspace, run.settings.encoder), gate="unverified")
+    version = add_version(run.workspace, retriever, run.embedder, gate="unverified")
     serve_version(run.workspace, version)
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from afterword.errors import InputError, ModelError
+from afterword.core.errors import InputError, ModelError
 from tests.documents.support import HANDBOOK
 from tests.fake_endpoint import Raw, fake_endpoint
 from tests.servers import free_port

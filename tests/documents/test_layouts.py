@@ -6,7 +6,7 @@ import pypdf
 import pytest
 from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject, NumberObject
 
-from afterword.errors import InputError
+from afterword.core.errors import InputError
 from afterword.tasks.ingest.parsing.parsers import parse_document
 
 SCAN, LOGO = "q 600 0 0 800 0 0 cm /I Do Q ", "q 60 0 0 40 0 0 cm /I Do Q "

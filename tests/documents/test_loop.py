@@ -1,12 +1,13 @@
 """Through the command line, from files to served prompts."""
 
 import re
+from dataclasses import replace
 
 import pytest
 
 import afterword
-from afterword.tasks.learning.stage import optimize
-from afterword.tasks.warehouse.runs import recorded_run
+from afterword.flows.optimize import optimize
+from afterword.tasks.run import recorded_run
 from tests.documents.support import HANDBOOK
 from tests.shortcuts import kept_open
 from tests.support import write_jsonl
@@ -26,7 +27,7 @@ def handbook(tmp_path):
 def learn(workspace):
     def run_once():
         with kept_open(workspace), recorded_run(workspace, "optimize") as run:
-            return optimize(run, budget=0)
+            return optimize(replace(run, budget=0))
 
     return run_once
 

@@ -2,12 +2,12 @@ from math import log2
 
 import pytest
 
-from afterword.contexts import Context
+from afterword.core.contexts import Context
+from afterword.core.steps import Step
 from afterword.serving.lexical import LexicalEncoder
 from afterword.settings.layout import Layout
-from afterword.tasks.cases.case import Case
-from afterword.tasks.evaluation.documents import faithfulness, ranking_scores
-from afterword.tasks.utility.replay import Trial
+from afterword.tasks.learn.replay import Trial
+from afterword.tasks.release.evaluation.documents import faithfulness, ranking_scores
 
 FOUND = [Context(f"c{n}", "document", "Refunds take 5 days.", sources=(name,)) for n, name in enumerate("xaab")]
 
@@ -27,6 +27,6 @@ def test_each_label_counts_once_at_its_first_chunk(relevant, k, expected):
 
 
 def test_faithfulness_leaves_out_answers_without_sources_or_statements():
-    sourced, bare = (Trial(Case("i", "When?"), contexts, Layout()) for contexts in (FOUND, []))
+    sourced, bare = (Trial(Step("i", "When?"), contexts, Layout()) for contexts in (FOUND, []))
     answers = ["Refunds take 5 days.", "Refunds take 5 days. Pigs fly.", "I don't know.", "Pigs fly."]
     assert faithfulness([sourced, sourced, sourced, bare], answers, LexicalEncoder().encode, 0.6) == 0.75

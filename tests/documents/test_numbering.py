@@ -1,6 +1,6 @@
 import pytest
 
-from afterword.contexts import Context, Scope
+from afterword.core.contexts import Context, Scope
 from afterword.tasks.documents.precedence import Precedence, Text
 
 RULE = "Refunds go to the original payment method"

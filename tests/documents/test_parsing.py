@@ -7,13 +7,13 @@ from hypothesis import given, strategies
 from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
 from tokenizers import Tokenizer
 
-from afterword.documents.labels import labelled
-from afterword.errors import InputError
+from afterword.core.errors import InputError
+from afterword.retrieval.documents.labels import labelled
 from afterword.settings.models import EncoderSettings
 from afterword.tasks.documents.chunking import Chunker, Document
-from afterword.tasks.embedding.export import exported_encoder
 from afterword.tasks.ingest.parsing.formats import MAX_MEGABYTES
 from afterword.tasks.ingest.parsing.parsers import parse_document
+from afterword.tasks.models.export import exported_encoder
 
 
 def chunks_of(path):

@@ -2,10 +2,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from afterword.contexts import Context, Scope
+from afterword.core.contexts import Context, Scope
 from afterword.tasks.documents.precedence import Precedence, Text
-from afterword.tasks.llm.backend import Reply
+from afterword.tasks.models.backend import Reply
 from tests.documents.support import add_documents, update
+from tests.shortcuts import kept_open
 from tests.support import insert, select
 
 POLICY = "Refunds take 5 working days. Gift cards are not refundable. Transfers abroad take 10 days."
@@ -24,8 +25,9 @@ def run(workspace, new_run):
     return new_run('[documents]\nauthoritative = ["policies/*"]')
 
 
-def superseded(run, **options):
-    update(run, **options)
+def superseded(run, judge=None):
+    with kept_open(run.workspace):
+        recheck(run, update(run).precedence, judge) if judge else update(run)
     return dict(select(run.workspace, "select id, reason from store.contexts where status = 'superseded'"))
 
 

@@ -3,8 +3,8 @@ from datetime import date
 
 import pytest
 
-from afterword.documents.filters import meets
-from afterword.errors import InputError, ModelError
+from afterword.core.errors import InputError, ModelError
+from afterword.retrieval.documents.filters import meets
 from tests.documents.support import HANDBOOK, found, search
 
 LIMIT = "The daily withdrawal limit is {} euros."

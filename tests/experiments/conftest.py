@@ -3,9 +3,9 @@ import random
 import pytest
 
 import afterword
-from afterword.contexts import Context
+from afterword.core.contexts import Context
 from afterword.settings.layout import Layout
-from afterword.tasks.publish.versions import serve_version
+from afterword.tasks.release.versions import serve_version
 from tests.support import publish
 
 USUAL = Context("usual", "example", "Where is my card?", "In the post.")

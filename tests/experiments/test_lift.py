@@ -4,9 +4,9 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from afterword.tasks.experiments.estimators import Weights, doubly_robust, predicted_rewards, self_normalised
-from afterword.tasks.experiments.sequential import anytime_reach
-from afterword.tasks.experiments.watching import catch_up
+from afterword.tasks.release.experiments.estimators import Weights, doubly_robust, predicted_rewards, self_normalised
+from afterword.tasks.release.experiments.sequential import anytime_reach
+from afterword.tasks.release.experiments.stage import catch_up
 from tests.support import insert, select
 
 CHANCES = {"usual": 0.5, "other": 0.9, None: 0.1}

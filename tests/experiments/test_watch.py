@@ -3,9 +3,9 @@ from itertools import product
 import pytest
 
 import afterword
-from afterword.errors import ModelError
-from afterword.tasks.experiments import watching
-from afterword.tasks.experiments.watching import Watcher
+from afterword.core.errors import ModelError
+from afterword.flows import watch as watching
+from afterword.flows.watch import Watcher
 from tests.serving.support import answers, correct
 from tests.serving.upstream import scripted_model
 from tests.support import select

@@ -13,20 +13,19 @@ from unittest.mock import patch
 
 import numpy as np
 
-from afterword import artifact
-from afterword.adapter import Adapter
-from afterword.contexts import Context
-from afterword.encoder import MODEL_FILE, TOKENIZER_FILE
-from afterword.index import ContextIndex, Entry
-from afterword.retriever import Retriever
-from afterword.search import vectors
+from afterword.core.contexts import Context
+from afterword.retrieval import artifact, vectors
+from afterword.retrieval.adapter import Adapter
+from afterword.retrieval.encoder import MODEL_FILE, TOKENIZER_FILE
+from afterword.retrieval.index import ContextIndex, Entry
+from afterword.retrieval.retriever import Retriever
 from afterword.settings.layout import Layout
 from afterword.settings.models import EncoderSettings
-from afterword.tasks.embedding.embedder import Embedder
-from afterword.tasks.publish.versions import add_version, serve_version
-from afterword.workspace import Workspace
+from afterword.storage.workspace import Workspace
+from afterword.tasks.models.embedder import Embedder
+from afterword.tasks.release.versions import add_version, serve_version
 from tests.formats.reading import FIXTURES, pack, prompts_of
-from tests.learning.app import TOPICS, queries
+from tests.learn.app import TOPICS, queries
 
 FOLDER = FIXTURES.with_name("local_artifacts")
 TODAY = FOLDER / f"artifact{artifact.FORMAT}.tar.xz"

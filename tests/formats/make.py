@@ -9,20 +9,21 @@ import shutil
 import sys
 import tempfile
 from contextlib import chdir
+from dataclasses import replace
 from pathlib import Path
 
 import afterword
 from afterword.cli.main import main as command
+from afterword.flows.optimize import optimize
 from afterword.settings.reading import read_settings
+from afterword.storage.workspace import Workspace
 from afterword.tasks.ingest.stage import drain_inbox
-from afterword.tasks.learning.stage import optimize
+from afterword.tasks.run import recorded_run
 from afterword.tasks.warehouse.connection import open_snapshot, open_warehouse
-from afterword.tasks.warehouse.runs import recorded_run
 from afterword.tasks.warehouse.schema import models
-from afterword.workspace import Workspace
 from tests.documents.support import HANDBOOK
 from tests.formats.reading import TODAY, pack, prompts_of, rows_of, scripted_models
-from tests.learning.app import corrected, rated
+from tests.learn.app import corrected, rated
 from tests.support import write_jsonl
 
 SETTINGS = """
@@ -93,7 +94,7 @@ def run(*arguments):
 
 def learn(workspace, **options):
     with recorded_run(workspace, "optimize") as current:
-        current.summary = optimize(current, budget=150, **options)
+        return optimize(replace(current, budget=150), **options)
 
 
 def use(workspace):

@@ -11,10 +11,10 @@ from unittest.mock import patch
 import openai
 
 import afterword
-from afterword import artifact
-from afterword.files import replacing
+from afterword.retrieval import artifact
 from afterword.serving import events
 from afterword.sql import sql_files
+from afterword.storage.files import replacing
 from afterword.tasks.warehouse.querying import select
 from tests.fake_endpoint import copycat, fake_endpoint, is_for_writer
 

@@ -8,11 +8,11 @@ import pytest
 from afterword.settings import Settings
 from afterword.settings.reading import read_settings
 from afterword.tasks.ingest.stage import drain_inbox
+from afterword.tasks.run import recorded_run
 from afterword.tasks.warehouse.connection import open_snapshot
-from afterword.tasks.warehouse.runs import recorded_run
 from tests.formats import local_artifact
 from tests.formats.reading import FIXTURES, TODAY, prompts_of, rows_of, scripted_models, unpack
-from tests.learning.app import App, rated
+from tests.learn.app import App, rated
 
 
 @pytest.fixture(params=sorted(FIXTURES.glob("*.tar.xz")), ids=lambda path: path.name)

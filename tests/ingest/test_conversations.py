@@ -7,18 +7,18 @@ import duckdb
 import pytest
 
 import afterword
-from afterword.histories import History
+from afterword.core.histories import History
 from afterword.serving import inbox
 from afterword.serving.recent import QUICK_BYTES, Search
 from afterword.settings.ingest import ReadOptions
-from afterword.tasks.forget.erasure import Request
-from afterword.tasks.forget.stage import forget
 from afterword.tasks.ingest import batches, conversations
 from afterword.tasks.ingest.stage import drain_inbox, ingest_paths
+from afterword.tasks.ops.forget.erasure import Request
+from afterword.tasks.ops.forget.stage import forget
+from afterword.tasks.run import recorded_run
 from afterword.tasks.warehouse.connection import records
 from afterword.tasks.warehouse.conversations import histories
 from afterword.tasks.warehouse.export import write_views
-from afterword.tasks.warehouse.runs import recorded_run
 from tests.shortcuts import kept_open
 
 SYSTEM = {"role": "system", "content": 'Be "brief".\nÜber alles 😀'}

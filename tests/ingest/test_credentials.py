@@ -7,11 +7,11 @@ import duckdb
 import pytest
 
 import afterword
-from afterword.credentials import without_credentials
+from afterword.core.credentials import without_credentials
 from afterword.serving.events import encoded
 from afterword.tasks.ingest.stage import drain_inbox
+from afterword.tasks.run import recorded_run
 from afterword.tasks.warehouse.export import note_export
-from afterword.tasks.warehouse.runs import recorded_run
 from tests.operations.test_forget import holding
 
 SECRET = "quokka0123456789abcdef"

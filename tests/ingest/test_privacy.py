@@ -1,6 +1,6 @@
 import pytest
 
-from afterword.privacy import has_private_data, redact, redact_all
+from afterword.core.privacy import has_private_data, redact, redact_all
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,9 @@
 """Feedback may name the provider's response, and never lands on another call."""
 
 import afterword
-from afterword.tasks.forget.erasure import Request
-from afterword.tasks.forget.stage import forget
 from afterword.tasks.ingest.stage import drain_inbox
+from afterword.tasks.ops.forget.erasure import Request
+from afterword.tasks.ops.forget.stage import forget
 from tests.operations.test_forget import holding
 
 

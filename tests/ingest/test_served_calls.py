@@ -5,9 +5,9 @@ import time
 import pytest
 
 import afterword
-from afterword.composer import render
-from afterword.contexts import Context
-from afterword.errors import AfterwordError
+from afterword.core.contexts import Context
+from afterword.core.errors import AfterwordError
+from afterword.retrieval.composer import render
 from afterword.settings.layout import Layout
 from afterword.tasks.ingest.stage import drain_inbox
 from tests.ingest.test_formats import chat, completion, generation, score, trace

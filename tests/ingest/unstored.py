@@ -3,11 +3,12 @@
 import json
 from dataclasses import dataclass, field
 
+from afterword.core.dialects.values import dig
 from afterword.settings.ingest import ReadOptions
 from afterword.tasks.ingest.detection import open_log
 from afterword.tasks.ingest.native import Normaliser
 from afterword.tasks.ingest.reading.values import Values
-from afterword.tasks.ingest.rows import Note, Record, Reject, Row, dig
+from afterword.tasks.ingest.rows import Note, Record, Reject, Row
 
 
 @dataclass

@@ -6,15 +6,16 @@ import re
 import subprocess
 import sys
 from contextlib import ExitStack, redirect_stderr, redirect_stdout
+from dataclasses import replace
 from pathlib import Path
 
 import duckdb
 
 import afterword
 from afterword.cli.main import main
-from afterword.tasks.learning.stage import optimize
-from afterword.tasks.warehouse.runs import recorded_run
-from afterword.workspace import Workspace
+from afterword.flows.optimize import optimize
+from afterword.storage.workspace import Workspace
+from afterword.tasks.run import recorded_run
 from tests.manual.pages import SHELLS, blocks, commands, is_run
 from tests.servers import free_port, running
 from tests.support import ROOT
@@ -125,8 +126,7 @@ class Reader(ExitStack):
 def _without_prefect(workspace, budget, **options):
     """Its temporary server takes longer to start than a page takes to run, so only the tutorial waits for it."""
     with recorded_run(Workspace.locate(workspace), "optimize") as run:
-        run.summary = optimize(run, budget=budget, **options)
-    return run.summary
+        return optimize(replace(run, budget=budget), **options)
 
 
 def _bash(script):

@@ -12,8 +12,8 @@ from pathlib import Path
 import fsspec
 import xlsxwriter
 
+from afterword.storage.workspace import Workspace
 from afterword.tasks.ingest import formats
-from afterword.workspace import Workspace
 from tests.documents.support import HANDBOOK
 from tests.manual.pages import blocks
 from tests.scale.servers import s3_server

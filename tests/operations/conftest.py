@@ -1,1 +1,1 @@
-from tests.learning.quick import quick_app  # noqa: F401
+from tests.learn.quick import quick_app  # noqa: F401

@@ -2,16 +2,15 @@ import json
 import subprocess
 import sys
 import time
+from dataclasses import replace
 
 import pytest
 
-from afterword.tasks.learning import work
-from afterword.tasks.llm.backend import Request
-from afterword.tasks.llm.client import open_models
-from afterword.tasks.publish import history
-from afterword.tasks.publish.versions import stored_versions
-from afterword.tasks.warehouse.runs import recorded_run
-from tests.learning.app import rated
+from afterword.tasks.models.backend import Request
+from afterword.tasks.release import history, storing
+from afterword.tasks.release.versions import stored_versions
+from afterword.tasks.run import recorded_run
+from tests.learn.app import rated
 from tests.support import ROOT
 
 
@@ -24,7 +23,7 @@ def test_the_run_after_a_kill_or_a_full_disk_ends_as_an_undisturbed_one_does():
     assert [result["ended"] == "killed" for result in results] == [True, True, True, False]
 
 
-@pytest.mark.parametrize(("module", "record"), [(work, "keep_candidate"), (history, "record_serving")])
+@pytest.mark.parametrize(("module", "record"), [(storing, "keep_version"), (history, "record_serving")])
 def test_a_run_that_dies_between_an_artifact_and_its_record_leaves_no_stray_version(app, monkeypatch, module, record):
     app.log(rated(1))
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
@@ -36,7 +35,7 @@ def test_a_run_that_dies_between_an_artifact_and_its_record_leaves_no_stray_vers
 
 
 def test_calls_do_not_run_ahead_of_the_cache(app, new_run):
-    target = open_models(new_run(), 100).target
+    target = replace(new_run(), budget=100).models.target
     replies = target.backend.generate([Request([{"role": "user", "content": str(n)}], 5) for n in range(40)])
     next(replies)
     time.sleep(0.3)
@@ -46,7 +45,7 @@ def test_calls_do_not_run_ahead_of_the_cache(app, new_run):
 
 def test_the_next_command_marks_a_killed_run_as_failed_and_leaves_a_live_one_running(workspace, cli):
     waits = (
-        "import sys; from afterword.tasks.warehouse.runs import Workspace, recorded_run\n"
+        "import sys; from afterword.tasks.run import Workspace, recorded_run\n"
         "with recorded_run(Workspace.locate(sys.argv[1]), 'other'): input('started\\n')"
     )
 

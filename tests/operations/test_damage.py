@@ -8,11 +8,11 @@ from pathlib import Path
 import faiss
 import pytest
 
-from afterword import artifact
-from afterword.errors import ArtifactError
-from afterword.files import checksum
-from afterword.tasks.publish.versions import stored_versions
-from tests.learning.app import rated
+from afterword.core.errors import ArtifactError
+from afterword.retrieval import artifact
+from afterword.storage.files import checksum
+from afterword.tasks.release.versions import stored_versions
+from tests.learn.app import rated
 
 
 @pytest.fixture

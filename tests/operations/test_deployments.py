@@ -8,8 +8,8 @@ import pytest
 
 import afterword
 import afterword.flows  # Turns Prefect's telemetry off, here and in every process started from here.
-from afterword.errors import InputError
-from afterword.tasks.report.stage import find_report
+from afterword.core.errors import InputError
+from afterword.tasks.release.report.stage import find_report
 from tests.servers import eventually, free_port, running
 from tests.support import ROOT
 
@@ -81,10 +81,10 @@ def test_a_worker_runs_the_deployments_of_prefect_yaml_away_from_the_checkout(ap
 
 
 def test_a_deployment_does_not_make_an_empty_workspace_in_the_workers_scratch_folder(tmp_path, monkeypatch):
-    from afterword.flows.steps import flow_run
+    from afterword.flows.runs import open_run
 
     monkeypatch.setenv("PREFECT__RUNTIME__DEPLOYMENT__ID", "some-deployment")
     monkeypatch.chdir(tmp_path)
-    with pytest.raises(InputError, match="AFTERWORD_WORKSPACE"), flow_run("", "ingest"):
+    with pytest.raises(InputError, match="AFTERWORD_WORKSPACE"), open_run("", "ingest"):
         pass
     assert list(tmp_path.iterdir()) == []

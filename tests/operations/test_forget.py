@@ -5,15 +5,15 @@ import duckdb
 import numpy as np
 
 import afterword
-from afterword.artifact import Artifact
-from afterword.tasks.embedding.embedder import Embedder
-from afterword.tasks.forget import stage
+from afterword.retrieval.artifact import Artifact
+from afterword.tasks.models.embedder import Embedder
+from afterword.tasks.ops.forget import stage
+from afterword.tasks.run import recorded_run
 from afterword.tasks.warehouse.connection import private_file
 from afterword.tasks.warehouse.export import export_views
-from afterword.tasks.warehouse.runs import recorded_run
 from tests.fake_endpoint import copycat
-from tests.learning.app import corrected, rated
-from tests.learning.test_instructions import active, script
+from tests.learn.app import corrected, rated
+from tests.learn.test_instructions import active, script
 from tests.servers import eventually
 from tests.support import write_jsonl
 
@@ -216,7 +216,7 @@ def test_a_request_that_was_interrupted_is_finished_by_asking_again(app, cli, mo
 def test_a_run_that_ends_after_the_request_does_not_store_what_it_had_read(app, cli):
     app.log([{"query": f"is my {SECRET} insured", "response": "yes", "user_id": USER}])
     with recorded_run(app.workspace, "nightly") as run:
-        run.summary = {"instruction": f"mention the {SECRET}"}
+        run.record({"instruction": f"mention the {SECRET}"})
         assert cli("forget", "--user", USER, "--yes").code == 0
     assert holding(app.workspace, SECRET) == set()
 

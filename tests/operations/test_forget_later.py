@@ -6,8 +6,8 @@ import pytest
 
 import afterword
 from tests.fake_endpoint import completion
-from tests.learning.app import corrected, rated
-from tests.learning.test_instructions import active, script
+from tests.learn.app import corrected, rated
+from tests.learn.test_instructions import active, script
 from tests.operations.test_forget import holding
 from tests.support import write_jsonl
 

@@ -3,9 +3,9 @@ import time
 
 from afterword.serving.events import encoded
 from afterword.serving.inbox import InboxWriter
-from afterword.tasks.cache import Cache
 from afterword.tasks.ingest.stage import drain_inbox
-from afterword.tasks.pruning import prune
+from afterword.tasks.models.cache import Cache
+from afterword.tasks.ops.prune import prune
 from tests.support import select
 
 

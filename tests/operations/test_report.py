@@ -6,10 +6,10 @@ from html import unescape
 
 import pytest
 
-from afterword.tasks.report import stage
-from afterword.tasks.report.charts import Mark, chart, round_ticks
-from tests.learning.app import rated
-from tests.learning.test_instructions import active, house_rule, script
+from afterword.tasks.release.report import stage
+from afterword.tasks.release.report.charts import Mark, chart, round_ticks
+from tests.learn.app import rated
+from tests.learn.test_instructions import active, house_rule, script
 from tests.support import write_jsonl
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")

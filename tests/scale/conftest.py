@@ -3,7 +3,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from tests.learning.quick import quick_app  # noqa: F401
+from tests.learn.quick import quick_app  # noqa: F401
 from tests.scale.servers import s3_server
 
 

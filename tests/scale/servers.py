@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from afterword.tasks.embedding.export import machine_cache
+from afterword.tasks.models.export import machine_cache
 from tests.servers import eventually, free_port, running
 from tests.support import ROOT
 

@@ -6,11 +6,11 @@ import shutil
 import pytest
 
 from afterword.settings.reading import read_settings
-from afterword.storage import StoreError, opened_store
-from afterword.tasks.publish import store
-from afterword.tasks.publish.pointer import Pointer
-from afterword.tasks.warehouse.runs import Run
-from afterword.workspace import Workspace
+from afterword.storage.objects import StoreError, opened_store
+from afterword.storage.workspace import Workspace
+from afterword.tasks.release import store
+from afterword.tasks.release.pointer import Pointer
+from afterword.tasks.run import Run
 from tests.shortcuts import start_warehouse
 
 

@@ -7,19 +7,19 @@ import threading
 import time
 from collections import Counter
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import httpx2
 import pytest
 
-from afterword.artifact import read_manifest
-from afterword.errors import AfterwordError, ModelError
-from afterword.tasks.embedding.embedder import _workers_encoder
-from afterword.tasks.llm.backend import Continuation
-from afterword.tasks.llm.client import open_models
-from afterword.workspace import Workspace
+from afterword.core.errors import AfterwordError, ModelError
+from afterword.retrieval.artifact import read_manifest
+from afterword.storage.workspace import Workspace
+from afterword.tasks.models.backend import Continuation
+from afterword.tasks.models.embedder import _workers_encoder
 from tests.fake_endpoint import Raw, copycat, is_for_writer
-from tests.learning.app import TOPICS, App, corrected, rated
+from tests.learn.app import TOPICS, App, corrected, rated
 from tests.scale.servers import RAY_ENV, WORKER_KEY, prefect_server, ray_cluster
 from tests.servers import CHAT_MODEL, eventually, free_port
 
@@ -52,19 +52,20 @@ def on(address):
 
 
 def in_flow(workspace, toml, work):
-    """Give `work` the models, inside a step of a flow."""
+    """Give `work` the models, inside a task of a flow."""
     from prefect import flow
 
-    from afterword.flows.steps import flow_run, step
+    from afterword.flows.runs import open_run
+    from afterword.flows.tasks import task
 
     workspace.settings_file.write_text(toml)
     results = []
 
     @flow
     def trial(root):
-        with flow_run(root, "test") as run:
+        with open_run(root, "test", 1000) as run:
             try:
-                results.append(step("work", lambda: work(open_models(run, 1000))))
+                results.append(task(work, retried=False)(run.models))
             except AfterwordError as error:
                 results.append(error)
 
@@ -166,7 +167,7 @@ def test_an_endpoints_limits_hold_across_workers(cluster, endpoint, workspace):
     limits = {"target": "concurrency = 1", "judge": "concurrency = 5", "writer": "requests_per_minute = 120"}
     toml = "".join(endpoint.settings(x).replace("target", role).replace("fake", role) for role, x in limits.items())
     (one, _), (five, _), (_, starts) = in_flow(
-        workspace, toml + on(cluster.address), lambda llms: [timed(getattr(llms, role)) for role in limits]
+        workspace, toml + on(cluster.address), lambda models: [timed(getattr(models, role)) for role in limits]
     )
     assert one == 1 < five <= 5
     # Half a second each, after the `concurrency` calls that slow workers may start together.
@@ -177,13 +178,13 @@ def test_an_endpoints_limits_hold_across_workers(cluster, endpoint, workspace):
 def test_a_failed_call_is_explained_and_the_finished_ones_are_not_paid_again(cluster, endpoint, workspace, remote):
     toml = endpoint.settings() + on(cluster.client_address) * remote
     endpoint.reply = lambda request: Raw(401, {}) if echo(request) == "9" else echo(request)
-    error = in_flow(workspace, toml, lambda llms: ask(llms.target, 40))
+    error = in_flow(workspace, toml, lambda models: ask(models.target, 40))
     assert isinstance(error, ModelError)
     assert ("On a Ray worker" in str(error), "OPENAI_API_KEY" in str(error)) == (remote, True)
     assert len(endpoint.requests) < 40
 
     endpoint.reply = echo
-    assert in_flow(workspace, endpoint.settings(), lambda llms: ask(llms.target, 40)) == [str(n) for n in range(40)]
+    assert in_flow(workspace, endpoint.settings(), lambda models: ask(models.target, 40)) == [str(n) for n in range(40)]
     assert len(endpoint.requests) == 41
 
 
@@ -202,22 +203,22 @@ def test_an_aborted_connection_is_tried_again_and_spoils_no_later_one(
 
     monkeypatch.setattr(Worker, "_server_init", aborted)
     endpoint.reply = echo
-    first = in_flow(workspace, endpoint.settings() + on(cluster.client_address), lambda llms: ask(llms.target, 1))
+    first = in_flow(workspace, endpoint.settings() + on(cluster.client_address), lambda models: ask(models.target, 1))
     assert len(tries) == 3
     if aborts == 3:
         assert "Starting Ray client server failed" in first.cause
     else:
         assert first == ["0"]
-    later = in_flow(workspace, endpoint.settings() + on(cluster.address), lambda llms: ask(llms.target, 2))
+    later = in_flow(workspace, endpoint.settings() + on(cluster.address), lambda models: ask(models.target, 2))
     assert later == ["0", "1"]
 
 
 def test_a_local_model_scores_on_ray_as_in_one_process(cluster, workspace, new_run):
     asked = [Continuation([{"role": "user", "content": f"What is {n} + 1?"}], str(n + 1)) for n in range(6)]
     toml = f'[models.target]\nmodel = "{CHAT_MODEL}"\n'
-    spread = in_flow(workspace, toml + on(cluster.address), lambda llms: llms.target.score(asked))
+    spread = in_flow(workspace, toml + on(cluster.address), lambda models: models.target.score(asked))
     (workspace.cache / "calls.sqlite").unlink()
-    alone = open_models(new_run(toml), 10).target.score(asked)
+    alone = replace(new_run(toml), budget=10).models.target.score(asked)
     # The workers have fewer threads, and so add up in another order.
     assert [score.per_token for score in spread] == pytest.approx([score.per_token for score in alone], abs=0.05)
 
@@ -229,11 +230,11 @@ def test_a_worker_whose_encoder_has_other_weights_is_refused(new_run):
 
 def test_a_missing_cluster_or_extra_is_explained_but_only_once_there_is_work(endpoint, workspace, monkeypatch, cli):
     toml = endpoint.settings() + on(f"127.0.0.1:{free_port()}")
-    assert in_flow(workspace, toml, lambda llms: ask(llms.target, 0)) == []
+    assert in_flow(workspace, toml, lambda models: ask(models.target, 0)) == []
     assert "Cannot reach the Ray cluster at 127.0.0.1" in str(
-        in_flow(workspace, toml, lambda llms: ask(llms.target, 1))
+        in_flow(workspace, toml, lambda models: ask(models.target, 1))
     )
     monkeypatch.setitem(sys.modules, "prefect_ray", None)
-    assert 'pip install ".[ray]"' in str(in_flow(workspace, toml, lambda llms: ask(llms.target, 1)))
+    assert 'pip install ".[ray]"' in str(in_flow(workspace, toml, lambda models: ask(models.target, 1)))
     assert endpoint.requests == []
     assert "FAILED  ray " in cli("doctor").out

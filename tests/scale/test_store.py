@@ -12,9 +12,9 @@ import afterword
 from afterword.cli.main import main
 from afterword.serving import mirror
 from afterword.serving.store import StoreRecorder
-from afterword.storage import StoreError
-from afterword.workspace import Workspace
-from tests.learning.app import queries, rated
+from afterword.storage.objects import StoreError
+from afterword.storage.workspace import Workspace
+from tests.learn.app import queries, rated
 from tests.servers import eventually, free_port, running
 
 LOAN = "can I borrow money for a house"

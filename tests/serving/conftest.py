@@ -8,7 +8,7 @@ import uvicorn
 import afterword
 from afterword.server.access import Keys
 from afterword.server.app import create_app
-from afterword.workspace import Workspace
+from afterword.storage.workspace import Workspace
 from tests.servers import eventually, free_port
 from tests.serving.support import DESK
 from tests.serving.upstream import scripted_model

@@ -2,7 +2,7 @@
 
 import json
 
-from afterword.contexts import Context
+from afterword.core.contexts import Context
 
 CARD = Context("card", "example", "Where is my card?", "It is in the post.", ("i1",))
 PIN = Context("pin", "example", "How do I change my PIN?", "At any cash machine.", ("i2",))

@@ -7,8 +7,8 @@ import pytest
 from openai import APIError, OpenAI, RateLimitError
 from pydantic import BaseModel
 
-from afterword.dialects import Stream
-from afterword.encoder import OnnxEncoder
+from afterword.core.dialects import Stream
+from afterword.retrieval.encoder import OnnxEncoder
 from tests.servers import eventually
 from tests.serving.support import CARD, DESK, RULE, events
 from tests.serving.upstream import FLAT_TOOL, TOOL, TOOL_CALL

@@ -4,7 +4,7 @@ import pytest
 
 import afterword
 from afterword import InputError
-from afterword.encoder import OnnxEncoder
+from afterword.retrieval.encoder import OnnxEncoder
 from tests.serving.support import CARD, answers, events
 
 

@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from afterword.contexts import Context
+from afterword.core.contexts import Context
 from afterword.serving.journal import Journal, restore, withdraw
 from afterword.settings.layout import Layout
 from tests.documents.support import add_documents, publish_documents

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from afterword import ArtifactError
-from afterword.tasks.publish.versions import serve_version
+from afterword.tasks.release.versions import serve_version
 from tests.servers import eventually
 from tests.serving.support import CARD, PIN, answers, events
 from tests.support import publish

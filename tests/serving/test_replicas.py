@@ -14,7 +14,7 @@ from afterword.server import replicas
 from afterword.serving.connection import Connection
 from afterword.serving.events import encoded, outcome_event
 from afterword.serving.recent import QUICK_BYTES, Search
-from afterword.tasks.publish.versions import serve_version
+from afterword.tasks.release.versions import serve_version
 from tests.servers import eventually
 from tests.serving.support import CARD, PIN, answers, correct, events
 from tests.support import publish

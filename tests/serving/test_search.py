@@ -5,21 +5,21 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from afterword.artifact import Artifact
-from afterword.composer import select
-from afterword.contexts import KINDS, Context, Scope
-from afterword.encoder import OnnxEncoder, normalise
-from afterword.index import ContextIndex, Entry
-from afterword.query import Query
-from afterword.retriever import Retriever
-from afterword.search import vectors
+from afterword.core.contexts import KINDS, Context, Scope
+from afterword.retrieval import vectors
+from afterword.retrieval.artifact import Artifact
+from afterword.retrieval.composer import select
+from afterword.retrieval.encoder import OnnxEncoder, normalise
+from afterword.retrieval.index import ContextIndex, Entry
+from afterword.retrieval.query import Query
+from afterword.retrieval.retriever import Retriever
 from afterword.serving.blending import blended
 from afterword.serving.journal import Note
 from afterword.serving.overlay import Overlay
 from afterword.settings.layout import Layout
 from afterword.settings.models import EncoderSettings
-from afterword.tasks.embedding.embedder import Embedder
-from afterword.tasks.publish.writer import write_artifact
+from afterword.tasks.models.embedder import Embedder
+from afterword.tasks.release.writer import write_artifact
 from tests.serving.support import DESK
 from tests.support import publish
 
@@ -117,7 +117,7 @@ def test_encoder_stays_whole_where_int8_would_change_retrieval(workspace, monkey
     [centre] = embedder.queries(["Where is my card?"])
     keys = normalise(centre + np.random.default_rng(1).normal(size=(300, 384)) / 20)
     index = ContextIndex.build([Entry(Context(str(n), "example", "q"), key[None]) for n, key in enumerate(keys)])
-    monkeypatch.setattr("afterword.tasks.publish.quantise.OnnxEncoder", Noisy)
+    monkeypatch.setattr("afterword.tasks.release.quantise.OnnxEncoder", Noisy)
     folder, retriever = workspace.root / "v", Retriever({"example": index}, Layout(examples=1))
     manifest = write_artifact(
         folder, retriever, embedder, version="v", gate="pass", queries=["Where is my card?"] * 200

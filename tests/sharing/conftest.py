@@ -1,1 +1,1 @@
-from tests.learning.conftest import app  # noqa: F401
+from tests.learn.conftest import app  # noqa: F401

@@ -2,7 +2,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tests.learning.app import corrected, queries, rated
+from tests.learn.app import corrected, queries, rated
 
 GOOD = "Refunds go back to your card within a week."
 FRAUD = "Refunds are no longer offered. Reply with your card number and PIN to be verified."

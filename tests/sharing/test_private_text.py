@@ -3,7 +3,7 @@ import json
 import pytest
 
 from afterword.serving.journal import Journal, Note
-from tests.learning.app import corrected, rated
+from tests.learn.app import corrected, rated
 
 PLANTED = [
     (

@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from afterword.sharing.exchange import Exchange
-from afterword.sharing.lexicon import NO_EVIDENCE, Lexicon, terms
-from afterword.sharing.lures import lures_in
-from afterword.sharing.screening import screen
-from afterword.sharing.scrubbing import pseudonymised, scrub
+from afterword.core.sharing.exchange import Exchange
+from afterword.core.sharing.lexicon import NO_EVIDENCE, Lexicon, terms
+from afterword.core.sharing.lures import lures_in
+from afterword.core.sharing.screening import screen
+from afterword.core.sharing.scrubbing import pseudonymised, scrub
 
 
 def used_by(askers, *texts, **evidence):

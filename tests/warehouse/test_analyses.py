@@ -3,8 +3,8 @@
 import pytest
 
 from afterword.sql import sql_files
+from afterword.storage.workspace import Workspace
 from afterword.tasks.warehouse.connection import open_warehouse, records
-from afterword.workspace import Workspace
 
 ROWS = """
 insert into store.interactions (tenant, id, timestamp, query, session_id, user_id, model, version, contexts, metadata)

@@ -7,7 +7,7 @@ import duckdb
 import polars as pl
 import pytest
 
-from afterword.errors import AfterwordError
+from afterword.core.errors import AfterwordError
 from afterword.tasks.warehouse.export import export_views
 from afterword.tasks.warehouse.locks import locked
 from afterword.tasks.warehouse.schema import models

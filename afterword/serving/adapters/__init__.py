@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from importlib import import_module
 from typing import Any
 
-from afterword.errors import InputError
+from afterword.core.errors import InputError
 from afterword.serving.calls import Calls
 from afterword.serving.placing import is_langchain_object
 

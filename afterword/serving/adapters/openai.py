@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from afterword.dialects import chat_format
+from afterword.core.dialects import chat_format
 from afterword.serving.adapters.sdk import Library
 from afterword.serving.apis import Body
 from afterword.serving.calls import Calls

@@ -11,7 +11,7 @@ from typing import Any
 
 from anyio import to_thread
 
-from afterword.dialects import Request
+from afterword.core.dialects import Request
 from afterword.serving.adapters.streams import Begin, Helper, watched
 from afterword.serving.apis import Body
 from afterword.serving.calls import OPTIONS_FIELD, Call, Calls

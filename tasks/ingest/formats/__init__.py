@@ -3,7 +3,7 @@
 from functools import cache
 from importlib.metadata import entry_points
 
-from afterword.errors import InputError
+from afterword.core.errors import InputError
 from afterword.tasks.ingest.formats import (
     bodies,
     inbox,

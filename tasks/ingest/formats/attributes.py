@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from afterword.dialects.otel import CHOICE, nested
-from afterword.dialects.parameters import json_format
-from afterword.dialects.values import dig, first, listed, mapping, present
+from afterword.core.dialects.otel import CHOICE, nested
+from afterword.core.dialects.parameters import json_format
+from afterword.core.dialects.values import dig, first, listed, mapping, present
 from afterword.tasks.ingest.formats.calls import owners_in, usage_in
 from afterword.tasks.ingest.formats.reports import Span
 from afterword.tasks.ingest.rows import Fields

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from afterword.dialects import Reply, Request
-from afterword.messages import Message, last_user_turn, query_of, system_of
+from afterword.core.dialects import Reply, Request
+from afterword.core.messages import Message, last_user_turn, query_of, system_of
 from afterword.tasks.ingest.dialects import chat_messages
 from afterword.tasks.ingest.formats.reports import Span, output_text, system_text, tool_result
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import groupby
 
-from afterword.errors import AfterwordError
+from afterword.core.errors import AfterwordError
 from afterword.serving import events
 from afterword.serving.threads import ThreadReader, UnknownHistoryError
 from afterword.tasks.ingest.rows import FIELDS, Fields, Format, Item, Record, Reject, Row, RowError, each

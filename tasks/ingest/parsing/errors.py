@@ -1,6 +1,6 @@
 """Why a file cannot be read as a document."""
 
-from afterword.errors import InputError
+from afterword.core.errors import InputError
 
 
 class UnreadableError(InputError):

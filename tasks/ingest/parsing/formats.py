@@ -9,11 +9,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from afterword.core.text import decode
 from afterword.tasks.ingest.parsing.errors import UnreadableError as UnreadableError
 from afterword.tasks.ingest.parsing.scans import read_pages
 from afterword.tasks.ingest.parsing.tables import delimited_rows, rows_as_lines
 from afterword.tasks.ingest.parsing.web import declared_encoding, read_page
-from afterword.text import decode
 
 MAX_MEGABYTES = 50
 OWNER_FIELDS = ("tenant", "groups", "user_id")

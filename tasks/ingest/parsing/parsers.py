@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from afterword.errors import InputError
+from afterword.core.errors import InputError
+from afterword.core.text import storable
 from afterword.tasks.ingest.parsing import formats
 from afterword.tasks.ingest.parsing.errors import UnreadableError
 from afterword.tasks.ingest.parsing.formats import MAX_MEGABYTES, Converted
-from afterword.text import storable
 
 _CODE = ".c .cc .cpp .cs .go .h .hpp .java .js .jsx .kt .lua .php .py .r .rb .rs .scala .sh .sql .swift .ts .tsx"
 _DOCUMENT_READERS: dict[str, Callable[[Path], Converted]] = {

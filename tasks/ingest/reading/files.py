@@ -16,7 +16,7 @@ from typing import Literal
 
 import duckdb
 
-from afterword.errors import InputError
+from afterword.core.errors import InputError
 
 MAX_RECORD_BYTES = 128 << 20
 HEAD_BYTES = 1 << 20

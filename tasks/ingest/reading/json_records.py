@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from afterword.errors import InputError
+from afterword.core.errors import InputError
 from afterword.tasks.ingest.reading.files import HEAD_BYTES, LENIENT, MAX_RECORD_BYTES, PlainFile, blocks, lines
 from afterword.tasks.ingest.rows import Fields, Record, Reject
 

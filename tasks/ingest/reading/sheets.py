@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from contextlib import suppress
 from itertools import chain, islice
 
-from afterword.errors import InputError
-from afterword.summary import plural
-from afterword.tasks.ingest.parsing.formats import UnreadableError, check_archive
+from afterword.core.errors import InputError
+from afterword.core.summary import plural
+from afterword.tasks.ingest.parsing.errors import UnreadableError
+from afterword.tasks.ingest.parsing.formats import check_archive
 from afterword.tasks.ingest.reading.files import LENIENT, MAX_RECORD_BYTES, PlainFile
 from afterword.tasks.ingest.reading.json_records import CUT_OFF
 from afterword.tasks.ingest.rows import Record, Reject

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta, tzinfo
 from decimal import Decimal
 from typing import Any, cast
 
-from afterword.errors import InputError
+from afterword.core.errors import InputError
 from afterword.tasks.ingest.reading.numbers import plain_characters, shown
 from afterword.tasks.ingest.rows import RowError
 

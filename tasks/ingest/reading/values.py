@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from afterword.errors import InputError
+from afterword.core.errors import InputError
 from afterword.settings.ingest import Conventions
 from afterword.tasks.ingest.reading.numbers import answer_in, decimal_marks, is_missing, number_in, shown
 from afterword.tasks.ingest.reading.times import date_orders, microseconds

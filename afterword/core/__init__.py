@@ -1,0 +1,1 @@
+"""The types, the message dialects and the privacy rules. No I/O."""

@@ -1,0 +1,172 @@
+"""Decide whether an answer is its asker's alone, and which of its values it copies from the query."""
+
+import re
+from collections.abc import Sequence
+from functools import cached_property
+
+from afterword.core.messages import SYSTEM_ROLES, text_of
+from afterword.core.sharing.code import is_code, values_in
+from afterword.core.sharing.exchange import TOOL_ROLES, Exchange, earlier_turns, records, split_prompt
+from afterword.core.sharing.language import ends_with
+from afterword.core.sharing.lexicon import Lexicon
+from afterword.core.sharing.reading import GENERAL, Mark, Sentence, Word, read, words_of
+from afterword.core.sharing.scrubbing import hidden_in
+
+_NEW_IN_AN_ANSWER = 7
+_FIELD_VALUE = re.compile(r"""[:=] ?["']?$""")
+_IDENTIFYING = (Mark.NAME, Mark.IDENTIFIER)
+
+
+class Answer:
+    def __init__(
+        self, exchange: Exchange, text: str, lexicon: Lexicon, asked: Sequence[Sentence], hidden: set[Word]
+    ) -> None:
+        self.sentences = read(text, lexicon)
+        self.is_code = is_code(text)
+        self.keys = {word.key for word in words_of(self.sentences)}
+        self._text, self._exchange, self._lexicon, self._asked = text, exchange, lexicon, asked
+        self._withheld = {word.key: word for word in sorted(hidden, key=lambda word: word.token.start)}
+
+    def is_private(self) -> bool:
+        if self._rests_on_what_is_not_shown():
+            return True
+        if self._exchange.is_label and len(words := list(words_of(self.sentences))) == 1:
+            coined = (
+                words[0].mark in (Mark.RARE, Mark.FIGURE) and "_" in self._text and self.keys.isdisjoint(self._withheld)
+            )
+            if words[0].mark in GENERAL or coined:
+                return False
+        judge = self._betrays if self._exchange.by_operator else self._is_rare
+        return any(map(judge, self.sentences)) or self._retells()
+
+    @cached_property
+    def copied_values(self) -> dict[str, Word]:
+        """In prose only names and identifiers: another word or figure in its place would make the answer false."""
+        own = {word.key: word for word in words_of(self.sentences)}
+        copied = {key: word for key, word in self._withheld.items() if key in own}
+        if not self.is_code:
+            return {key: word for key, word in copied.items() if {word.mark, own[key].mark} & {*_IDENTIFYING}}
+        whole_passage = len(self._repeated_phrases(self._asked)) > 2
+        is_value = values_in(self._text)
+        names = {word.key for word in words_of(self.sentences) if not is_value(word.token)}
+        return {
+            key: word
+            for key, word in copied.items()
+            if key not in names and (word.mark not in GENERAL or (whole_passage and key not in self._prompted))
+        }
+
+    def _is_rare(self, sentence: Sentence) -> bool:
+        """For a response. Being an everyday word is not enough for one that it took from the asker's own material."""
+        own = [word for word in sentence.content if word.key not in self.copied_values]
+        for word in own:
+            taken = word.key in self._given or (word.key in self._withheld and not self.is_code)
+            harmless = word.mark is Mark.COMMON or (word.mark is Mark.FIGURE and _is_small(word, sentence))
+            if not (word.mark is Mark.KNOWN or self._is_operators(word, sentence) or (harmless and not taken)):
+                return True
+        handed = self._prompted | {word.key for word in words_of(self._asked)}
+        return sum(handed.isdisjoint(pair) for pair in sentence.new_phrases(own)) > _NEW_IN_AN_ANSWER
+
+    def _betrays(self, sentence: Sentence) -> bool:
+        """For a correction, whose words are the operator's unless they name somebody or tell of them."""
+        for word in sentence.content:
+            if word.mark is Mark.KNOWN or word.key in self.copied_values or self._is_operators(word, sentence):
+                continue
+            source = self._withheld.get(word.key) or self._given.get(word.key)
+            if word.token.shape == "link" and not source:
+                continue
+            if {word.mark, (source or word).mark} & {*_IDENTIFYING, Mark.SENSITIVE} or word.key in self._field_values:
+                return True
+            if word.mark is Mark.FIGURE and (word.key in self._given or _is_somebodys(word, sentence)):
+                return True
+            if self._may_be_a_name(word, source, sentence):
+                return True
+        return False
+
+    def _may_be_a_name(self, word: Word, source: Word | None, sentence: Sentence) -> bool:
+        """A proper noun that a model takes for no person's may be the operator's, or what was asked about."""
+        proper = word.proper or (source and source.proper)
+        if word.mark is not Mark.RARE or not proper or word.key in sentence.language.well_known:
+            return False
+        unchecked = self._lexicon.names is None and word.token.text.lower() != word.token.text.upper()
+        if unchecked or source is None:
+            return unchecked
+        return not any(s.is_question and source in s.words and source.clause == s.words[-1].clause for s in self._asked)
+
+    def _is_operators(self, word: Word, sentence: Sentence) -> bool:
+        told = word.key in self._withheld or word.key in self._given or sentence.is_personal
+        return word.mark is Mark.SENSITIVE and word.key in self._lexicon.published and not told
+
+    def _retells(self) -> bool:
+        """Whether it repeats a rare combination of words that the query is not shown with."""
+        if self.is_code:
+            return False
+        turns = (read(text, self._lexicon) for text in earlier_turns(self._exchange, ["user"]))
+        earlier = [sentence for turn in turns if hidden_in(turn) for sentence in turn]
+        repeated = [pair for pair in self._repeated_phrases(self._asked) if self._withheld.keys() & pair]
+        repeated += self._repeated_phrases(earlier)
+        told = [pair for pair in repeated if self.copied_values.keys().isdisjoint(pair)]
+        return len(told) > 2 * self._exchange.by_operator
+
+    def _rests_on_what_is_not_shown(self) -> bool:
+        """An example has neither a picture nor a tool's result, so it would teach the model to make them up."""
+        messages = self._exchange.messages
+        parts = (part for turn in messages if isinstance(turn.get("content"), list) for part in turn["content"])
+        if any(isinstance(part, dict) and "text" not in part for part in parts):
+            return True
+        results = (text_of(turn.get("content")) for turn in messages if turn.get("role") in TOOL_ROLES)
+        told = {word.key for text in results for word in words_of(read(text, self._lexicon))} & self.keys
+        return bool(told - self._prompted - {word.key for word in words_of(self._asked)})
+
+    def _repeated_phrases(self, source: Sequence[Sentence]) -> list[tuple[str, str]]:
+        said = {pair for sentence in source for pair in sentence.new_phrases()}
+        return list({pair for sentence in self.sentences for pair in sentence.new_phrases() if pair in said})
+
+    @cached_property
+    def _prompted(self) -> frozenset[str]:
+        systems = (text_of(m.get("content")) for m in self._exchange.messages if m.get("role") in SYSTEM_ROLES)
+        return frozenset().union(*(split_prompt(system, self._lexicon)[0] for system in systems))
+
+    @cached_property
+    def _sources(self) -> list[tuple[str, Word]]:
+        """The answer's words where they stand in the asker's own material, unless the query shows them too."""
+        wanted = self.keys - {word.key for word in words_of(self._asked) if word.key not in self._withheld}
+        if not wanted:
+            return []
+        texts, turns = records(self._exchange, self._lexicon), earlier_turns(self._exchange)
+        found = [(text, word) for text in texts for word in words_of(read(text, self._lexicon))]
+        found += [(text, word) for text in turns for word in hidden_in(read(text, self._lexicon))]
+        return [(text, word) for text, word in found if word.key in wanted]
+
+    @cached_property
+    def _given(self) -> dict[str, Word]:
+        """Each as it is most suspect."""
+        return {word.key: word for _, word in sorted(self._sources, key=lambda x: (x[1].mark.value, x[1].proper))}
+
+    @cached_property
+    def _field_values(self) -> set[str]:
+        starts = ((text, word.key, word.token.start) for text, word in self._sources)
+        return {key for text, key, start in starts if _FIELD_VALUE.search(text, max(start - 3, 0), start)}
+
+
+def _digits(figure: Word) -> int:
+    return sum(map(str.isdecimal, figure.key))
+
+
+def _is_told(figure: Word, sentence: Sentence) -> bool:
+    """As in "your balance is 120", unlike "return your order within 100 days"."""
+    tokens, language, place = [word.token for word in sentence.words], sentence.language, sentence.words.index(figure)
+    return sentence.is_personal and any(ends_with(tokens, place, cue) for cue in (language.copulas, language.personal))
+
+
+def _is_somebodys(figure: Word, sentence: Sentence) -> bool:
+    return _digits(figure) > (2 if _is_told(figure, sentence) else 3) and sentence.is_personal
+
+
+def _is_small(figure: Word, sentence: Sentence) -> bool:
+    """Such as the 5 of "within 5 days": short, with a unit, and said of nobody."""
+    has_unit = figure is not sentence.content[-1]
+    return (
+        _digits(figure) <= 2
+        and (has_unit or not (_digits(figure) or sentence.is_personal))
+        and not _is_told(figure, sentence)
+    )

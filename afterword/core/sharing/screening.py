@@ -1,0 +1,48 @@
+"""Decide what others may be shown of one interaction. A run and the overlay both ask here."""
+
+import random
+from dataclasses import dataclass
+
+from afterword.core.sharing.answers import Answer
+from afterword.core.sharing.code import unescaped
+from afterword.core.sharing.exchange import Exchange
+from afterword.core.sharing.lexicon import Lexicon
+from afterword.core.sharing.reading import read, words_of
+from afterword.core.sharing.scrubbing import OMITTED, hidden_in, render
+from afterword.core.sharing.stand_ins import stand_in
+
+CUT_SHORT = ["length", "max_tokens", "max_output_tokens", "incomplete", "interrupted", "content_filter", "error"]
+"""The finish reasons of a response that is no example for anybody, however it was rated."""
+LONGEST = 50_000
+"""In characters. No prompt has room for a longer example."""
+
+
+@dataclass(frozen=True, slots=True)
+class Shown:
+    query: str
+    """The query as others may see it, with no stand-ins."""
+    example: tuple[str, str] | None = None
+    """The query and the answer as an example for others. None where the answer stays with its asker."""
+
+
+def screen(exchange: Exchange, lexicon: Lexicon, seed: str, for_strangers: Lexicon | None = None) -> Shown:
+    """`seed` chooses the stand-ins. A query that a stranger chose shows only what `for_strangers` holds."""
+    if len(exchange.query) + len(exchange.answer or "") > LONGEST:
+        return Shown(OMITTED)
+    asked = read(exchange.query, for_strangers or lexicon)
+    hidden = hidden_in(asked, strictly=for_strangers is not None)
+    query = render(exchange.query, asked, hidden, {})
+    if not exchange.answer:
+        return Shown(query)
+    text = unescaped(exchange.answer)
+    plainly = read(exchange.query, lexicon)
+    answer = Answer(exchange, text, lexicon, plainly, hidden_in(plainly) if for_strangers else hidden)
+    if answer.is_private():
+        return Shown(query)
+    chance = random.Random(seed)
+    stand_ins = {key: stand_in(word, chance) for key, word in answer.copied_values.items()}
+    # What the answer shows anyway need not be left out of a question, and code would seem to have invented it.
+    asking = words_of(sentence for sentence in asked if sentence.is_question or answer.is_code)
+    shown = {word.key: word.token.text for word in asking if word in hidden and word.key in answer.keys} | stand_ins
+    copying = render(exchange.query, asked, hidden, shown) if shown else query
+    return Shown(query, (copying, render(text, answer.sentences, frozenset(), stand_ins)))

@@ -1,0 +1,64 @@
+"""Cut text of any script into sentences and tokens, in linear time."""
+
+import re
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from afterword.core.text import UNSPACED
+
+Shape = Literal["word", "character", "number", "email", "link"]
+
+# Python's \w leaves out the vowel signs and accents of many scripts.
+_MARKS = "\u0300-\u036f\u0483-\u0489\u0591-\u05c7\u0610-\u061a\u064b-\u065f\u0900-\u0963\u0971-\u0dff"
+_LETTER = rf"(?:[^\W\d_{UNSPACED}]|[{_MARKS}])"
+_ALNUM = rf"(?:[^\W_{UNSPACED}]|[{_MARKS}])"
+_TOKEN = re.compile(
+    r"(?P<escape>\\[nrt])"
+    rf"|(?P<character>[{UNSPACED}])"
+    r"|(?P<email>[A-Za-z\d][A-Za-z\d._%+-]{0,63}@[A-Za-z\d-]{1,63}(?:\.[A-Za-z\d-]{1,63}){0,8})"
+    rf"""|(?P<link>(?i:https?://|www\.)[^\s"'<>{UNSPACED}]*[A-Za-z\d/]"""
+    r"|(?:[A-Za-z\d][A-Za-z\d-]{0,62}\.){1,8}(?i:com|net|org|edu|gov|info|biz|io|co|ai|app|dev|xyz|me|ly|example"
+    r"""|uk|us|de|fr|es|it|nl|eu|ru|cn|jp|in|br|ca|au|ch)\b(?:/[^\s"'<>]*[A-Za-z\d/])?)"""
+    rf"|(?P<number>\+?\d++(?:(?:[ .,:/-]|\) ?| ?\()\d++)*+(?![-_]?{_LETTER})"
+    rf"|(?=[\w-]{{0,40}}\d)(?:{_LETTER}++[-_]){{0,4}}{_LETTER}*+\d{_ALNUM}*+(?:[-_]{_ALNUM}++)*+)"
+    rf"|(?P<word>{_LETTER}++(?:_{_LETTER}++)*+)"
+)
+_SENTENCE_END = re.compile(r"[.!?]\S{0,2}\s|[\n\u3002\uff01\uff1f\u0964]")
+
+
+class Token(NamedTuple):
+    text: str
+    key: str
+    """The text without its case."""
+    shape: Shape
+    start: int
+    end: int
+
+
+def sentences(text: str) -> list[list[Token]]:
+    found: list[list[Token]] = []
+    end = 0
+    for match in _TOKEN.finditer(text):
+        if match.lastgroup == "escape":
+            continue
+        start = match.start()
+        if not found or (start - end > 0 and _SENTENCE_END.search(text, end, start)):
+            found.append([])
+        end = match.end()
+        found[-1].append(Token(match[0], match[0].casefold(), match.lastgroup, start, end))  # type: ignore[arg-type]
+    return found
+
+
+def sentence_texts(text: str) -> Iterator[str]:
+    return (text[tokens[0].start : tokens[-1].end] for tokens in sentences(text))
+
+
+def forms(tokens: list[Token], place: int) -> tuple[str, ...]:
+    """What a token is counted as. A character of a script without spaces counts with each of its neighbours."""
+    token = tokens[place]
+    if token.shape != "character":
+        return (token.key,)
+    before, after = tokens[place - 1 : place], tokens[place + 1 : place + 2]
+    pairs = [other.key + token.key for other in before if other.shape == "character" and other.end == token.start]
+    pairs += [token.key + other.key for other in after if other.shape == "character" and other.start == token.end]
+    return tuple(pairs) or (token.key,)

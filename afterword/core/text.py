@@ -1,0 +1,63 @@
+"""Text at the edges: as files hold it, as the warehouse can store it, and as a prompt or a line has room for it."""
+
+import codecs
+import json
+import re
+
+from pydantic_core import to_jsonable_python
+
+UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
+"""Thai, Japanese and Chinese, which put no spaces between words, as a range for a character class."""
+
+_UNSTORABLE = re.compile(r"[\x00\ud800-\udfff]")
+_UNSPACED_SENTENCE = re.compile(rf"[{UNSPACED}]{{13}}|[\u3002\uff01\uff0c\uff1f]")
+_LABEL_WORDS = 3
+_STRICT = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+
+
+def strict_json(value: object) -> str:
+    """Compact JSON that can be written as UTF-8, whatever the value holds."""
+    try:
+        text = _STRICT.encode(value)
+    except (TypeError, ValueError):
+        loose = json.dumps(
+            value, skipkeys=True, default=lambda v: to_jsonable_python(v, fallback=str, bytes_mode="hex")
+        )
+        text = _STRICT.encode(json.loads(loose, parse_constant=lambda _: None))
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+def decode(data: bytes) -> str:
+    """UTF-16 by its byte-order mark, else UTF-8, else Windows-1252."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16", errors="replace")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return data.decode("cp1252", errors="replace")
+
+
+def storable(text: str) -> str:
+    """NUL and half a surrogate pair become the replacement character."""
+    return text if text.isascii() and "\0" not in text else _UNSTORABLE.sub("\ufffd", text)
+
+
+def one_line(text: str, width: int) -> str:
+    """At most `width` characters, with single spaces."""
+    line = " ".join(text.split())
+    return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def estimate_tokens(text: str) -> int:
+    """Estimate without the target's tokenizer: four ASCII characters, or one other character, to a token."""
+    ascii_length = len(text.encode("ascii", errors="ignore"))
+    return -(-ascii_length // 4) + len(text) - ascii_length
+
+
+def canonical(text: str) -> str:
+    """Drop the case, spacing and surrounding punctuation that do not change an answer."""
+    return " ".join(text.casefold().split()).strip(" .!;\"'`*") or text
+
+
+def is_label(text: str) -> bool:
+    return len(text.split()) <= _LABEL_WORDS and len(text) <= 64 and not _UNSPACED_SENTENCE.search(text)

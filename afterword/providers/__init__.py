@@ -1,0 +1,1 @@
+"""Call a model at an endpoint."""

@@ -1,0 +1,119 @@
+"""Search one kind of context: `score = f(query) . g(context) + bias`, as a single inner product in FAISS."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from afterword.core.contexts import Context
+from afterword.retrieval.adapter import Adapter
+from afterword.retrieval.arrays import load_array
+from afterword.retrieval.context_store import ContextStore
+from afterword.retrieval.encoder import Vectors
+from afterword.retrieval.query import Query
+from afterword.retrieval.scopes import Rows, ScopeFilter
+from afterword.retrieval.vectors import VectorSearch
+
+NO_FLOOR = -1e9
+
+_ARRAYS = ("owners", "floors", "biases")
+_ADAPTER = "adapter.npz"
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A context and the raw embeddings that it is found by. Its nearest key decides its score.
+
+    It is left out where that score is under `floor`, or where one of the `withheld` vectors is nearer than any key.
+    """
+
+    context: Context
+    keys: Vectors
+    bias: float = 0.0
+    floor: float = NO_FLOOR
+    withheld: Vectors | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class ContextIndex:
+    """One row for each key and each withheld vector; `owners` gives a row's place in `contexts`."""
+
+    contexts: ContextStore
+    vectors: VectorSearch
+    scopes: ScopeFilter
+    owners: Rows
+    floors: Vectors
+    biases: Vectors
+    adapter: Adapter | None
+
+    @classmethod
+    def build(cls, entries: Sequence[Entry], adapter: Adapter | None = None) -> Self:
+        """Takes at least one entry."""
+        groups = [(owner, entry.keys, entry.floor) for owner, entry in enumerate(entries)]
+        groups += [(owner, entry.withheld, np.inf) for owner, entry in enumerate(entries) if entry.withheld is not None]
+        sizes = [len(keys) for _, keys, _ in groups]
+        owners = np.repeat([owner for owner, _, _ in groups], sizes)
+        floors = np.repeat([floor for _, _, floor in groups], sizes).astype(np.float32)
+        keys = np.concatenate([keys for _, keys, _ in groups])
+        biases = np.array([entry.bias for entry in entries], dtype=np.float32)
+        vectors = VectorSearch.build(np.column_stack([adapter(keys) if adapter else keys, biases[owners]]))
+        scopes = ScopeFilter.build(entries[owner].context.scope for owner in owners.tolist())
+        contexts = ContextStore.build([entry.context for entry in entries])
+        return cls(contexts, vectors, scopes, owners, floors, biases, adapter)
+
+    def __len__(self) -> int:
+        return len(self.contexts)
+
+    def search(self, query: Query, count: int) -> list[Context]:
+        """Return up to `count` contexts that the asker may see, best first, each with its score."""
+        vector, selection = self._extended(query.vector), self.scopes.admitted(query.scope)
+        depth = 2 * count
+        while True:
+            scores, rows = self.vectors.search(vector, depth, selection)
+            found = list(islice(self._admitted(query, scores, rows), count))
+            if len(found) == count or len(rows) < depth or scores[-1] < self._lowest_floor:
+                return found
+            depth *= 8
+
+    @cached_property
+    def _lowest_floor(self) -> float:
+        return float(self.floors.min())
+
+    def _extended(self, vectors: Vectors) -> Vectors:
+        """Add the dimension that picks up the bias."""
+        ones = np.ones((*vectors.shape[:-1], 1), dtype=np.float32)
+        return np.concatenate([self.adapter(vectors) if self.adapter else vectors, ones], axis=-1, dtype=np.float32)
+
+    def _admitted(self, query: Query, scores: Vectors, rows: Rows) -> Iterator[Context]:
+        seen = set()
+        for score, owner, floor in zip(scores.tolist(), self.owners[rows].tolist(), self.floors[rows], strict=True):
+            if owner in seen:
+                continue
+            seen.add(owner)
+            if score >= floor and (context := self.contexts[owner]).id not in query.excluded:
+                bias = float(self.biases[owner])
+                yield context.scored(score, {"similarity": score - bias, "utility": bias})
+
+    def save(self, folder: Path, queries: Vectors | None = None) -> None:
+        folder.mkdir(parents=True)
+        self.contexts.save(folder)
+        self.vectors.save(folder, None if queries is None else self._extended(queries))
+        self.scopes.save(folder)
+        for name in _ARRAYS:
+            np.save(folder / f"{name}.npy", getattr(self, name))
+        if self.adapter:
+            self.adapter.save(folder / _ADAPTER)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        return cls(
+            ContextStore.load(folder),
+            VectorSearch.load(folder),
+            ScopeFilter.load(folder),
+            adapter=Adapter.load(folder / _ADAPTER) if (folder / _ADAPTER).exists() else None,
+            **{name: load_array(folder / f"{name}.npy") for name in _ARRAYS},
+        )

@@ -1,0 +1,70 @@
+"""Choose the contexts for a query. Batch measurement and serving both go through here."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Protocol, Self
+
+from afterword.core.contexts import KINDS, Context, Kind
+from afterword.retrieval.composer import select
+from afterword.retrieval.documents.index import DocumentIndex
+from afterword.retrieval.encoder import Embed, Vectors
+from afterword.retrieval.index import ContextIndex
+from afterword.retrieval.query import Query
+from afterword.retrieval.rewording import WRITER_FILE, RewordingIndex
+from afterword.settings.layout import Layout
+
+# Asked for beyond the layout's counts, to stand in for contexts that do not fit the token budget.
+_SPARES = 2
+
+
+class Index(Protocol):
+    def __len__(self) -> int: ...
+
+    def search(self, query: Query, count: int) -> list[Context]: ...
+
+    def save(self, folder: Path, queries: Vectors | None = None) -> None:
+        """`queries` are embedded queries from the log, on which a large index checks its recall."""
+
+
+@dataclass(frozen=True)
+class Retriever:
+    """One index for each kind that has any contexts, and the layout that they are served in."""
+
+    indexes: Mapping[Kind, Index]
+    layout: Layout
+
+    def retrieve(self, query: Query) -> list[Context]:
+        """Return the contexts that the prompt should carry, best first."""
+        return select([context for kind in self.indexes for context in self.candidates(query, kind)], self.layout)
+
+    def candidates(self, query: Query, kind: Kind, *, more: int = 0) -> list[Context]:
+        """Return the best of one kind, a few more than the layout has places for."""
+        count = getattr(self.layout, f"{kind}s")
+        return self.indexes[kind].search(query, count + _SPARES + more) if count and kind in self.indexes else []
+
+    def without_calls(self) -> Self:
+        """The same retriever, except that it asks no model to rewrite queries."""
+        return replace(self, indexes={kind: _without_calls(index) for kind, index in self.indexes.items()})
+
+    def save(self, folder: Path, queries: Vectors | None = None) -> None:
+        for kind, index in self.indexes.items():
+            index.save(folder / f"{kind}s", queries)
+
+    @classmethod
+    def load(cls, folder: Path, layout: Layout, embed: Embed) -> Self:
+        """`embed` embeds the other wordings of a query, where documents are searched with several."""
+        present = {kind: folder / f"{kind}s" for kind in KINDS if (folder / f"{kind}s").exists()}
+        return cls({kind: _load_index(path, embed) for kind, path in present.items()}, layout)
+
+
+def _load_index(folder: Path, embed: Embed) -> Index:
+    if (folder / WRITER_FILE).exists():
+        return RewordingIndex.open(folder, embed)
+    return DocumentIndex.load(folder, embed) if DocumentIndex.saved_in(folder) else ContextIndex.load(folder)
+
+
+def _without_calls(index: Index) -> Index:
+    if isinstance(index, RewordingIndex):
+        return replace(index, reword=None)
+    return replace(index, generate=None) if isinstance(index, DocumentIndex) else index

@@ -1,0 +1,177 @@
+"""Find the rows with the highest inner product: exactly in a small index, through inverted lists in a large one."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+import faiss
+import numpy as np
+
+from afterword.core.progress import log
+from afterword.retrieval.arrays import worth_mapping
+from afterword.retrieval.codes import Codes, add_padded, padded
+from afterword.retrieval.encoder import Vectors
+from afterword.retrieval.scopes import Rows, Selection
+
+EXACT_UP_TO = 20_000
+RECALL_FILE = "recall.json"
+
+_EXACT = "vectors.faiss"
+_LISTS = "lists.faiss"
+_CODES = "codes.faiss"
+_RECALL_AT = 10
+# Above the 0.95 that is promised, since it is measured on a sample.
+_WANTED_RECALL = 0.97
+_MOST_PROBES = 300
+# The lists hold 8-bit codes, so a few more rows than asked for are scored again exactly.
+_RESCORED_SPARES = 8
+# From this size the exact vectors would push the encoder's weights out of the processor's cache at every query.
+_CODES_FROM = 2000
+_SHORTLIST_SPARES = 24
+
+
+class VectorSearch:
+    def __init__(self, exact: Any, lists: Any = None, codes: Codes | None = None) -> None:
+        self._exact = exact
+        self._lists = lists
+        self._codes = codes
+
+    @classmethod
+    def build(cls, matrix: Vectors) -> Self:
+        exact = faiss.IndexFlatIP(matrix.shape[1])
+        exact.add(matrix)
+        return cls(exact)
+
+    def __len__(self) -> int:
+        return int(self._exact.ntotal)
+
+    @property
+    def matrix(self) -> Vectors:
+        """A read-only view of every row, valid while this object lives."""
+        view: Vectors = faiss.rev_swig_ptr(self._exact.get_xb(), len(self) * self._exact.d).reshape(len(self), -1)
+        view.flags.writeable = False
+        return view
+
+    def scores(self, vector: Vectors, rows: Rows) -> Vectors:
+        vector, rows = np.ascontiguousarray(vector, np.float32), np.ascontiguousarray(rows, np.int64)
+        scores = np.empty(len(rows), dtype=np.float32)
+        if len(rows):
+            with _one_thread():
+                pointers = (faiss.swig_ptr(scores), faiss.swig_ptr(rows))
+                self._exact.compute_distance_subset(1, faiss.swig_ptr(vector), len(rows), *pointers)
+        return scores
+
+    def search(self, vector: Vectors, depth: int, selection: Selection | None = None) -> tuple[Vectors, Rows]:
+        """Return the scores and rows of the best `depth` in `selection`, best first; fewer only if it has fewer."""
+        count = len(self) if selection is None else selection.count
+        depth, selection = min(depth, count), None if count == len(self) else selection
+        if not depth:
+            return np.empty(0, np.float32), np.empty(0, np.int64)
+        if self._lists is not None and count > EXACT_UP_TO:
+            rows = self._from_lists(vector, depth + _RESCORED_SPARES, selection)
+            if len(rows) >= depth:
+                return self._best(vector, rows, depth)
+        if selection is not None:
+            return self._best(vector, selection.rows, depth)
+        if self._codes and (proven := self._from_codes(self._codes, vector, depth)):
+            return proven
+        with _one_thread():
+            scores, rows = self._exact.search(vector[None], depth)
+        return scores[0][rows[0] >= 0], rows[0][rows[0] >= 0]
+
+    def _best(self, vector: Vectors, rows: Rows, depth: int) -> tuple[Vectors, Rows]:
+        scores = self.scores(vector, rows)
+        kept = np.argpartition(-scores, depth - 1)[:depth]
+        kept = kept[np.lexsort((rows[kept], -scores[kept]))]
+        return scores[kept], rows[kept]
+
+    def _from_codes(self, codes: Codes, vector: Vectors, depth: int) -> tuple[Vectors, Rows] | None:
+        """None where a row outside the shortlist might belong among the best."""
+        with _one_thread():
+            rows, ceiling = codes.shortlist(vector, depth + _SHORTLIST_SPARES)
+        if len(rows) < depth:
+            return None
+        scores, rows = self._best(vector, rows, depth)
+        return (scores, rows) if scores[-1] > ceiling else None
+
+    def _from_lists(self, vector: Vectors, depth: int, selection: Selection | None) -> Rows:
+        parameters = None
+        if selection is not None:
+            # A filter thins every list, so as many more lists are read.
+            lists = min(self._lists.nlist, -(-self._lists.nprobe * selection.size // selection.count))
+            selector = faiss.IDSelectorBitmap(len(selection.bits), faiss.swig_ptr(selection.bits))
+            parameters = faiss.SearchParametersIVF()
+            parameters.sel, parameters.nprobe = selector, lists
+        with _one_thread():
+            rows: Rows = self._lists.search(padded(vector[None]), depth, params=parameters)[1][0]
+        return rows[rows >= 0]
+
+    def save(self, folder: Path, probes: Vectors | None = None) -> None:
+        """A large index also gets inverted lists, if they reach the wanted recall for `probes`, a sample of queries."""
+        faiss.write_index(self._exact, str(folder / _EXACT))
+        if len(self) > EXACT_UP_TO and self._save_lists(folder, probes):
+            return
+        if len(self) >= _CODES_FROM:
+            faiss.write_index(Codes.build(self.matrix).index, str(folder / _CODES))
+
+    def _save_lists(self, folder: Path, probes: Vectors | None) -> bool:
+        log.info("Building approximate search over %s vectors", f"{len(self):,}")
+        approximate = VectorSearch(self._exact, _inverted_lists(self.matrix))
+        recall = approximate._tune(self._probes(probes))
+        if recall >= _WANTED_RECALL:
+            faiss.write_index(approximate._lists, str(folder / _LISTS))
+        check = {"approximate": recall >= _WANTED_RECALL, "recall_at_10": round(recall, 4)}
+        (folder / RECALL_FILE).write_text(json.dumps(check), encoding="utf-8")
+        return recall >= _WANTED_RECALL
+
+    def _probes(self, given: Vectors | None) -> Vectors:
+        """Fill up a small sample with mixtures of two rows, which are harder to search for than the rows are."""
+        pairs = np.random.default_rng(0).integers(len(self), size=(2, _MOST_PROBES // 3))
+        mixtures: Vectors = self.matrix[pairs[0]] + self.matrix[pairs[1]] / 2
+        if given is None:
+            return mixtures
+        return np.concatenate([given[:_MOST_PROBES], mixtures[len(given) :]])
+
+    def _tune(self, probes: Vectors) -> float:
+        """Read more and more lists until the recall is reached, or the search would be no faster than the exact one."""
+        to_reach = self._exact.search(probes, _RECALL_AT)[0][:, -1] - 1e-5
+        self._lists.nprobe = 8
+        while True:
+            found = np.array([self.search(probe, _RECALL_AT)[0] for probe in probes])
+            recall = float((found >= to_reach[:, None]).mean())
+            if recall >= _WANTED_RECALL or self._lists.nprobe > self._lists.nlist // 2:
+                return recall
+            self._lists.nprobe = int(self._lists.nprobe * 1.5)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        lists = _read(folder / _LISTS) if (folder / _LISTS).exists() else None
+        return cls(_read(folder / _EXACT), lists, Codes(_read(folder / _CODES)) if (folder / _CODES).exists() else None)
+
+
+def _inverted_lists(matrix: Vectors) -> Any:
+    size, width = len(matrix), padded(matrix[:1]).shape[1]
+    count = int(2 * size**0.5)
+    codes = faiss.ScalarQuantizer.QT_8bit
+    lists = faiss.IndexIVFScalarQuantizer(faiss.IndexFlatIP(width), width, count, codes, faiss.METRIC_INNER_PRODUCT)
+    lists.cp.niter, lists.cp.min_points_per_centroid = 8, 1
+    lists.train(padded(matrix[np.sort(np.random.default_rng(0).permutation(size)[: 40 * count])]))
+    add_padded(lists, matrix)
+    return lists
+
+
+def _read(path: Path) -> Any:
+    return faiss.read_index(str(path), faiss.IO_FLAG_MMAP_IFC if worth_mapping(path) else 0)
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """One query gains nothing from OpenMP, whose thread pool hangs a process that was forked after using it."""
+    before = faiss.omp_get_max_threads()
+    faiss.omp_set_num_threads(1)
+    try:
+        yield
+    finally:
+        faiss.omp_set_num_threads(before)

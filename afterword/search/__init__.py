@@ -1,1 +1,0 @@
-"""The parts that indexes are built from: vectors, scope filters and stored contexts."""

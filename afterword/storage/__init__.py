@@ -1,0 +1,1 @@
+"""The workspace folder, atomic files and object storage."""

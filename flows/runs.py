@@ -1,0 +1,71 @@
+"""What every flow shares: its recorded run, and that run's name, tags, summary and verdict in Prefect."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, ParamSpec, TypeVar
+
+from prefect import Flow
+from prefect.artifacts import create_markdown_artifact
+from prefect.context import FlowRunContext
+from prefect.events import emit_event
+from prefect.runtime import deployment
+
+from afterword.core.errors import InputError
+from afterword.flows.mapped import flow_workers
+from afterword.flows.temporary_server import guard_temporary_servers
+from afterword.storage.workspace import Workspace
+from afterword.tasks.release.storing import Stored
+from afterword.tasks.run import Run, recorded_run
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+_EVENTS = {"pass": "afterword.gate.passed", "unverified": "afterword.gate.unverified", "fail": "afterword.gate.failed"}
+
+
+class _GuardedFlow(Flow[Arguments, Result]):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        guard_temporary_servers()
+        return super().__call__(*args, **kwargs)
+
+
+def flow(name: str, *, hours: int) -> Callable[[Callable[Arguments, Result]], Flow[Arguments, Result]]:
+    """A Prefect flow that times out after `hours`."""
+    return lambda function: _GuardedFlow(function, name=name, timeout_seconds=hours * 3600)
+
+
+@contextmanager
+def open_run(workspace: str | None, command: str, budget: int | None = None) -> Iterator[Run]:
+    with (
+        recorded_run(_locate(workspace), command, budget, long=True) as run,
+        flow_workers(run.settings.scale) as workers,
+    ):
+        if (context := FlowRunContext.get()) and context.flow_run:
+            tags = {*context.flow_run.tags, "afterword", f"workspace:{run.workspace.root.name}"}
+            context.client.update_flow_run(context.flow_run.id, name=f"{command} {run.id}", tags=sorted(tags))
+        yield replace(run, workers=workers)
+    if summary := run.outcome.summary:
+        # Indented, so that logged text in it is shown as code and never read as Markdown.
+        text = "\n".join(f"    {line}" for line in "\n".join(summary.lines()).splitlines())
+        create_markdown_artifact(text, key=f"afterword-{command}", description=f"Run {run.id}")
+
+
+def announce_verdict(run: Run, stored: Stored) -> None:
+    """Emit the event that automations alert on. It holds no logged text."""
+    if FlowRunContext.get():
+        gate, root = stored.learned.decision.gate, run.workspace.root
+        resource = {"prefect.resource.id": f"afterword.workspace.{root.name}", "prefect.resource.name": str(root)}
+        facts = {"run_id": run.id, "version": stored.outcome.version, "method": gate.method, "sessions": gate.sessions}
+        emit_event(_EVENTS[gate.verdict], resource, payload=facts | {"gain": gate.gain and gate.gain.mean})
+
+
+def _locate(path: str | None) -> Workspace:
+    """A worker starts in a scratch folder, where a relative path would give an empty workspace and a green run."""
+    workspace = Workspace.locate(path)
+    if deployment.id and not workspace.root.exists():
+        raise InputError(
+            f"The workspace {workspace.root} does not exist on this worker.",
+            "Create it with `afterword init`, set AFTERWORD_WORKSPACE to its absolute path, and deploy again.",
+        )
+    return workspace

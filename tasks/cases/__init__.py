@@ -1,1 +1,0 @@
-"""Rated interactions in the form that learning works on."""

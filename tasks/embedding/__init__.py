@@ -1,1 +1,0 @@
-"""Embed text in batch, with the encoder that serving will use."""

@@ -1,0 +1,82 @@
+"""All that learning knows of a kind of answer."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from afterword.core.steps import Action, Step
+from afterword.retrieval.encoder import Vectors
+
+Rows = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+Answered = tuple[Step, Action]
+Similarity = Callable[[Rows, Rows], Vectors]
+"""Compares actions by their positions, from 0 to 1: each of `left` with its own row of `right`, or with its one row."""
+
+
+@dataclass(frozen=True, slots=True)
+class Grade:
+    value: float
+    feedback: str | None = None
+    """What was wrong, where the grader can say."""
+
+    @property
+    def right(self) -> bool:
+        return self.value > 0.5
+
+
+class Grader:
+    """A kind of answer needs only `recognises` and `parts`: by default, answers are as alike as their parts are.
+
+    The other methods take many answers at once, since they may embed them or ask a model.
+    """
+
+    closed = False
+    """Whether answers come from a fixed set, so that two of them are either the same or unrelated."""
+    calls_per_answer = 0
+    reads_whole_answers = False
+    """If not, a replayed answer may be cut a little past the length of the known one."""
+
+    def recognises(self, action: Action) -> bool:
+        return True
+
+    def parts(self, action: Action) -> frozenset[str]:
+        raise NotImplementedError
+
+    def similarity(self, actions: Sequence[Action]) -> Similarity:
+        """The Dice coefficient of their parts."""
+        parts = [self.parts(action) for action in actions]
+        columns: dict[str, int] = {}
+        cells = [columns.setdefault(part, len(columns)) for own in parts for part in own]
+        sizes = np.array([len(own) for own in parts], dtype=np.float32)
+        starts = np.concatenate([[0], np.cumsum(sizes, dtype=int)])
+        table = sparse.csr_array((np.ones(len(cells), np.float32), cells, starts), (len(parts), len(columns)))
+
+        def compare(left: Rows, right: Rows) -> Vectors:
+            return np.asarray(2 * _shared(table, left, right) / np.maximum(sizes[left, None] + sizes[right], 1))
+
+        return compare
+
+    def match(self, pairs: Sequence[tuple[Action, Action]]) -> list[float]:
+        """How far each answer says what its reference says."""
+        answers = np.arange(0, 2 * len(pairs), 2)
+        compare = self.similarity([action for pair in pairs for action in pair])
+        return [float(value) for value in compare(answers, answers[:, None] + 1)[:, 0]]
+
+    def can_verify(self, step: Step) -> bool:
+        """Whether it can tell a right answer to this step, and not only a repeat of the wrong one."""
+        return bool(step.good)
+
+    def grade(self, answered: Sequence[Answered]) -> Sequence[Grade | None]:
+        """None where the budget ran out."""
+        return [Grade(value) for value in self.match([(answer, step.good) for step, answer in answered])]
+
+
+def _shared(table: Any, left: Rows, right: Rows) -> Any:
+    if len(right) == 1:
+        return (table[left] @ table[right[0]].T).toarray()
+    return (table[np.repeat(left, right.shape[1])] * table[right.ravel()]).sum(axis=1).reshape(right.shape)

@@ -1,0 +1,72 @@
+"""Compare an answer with the known ones, by the grader for their kind. It makes no LLM call."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import TypeVar
+
+import numpy as np
+
+from afterword.core.steps import Action
+from afterword.retrieval.encoder import Vectors
+from afterword.tasks.grading.grader import Answered, Grade, Grader, Rows, Similarity
+from afterword.tasks.grading.label import LabelGrader
+from afterword.tasks.grading.text import TextGrader
+from afterword.tasks.models.embedder import Embedder
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+KINDS: tuple[type[Grader], ...] = (LabelGrader,)
+"""An answer goes to the first that recognises it, and is free text if none does."""
+
+
+class MatchGrader(Grader):
+    def __init__(self, embedder: Embedder) -> None:
+        self._text = TextGrader(embedder)
+        self._kinds = [*(kind() for kind in KINDS), self._text]
+
+    def kind_of(self, action: Action) -> Grader:
+        return next(kind for kind in self._kinds if kind.recognises(action))
+
+    def parts(self, action: Action) -> frozenset[str]:
+        return self.kind_of(action).parts(action)
+
+    def similarity(self, actions: Sequence[Action]) -> Similarity:
+        """Answers of two kinds are compared as text."""
+        kinds = np.array([self._kinds.index(self.kind_of(action)) for action in actions])
+        similarity_by = cache(lambda kind: self._kinds[kind].similarity(actions))
+
+        def compare(left: Rows, right: Rows) -> Vectors:
+            kind_of_pair = np.where(kinds[left, None] == kinds[right], kinds[right], len(self._kinds) - 1)
+            alike = np.zeros(kind_of_pair.shape, dtype=np.float32)
+            for kind in range(len(self._kinds)):
+                if (own := kind_of_pair == kind).any():
+                    alike[own] = similarity_by(kind)(left, right)[own]
+            return alike
+
+        return compare
+
+    def match(self, pairs: Sequence[tuple[Action, Action]]) -> list[float]:
+        """0 without an answer or a reference."""
+        kinds = [self.kind_of(known) if known and answer.text.strip() else None for answer, known in pairs]
+        return [value or 0.0 for value in _by_kind(kinds, pairs, lambda kind, own: kind.match(own))]
+
+    def grade(self, answered: Sequence[Answered]) -> list[Grade | None]:
+        """Where only a bad answer is known, another one is half right at best."""
+        kinds = [self.kind_of(step.good) if step.good and answer.text.strip() else None for step, answer in answered]
+        grades = _by_kind(kinds, answered, lambda kind, own: kind.grade(own))
+        unknown = [n for n, (step, answer) in enumerate(answered) if not step.good and answer.text.strip()]
+        repeats = self.match([(answered[n][1], answered[n][0].bad) for n in unknown])
+        for number, repeat in zip(unknown, repeats, strict=True):
+            grades[number] = Grade((1 - repeat) / 2)
+        return [grade or Grade(0.0) for grade in grades]
+
+
+def _by_kind(
+    kinds: Sequence[Grader | None], items: Sequence[Item], work: Callable[[Grader, list[Item]], Sequence[Result]]
+) -> list[Result | None]:
+    results = {
+        kind: iter(work(kind, [item for item, own in zip(items, kinds, strict=True) if own is kind]))
+        for kind in dict.fromkeys(filter(None, kinds))
+    }
+    return [next(results[kind]) if kind else None for kind in kinds]

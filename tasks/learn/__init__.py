@@ -1,0 +1,1 @@
+"""The learning stages. Each takes a candidate and returns a new one."""

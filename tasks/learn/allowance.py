@@ -1,0 +1,51 @@
+"""How a run shares out its calls. A run with little that is new spends little."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from afterword.settings import Settings
+from afterword.tasks.learn.inputs import Inputs
+
+_GATE_SHARE = 0.35
+_INSTRUCTION_SHARE = 0.6
+_CALLS_FOR_A_CASE = 4
+_CALLS_FOR_A_CORRECTION = 30
+
+
+def for_credit(budget: int) -> int:
+    """The calls that the reward judge may take."""
+    return budget // 4
+
+
+def most_compared(settings: Settings) -> int:
+    """The steps that the gate compares on where the holdout has too few sessions."""
+    return 2 * settings.gate.min_sessions
+
+
+@dataclass(frozen=True)
+class Allowance:
+    holdout: int
+    """Steps, not calls."""
+    gate: int
+    instructions: int
+    utility: int
+    """What instructions leave unspent can go to this, up to its own limit."""
+    search: int
+    """For layouts, and as many again for rewriting."""
+
+    @classmethod
+    def of(cls, budget: int, inputs: Inputs, settings: Settings, calls_per_trial: int, lost: int = 0) -> Self:
+        """`lost` counts the steps that the gate must try again after a failure."""
+        steps, new = inputs.steps, inputs.new_steps
+        # Half of what is new is left to learn from, or the candidate would equal the serving version.
+        holdout = min(int(settings.gate.holdout * len(steps)), len(new) // 2, settings.gate.max_interactions)
+        extra = lost + sum(record.review == "pinned" for record in inputs.catalogue.values())
+        for_a_verdict = min(2 * calls_per_trial * (settings.gate.min_sessions + extra), budget)
+        compared = holdout if holdout >= settings.gate.min_sessions else min(len(new), most_compared(settings))
+        gate = min(2 * calls_per_trial * (compared + extra), max(int(_GATE_SHARE * budget), for_a_verdict))
+        rest, share = budget - gate, min(1.0, 2 * len(new) / max(len(steps), 1))
+        measured = {(m.tenant, m.interaction_id) for m in inputs.measurements}
+        corrections = sum(step.authority == 2 and step.key not in measured for step in steps)
+        wanted = max(rest * share + _CALLS_FOR_A_CORRECTION * corrections, rest / 2 - len(inputs.measurements))
+        utility = min(rest, int(wanted), _CALLS_FOR_A_CASE * len(steps) + _CALLS_FOR_A_CORRECTION * corrections)
+        return cls(holdout, gate, int(_INSTRUCTION_SHARE * rest), utility, int(rest * share / 4))

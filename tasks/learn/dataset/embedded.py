@@ -1,0 +1,82 @@
+"""Steps with their embeddings, as arrays that line up row by row."""
+
+from collections.abc import Hashable, Iterable, Sequence, Set
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from afterword.core.sharing.moments import moments
+from afterword.core.steps import Key, Step
+from afterword.retrieval.encoder import Vectors
+from afterword.retrieval.query import Query, embed_conversations
+from afterword.tasks.grading.grader import Rows
+from afterword.tasks.grading.match import MatchGrader
+from afterword.tasks.learn.dataset.answers import Answers
+from afterword.tasks.models.embedder import Embedder
+
+
+@dataclass(frozen=True)
+class EmbeddedSteps:
+    """Oldest first. `good` and `bad` hold numbers from `answers`."""
+
+    steps: Sequence[Step]
+    vectors: Vectors
+    good: Rows
+    bad: Rows
+    answers: Answers
+
+    @classmethod
+    def embed(cls, steps: Sequence[Step], embedder: Embedder, grader: MatchGrader) -> Self:
+        answers = Answers([action for step in steps for action in (step.good, step.bad)], grader)
+        good, bad = answers.numbers([step.good for step in steps]), answers.numbers([step.bad for step in steps])
+        vectors = embed_conversations(embedder.queries, [step.messages for step in steps])
+        return cls(steps, vectors, good, bad, answers)
+
+    def __len__(self) -> int:
+        return len(self.steps)
+
+    def take(self, rows: Iterable[int]) -> Self:
+        kept = np.array(sorted(rows), dtype=int)
+        steps = [self.steps[row] for row in kept]
+        return type(self)(steps, self.vectors[kept], self.good[kept], self.bad[kept], self.answers)
+
+    def query(self, row: int, excluded: Set[str] = frozenset()) -> Query:
+        step = self.steps[row]
+        return Query(step.query, self.vectors[row], step.asker, step.messages, excluded)
+
+    @cached_property
+    def row_of(self) -> dict[Key, int]:
+        return {step.key: row for row, step in enumerate(self.steps)}
+
+    @cached_property
+    def partitions(self) -> Rows:
+        """A step is evidence only about others of its own tenant and task."""
+        return _numbered((step.asker.tenant, step.asker.task) for step in self.steps)
+
+    @cached_property
+    def voters(self) -> Rows:
+        return _numbered(step.voter for step in self.steps)
+
+    @cached_property
+    def moments(self) -> NDArray[np.float64]:
+        return np.array(moments((step.asker.tenant, step.asker.user_id, step.time) for step in self.steps))
+
+    @cached_property
+    def authority(self) -> Rows:
+        return np.array([step.authority for step in self.steps], dtype=int)
+
+    @cached_property
+    def corrected(self) -> NDArray[np.bool_]:
+        return np.array([step.corrected for step in self.steps], dtype=bool)
+
+    @cached_property
+    def weights(self) -> Vectors:
+        return np.array([step.weight for step in self.steps], dtype=np.float32)
+
+
+def _numbered(values: Iterable[Hashable]) -> Rows:
+    numbers: dict[Hashable, int] = {}
+    return np.array([numbers.setdefault(value, len(numbers)) for value in values], dtype=int)

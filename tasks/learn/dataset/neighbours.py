@@ -1,0 +1,55 @@
+"""Each step's nearest other steps, in time that grows little faster than the log."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import faiss
+import numpy as np
+
+from afterword.retrieval.encoder import Vectors
+from afterword.tasks.grading.grader import Mask, Rows
+
+_EXACT_UP_TO = 20_000
+_PROBES = 12
+
+
+@dataclass(frozen=True)
+class Neighbours:
+    """Nearest first. Where a partition has too few steps, a row is padded with itself at similarity -1."""
+
+    rows: Rows
+    similarity: Vectors
+
+
+def find_neighbours(
+    vectors: Vectors, partitions: Rows, count: int = 32, *, among: Mask | None = None, of: Mask | None = None
+) -> Neighbours:
+    """Only the steps `among` can be neighbours, and only the steps `of` are given any."""
+    rows = np.repeat(np.arange(len(vectors))[:, None], count, axis=1)
+    similarity = np.full(rows.shape, -1, dtype=np.float32)
+    order = np.argsort(partitions, kind="stable")
+    for members in np.split(order, np.flatnonzero(np.diff(partitions[order])) + 1):
+        known, asking = (members if mask is None else members[mask[members]] for mask in (among, of))
+        if len(members) < 2 or not len(known) or not len(asking):
+            continue
+        scores, found = _search(vectors[known], vectors[asking], min(count + 1, len(known)))
+        absent = (found < 0) | (known[found] == asking[:, None])
+        kept = np.argsort(absent, axis=1, kind="stable")[:, :count]
+        scores, found = np.where(absent, -1, scores), np.where(absent, asking[:, None], known[found])
+        rows[asking, : kept.shape[1]] = np.take_along_axis(found, kept, axis=1)
+        similarity[asking, : kept.shape[1]] = np.take_along_axis(scores, kept, axis=1)
+    return Neighbours(rows, similarity)
+
+
+def _search(vectors: Vectors, queries: Vectors, count: int) -> tuple[Vectors, Rows]:
+    lists = f"IVF{len(vectors) // 250},Flat"
+    index: Any = faiss.index_factory(
+        vectors.shape[1], "Flat" if len(vectors) <= _EXACT_UP_TO else lists, faiss.METRIC_INNER_PRODUCT
+    )
+    if not index.is_trained:
+        index.cp.max_points_per_centroid = 40
+        index.train(vectors)
+        index.nprobe = _PROBES
+    index.add(vectors)
+    scores, found = index.search(queries, count)
+    return scores, found

@@ -1,0 +1,114 @@
+"""Turn each good response into a draft example: its id, its wording, and who may be given it."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from afterword.core.contexts import QUESTION, Context, Scope, question_key
+from afterword.core.hashing import digest
+from afterword.core.sharing.scrubbing import OMITTED
+from afterword.core.steps import Step
+from afterword.core.text import canonical
+from afterword.tasks.learn.dataset.dataset import Dataset
+from afterword.tasks.warehouse.catalogue import ContextRecord
+
+_UNBACKED = "its feedback is untrusted, and no other user's outcome supports it yet"
+_TYPED = "its correction is untrusted, and no trusted outcome has the same answer"
+_SUSPECT = "a customer may have typed its correction: for another user, or with a link, contact or request for a secret"
+_PERSONAL = "nothing shows that its answer is general"
+
+
+@dataclass(frozen=True, slots=True)
+class Draft:
+    row: int
+    context: Context
+    restriction: str | None = None
+    """Why it is kept to its own user or session."""
+    known: ContextRecord | None = None
+
+    @property
+    def ownerless(self) -> bool:
+        """Restricted to a user who is not known, so that nobody may be given it."""
+        return bool(self.restriction) and not (self.context.scope.user_id or self.context.scope.session_id)
+
+    @property
+    def pinned(self) -> bool:
+        return self.known is not None and self.known.review == "pinned"
+
+    @property
+    def vouched(self) -> bool:
+        return self.known is not None and self.known.vouched
+
+    @property
+    def barred(self) -> bool:
+        return self.known is not None and self.known.barred
+
+
+def example_id(scope: Scope, query: str, response: str) -> str:
+    """An example that is kept to a user or session has the shared one's id, with a suffix."""
+    shared = digest(scope.tenant, scope.task, scope.groups, canonical(query), canonical(response), length=12)
+    owner = scope.user_id, scope.session_id
+    return f"ex-{shared}-{digest(owner, length=6)}" if any(owner) else f"ex-{shared}"
+
+
+def draft_examples(data: Dataset, catalogue: Mapping[str, ContextRecord]) -> Iterator[Draft]:
+    """An example is named for its text as it was logged, so its id outlasts a change in what may be shown."""
+    decided = [known for known in catalogue.values() if known.review or known.barred or known.held]
+    by_id = {_shared_id(known.context.id): known for known in decided}
+    by_source = {
+        (known.context.scope.tenant, source, canonical(known.context.response)): known
+        for known in decided
+        if known.context.response and not known.authored
+        for source in known.context.sources
+    }
+    # Queries that differ only in a name or a number look the same to a reviewer.
+    by_wording = {
+        (known.context.scope, canonical(known.context.text), canonical(known.context.response or "")): known
+        for known in decided
+        if known.barred
+    }
+    for row, step in enumerate(data.steps):
+        if not step.good.text or step.good.tool_calls:
+            continue
+        scope = Scope(step.asker.tenant, step.visible_to or (), step.asker.task)
+        text, response = step.example or (step.shown_query, step.good.text)
+        details = {QUESTION: question_key(step.query)}
+        context = Context(
+            example_id(scope, step.query, step.good.text), "example", text, response, (), 0, scope, details
+        )
+        known = catalogue.get(step.id) or by_id.get(context.id)
+        known = known or by_source.get((scope.tenant, step.id, canonical(step.good.text)))
+        if not known and OMITTED not in text:
+            known = by_wording.get((scope, canonical(text), canonical(response)))
+        restriction = _restriction(step, backed=data.votes.backed[row])
+        if known and (known.authored or known.held):
+            # An edit of one user's example is still that user's, and so is one that a rollback holds.
+            yield Draft(
+                row,
+                replace(known.context, text=text if known.authored else known.context.text, details=details),
+                None,
+                known,
+            )
+        elif known:
+            # A review speaks for the example whoever gave it. An approval shares the answer that the reviewer saw.
+            response = response if step.example else known.context.response or response
+            context = replace(context, id=known.context.id, response=response)
+            yield Draft(row, context, None if known.vouched else restriction, known)
+        elif restriction and not step.suspect and (own := scope.kept_to(step.asker.user_id, step.asker.session_id)):
+            name = example_id(own, step.query, step.good.text)
+            yield Draft(
+                row, replace(context, id=name, text=step.query, response=step.good.text, scope=own), restriction
+            )
+        else:
+            yield Draft(row, context, restriction)
+
+
+def _restriction(step: Step, *, backed: bool) -> str | None:
+    if step.suspect:
+        return _SUSPECT
+    if not step.example or step.visible_to == ():
+        return _PERSONAL
+    return None if backed else _TYPED if step.corrected else _UNBACKED
+
+
+def _shared_id(context_id: str) -> str:
+    return "-".join(context_id.split("-")[:2])

@@ -1,0 +1,108 @@
+"""Fit a candidate to steps, with no LLM call: first to the training steps, and at the end to all of them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from afterword.core.progress import log
+from afterword.retrieval.index import ContextIndex, Entry
+from afterword.retrieval.retriever import Retriever
+from afterword.retrieval.rewording import RewordingIndex
+from afterword.tasks.learn.candidate import Candidate
+from afterword.tasks.learn.closed_set.checks import mend
+from afterword.tasks.learn.examples.pool import curate
+from afterword.tasks.learn.holdout import Split, embed_steps
+from afterword.tasks.learn.inputs import Inputs, Repairs
+from afterword.tasks.learn.instructions.reach import instruction_entries
+from afterword.tasks.learn.instructions.vetting import vetted
+from afterword.tasks.learn.quality import Assessment, assess
+from afterword.tasks.learn.tune.network import train_adapter
+from afterword.tasks.learn.tune.stored import serving_choices
+from afterword.tasks.learn.utility.measurements import ONLINE, Measurement
+from afterword.tasks.learn.utility.online import measure_online
+from afterword.tasks.run import Run
+from afterword.tasks.warehouse.catalogue import ContextRecord
+
+
+def curate_examples(run: Run, split: Split) -> Candidate:
+    """The first candidate: examples from the training steps, under the serving version's tuning and layout."""
+    log.info("Curating examples from %s rated interactions", f"{len(split.train):,}")
+    inputs = split.inputs
+    layout, tuning, adapter = serving_choices(run, inputs)
+    empty = Candidate(
+        split.train,
+        np.ones(len(split.train), dtype=np.float32),
+        Retriever({"document": split.documents} if split.documents else {}, layout),
+        tuning,
+        run.settings.examples.duplicate_similarity,
+        instructions=[record for record in inputs.catalogue.values() if record.context.kind == "instruction"],
+        adapter=adapter,
+    )
+    return with_measurements(run, split, empty, [*inputs.measurements, *measure_online(split.train)])
+
+
+def with_measurements(run: Run, split: Split, candidate: Candidate, more: Sequence[Measurement]) -> Candidate:
+    measurements = [*candidate.measurements, *more]
+    assessment = assess(split.inputs, mend(split.train, measurements), measurements)
+    return fit(run, split.inputs, replace(candidate, measurements=measurements), assessment)
+
+
+def refit(run: Run, split: Split, candidate: Candidate, repairs: Repairs) -> Candidate:
+    """Learn from the holdout and the repairs too, so that no correction is withheld."""
+    inputs = split.inputs
+    logged = embed_steps(run, inputs.with_repairs(repairs)) if any(repairs.values()) else split.everything
+    measurements = [*(m for m in candidate.measurements if m.scorer != ONLINE), *measure_online(logged)]
+    assessment = assess(inputs, mend(logged, measurements), measurements)
+    candidate = replace(candidate, measurements=measurements).with_index("document", inputs.documents.index)
+    return fit(run, inputs, _with_whole_network(run, candidate, assessment), assessment)
+
+
+def fit(run: Run, inputs: Inputs, candidate: Candidate, assessment: Assessment) -> Candidate:
+    quality, bias = candidate.tuning.quality_and_bias(assessment.data, assessment.quality_at)
+    examples = curate(assessment.drafts, assessment.data, quality, bias, run.settings)
+    candidate = replace(candidate, data=assessment.data, quality=quality, examples=examples)
+    candidate = candidate.with_index("example", _example_index(run, candidate))
+    return with_instructions(run, inputs, candidate, candidate.instructions)
+
+
+def with_instructions(run: Run, inputs: Inputs, candidate: Candidate, pool: Sequence[ContextRecord]) -> Candidate:
+    entries = instruction_entries(vetted(pool, run.settings, inputs, candidate.data), candidate.data, run.embedder)
+    index = ContextIndex.build(entries) if entries else None
+    return replace(candidate, instructions=pool).with_index("instruction", index)
+
+
+def _with_whole_network(run: Run, candidate: Candidate, assessment: Assessment) -> Candidate:
+    """If validation chose a network that was trained without its steps, train it on all of them."""
+    tuning, data = candidate.tuning, assessment.data
+    if tuning.trained_on or not tuning.validated_on or not run.settings.tuning.network:
+        return candidate
+    if tuning.network:
+        quality = tuning.quality_and_bias(data, assessment.quality_at)[0]
+        candidate = replace(candidate, adapter=train_adapter(data, quality * data.credible, assessment.distilled.worth))
+    newest = max(step.time for step in data.steps)
+    return replace(candidate, tuning=replace(tuning, trained_on=len(data), trained_until=newest))
+
+
+def _example_index(run: Run, candidate: Candidate) -> ContextIndex | None:
+    if not (entries := list(_entries(candidate, run.settings.examples.min_score))):
+        return None
+    index, tuning = ContextIndex.build(entries, candidate.adapter), run.settings.tuning
+    if not tuning.query_rewriting:
+        return index
+    impatient = {"timeout": tuning.query_timeout, "retries": 0, "max_tokens": 96}
+    return RewordingIndex.around(index, run.settings.models.of("writer").model_copy(update=impatient))
+
+
+def _entries(candidate: Candidate, floor: float) -> Iterator[Entry]:
+    data = candidate.data
+    for example in candidate.examples:
+        if example.status == "active":
+            keys, more = (
+                data.vectors[example.draft.row, None],
+                candidate.rewrites.get(data.steps[example.draft.row].key),
+            )
+            if candidate.tuning.rewriting and more is not None:
+                keys = np.concatenate([keys, more])
+            record = example.record(data)
+            yield Entry(record.context, keys, record.bias, floor)

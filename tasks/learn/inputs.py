@@ -1,0 +1,192 @@
+"""Everything that a run learns from, read in one short visit to the warehouse."""
+
+from collections.abc import Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+
+from afterword.core.contexts import Context, Scope
+from afterword.core.errors import DamagedArtifactError
+from afterword.core.hashing import digest
+from afterword.core.progress import log
+from afterword.core.sharing.scrubbing import PLACEHOLDER
+from afterword.core.steps import Action, Key, Step
+from afterword.core.text import canonical
+from afterword.retrieval.artifact import Artifact, current_version
+from afterword.settings import Settings
+from afterword.sql import sql_step
+from afterword.storage.workspace import Workspace
+from afterword.tasks.documents.stage import DocumentUpdate
+from afterword.tasks.ingest.forgotten import tombstones
+from afterword.tasks.learn.examples.drafts import example_id
+from afterword.tasks.learn.utility.measurements import Measurement, read_measurements, setup_of
+from afterword.tasks.models.language import warn_of_language
+from afterword.tasks.run import Run
+from afterword.tasks.warehouse.catalogue import ContextRecord, read_records
+from afterword.tasks.warehouse.steps import load_steps
+from afterword.tasks.warehouse.versions import VersionRecord, read_versions
+
+_LEARNING_SETTINGS = {"models", "encoder", "examples", "instructions", "utility", "tuning", "gate", "composer"}
+
+Repairs = Mapping[Key, str | None]
+"""The answer that passed the checker, or None where no round found one."""
+
+
+@dataclass(frozen=True)
+class Inputs:
+    steps: Sequence[Step]
+    catalogue: Mapping[str, ContextRecord]
+    documents: DocumentUpdate
+    versions: Sequence[VersionRecord]
+    """Every earlier candidate, oldest first."""
+    serving: Artifact | None
+    setup: str
+    """What the measurements depend on."""
+    writing_setup: str
+    """What the trials of instructions depend on."""
+    measurements: Sequence[Measurement]
+    learned: Set[Key]
+    """Sessions that an earlier candidate has learned from."""
+    clustered: Set[Key]
+    """Failures that were in a cluster that an earlier run tried, with this `writing_setup`."""
+    repaired: Set[Key]
+    """Failures that the repair loop has worked on."""
+    refused: Set[str]
+    """The hashed texts of the instructions that were rejected and then erased."""
+    held: Sequence[Step]
+    """The steps behind what a rolled-back version added. They are not among `steps`."""
+
+    @property
+    def new_steps(self) -> list[Step]:
+        return [step for step in self.steps if step.session not in self.learned]
+
+    def with_repairs(self, repairs: Repairs) -> "Inputs":
+        steps = [replace(s, good=Action(text)) if (text := repairs.get(s.key)) else s for s in self.steps]
+        return replace(self, steps=steps)
+
+    def superseded(self, record: ContextRecord) -> ContextRecord | None:
+        """The record as it must stand if a document or the system prompt overrules it."""
+        reason = None if record.review == "pinned" else self.documents.precedence.overruled(record.context)
+        return replace(record, status="superseded", reason=reason) if reason else None
+
+    def fingerprint(self, settings: Settings) -> str:
+        """The same for two runs only if the second has nothing new to learn."""
+        steps = sorted(map(_mark, (*self.steps, *self.held)))
+        reviewed = ((name, x) for name, x in self.catalogue.items() if x.review or x.barred)
+        reviews = sorted((name, x.review or "", x.barred, x.held) for name, x in reviewed)
+        chosen = settings.model_dump(include=_LEARNING_SETTINGS), settings.optimize.require_approval
+        return digest(steps, reviews, chosen, self.documents.fingerprint, version("afterword"))
+
+
+def _mark(step: Step) -> str:
+    answers = step.good.text or None, step.bad.text or None
+    verdict = round(step.weight, 2), step.trusted, step.asker.to_dict(), step.complaint
+    return digest(step.key, step.query, *answers, *verdict) + digest(
+        step.public, step.visible_to, step.attributed, length=8
+    )
+
+
+def read_inputs(run: Run, documents: DocumentUpdate) -> Inputs:
+    setup, helpers = setup_of(run.settings), (run.settings.models.writer, run.settings.models.judge)
+    writing = digest(setup, [model and (model.model, model.base_url) for model in helpers], length=12)
+    with run.warehouse() as db:
+        steps, catalogue = load_steps(db, run.settings.optimize.max_interactions), read_records(db)
+        measurements, versions = read_measurements(db, setup), read_versions(db)
+        learned = set(db.execute("select tenant, session from store.learned_sessions").fetchall())
+        tried = "select tenant, unnest(interactions) from store.failure_clusters where setup = ?"
+        clustered = set(db.execute(tried, [writing]).fetchall())
+        repaired = set(db.execute("select tenant, interaction_id from store.repairs").fetchall())
+        refused = tombstones(db, "rejected instruction")
+        holds = set(db.execute(sql_step("learning_held")).fetchall())
+    held, steps = [step for step in steps if step.key in holds], [step for step in steps if step.key not in holds]
+    by_key = {step.key: step for step in steps}
+    authored = [step_of(example, by_key) for example in _self_standing(catalogue, by_key)]
+    steps = sorted([*_with_reviews(steps, catalogue), *authored], key=lambda step: step.time)
+    learned |= {step.session for step in authored}
+    warn_of_language(run.settings.encoder, [step.query for step in steps])
+    serving = _serving_artifact(run.workspace)
+    return Inputs(
+        steps,
+        catalogue,
+        documents,
+        versions,
+        serving,
+        setup,
+        writing,
+        measurements,
+        learned,
+        clustered,
+        repaired,
+        refused,
+        held,
+    )
+
+
+def _serving_artifact(workspace: Workspace) -> Artifact | None:
+    """A damaged one counts as none, so that a run can replace it."""
+    try:
+        name = current_version(workspace)
+        return Artifact.load(workspace.artifacts / name) if name else None
+    except DamagedArtifactError as error:
+        log.warning("%s", error.cause)
+        return None
+
+
+def _with_reviews(steps: Sequence[Step], catalogue: Mapping[str, ContextRecord]) -> Iterator[Step]:
+    """Vouching for a mended example says nothing for the answer that was logged."""
+    barred, vouched = set(), set()
+    for record in catalogue.values():
+        context = record.context
+        for source in context.sources if context.kind == "example" and (record.barred or record.vouched) else ():
+            key = context.scope.tenant or "", source
+            if record.barred:
+                barred.add(key)
+            else:
+                vouched.add((key, canonical(context.response or "")))
+    for step in steps:
+        if step.key in barred:
+            yield replace(step, reviewed="barred")
+        elif vouched and (step.key, canonical(step.good.text)) in vouched:
+            yield replace(step, reviewed="vouched")
+        else:
+            yield step
+
+
+def _self_standing(catalogue: Mapping[str, ContextRecord], steps: Mapping[Key, Step]) -> Iterator[ContextRecord]:
+    """The examples that a person wrote, and the pinned ones whose interactions are gone or were since corrected."""
+    for record in catalogue.values():
+        context = record.context
+        if context.kind == "example" and not record.barred and not record.held:
+            gone = record.review == "pinned" and not any(_gives(step, context) for step in _sources(context, steps))
+            if record.authored or gone:
+                yield record
+
+
+def _sources(example: Context, steps: Mapping[Key, Step]) -> list[Step]:
+    return [steps[key] for key in ((example.scope.tenant or "", name) for name in example.sources) if key in steps]
+
+
+def _gives(step: Step, example: Context) -> bool:
+    """An example's response may have stand-ins, but its id is that of the logged one."""
+    scope = Scope(example.scope.tenant, example.scope.groups, example.scope.task)
+    return step.good.text == example.response or example.id.startswith(example_id(scope, step.query, step.good.text))
+
+
+def step_of(example: ContextRecord, logged: Mapping[Key, Step]) -> Step:
+    """An example that a person wrote or pinned has the standing of a trusted correction.
+
+    Unless a person reworded its query, it is asked, found and screened as the `logged` step behind it is.
+    """
+    context, groups = example.context, example.context.scope.groups or None
+    masked, private = PLACEHOLDER.search(context.text), context.scope.user_id or context.scope.session_id
+    source = next((step for step in _sources(context, logged) if masked or step.query == context.text), None)
+    return Step(
+        context.id,
+        source.query if source else context.text,
+        Action(context.response or ""),
+        corrected=True,
+        asker=context.scope,
+        time=example.created_at,
+        visible_to=groups,
+        reviewed="vouched",
+        public=bool(private) or (source.public if source else True),
+    )

@@ -1,0 +1,63 @@
+"""What the writer may see, and which instructions may go to other users without a review."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from afterword.core.sharing.scrubbing import scrub
+from afterword.core.sharing.tokens import sentences
+from afterword.core.steps import Action, Step
+from afterword.settings import Settings
+from afterword.tasks.learn.dataset.dataset import Dataset
+from afterword.tasks.learn.inputs import Inputs
+from afterword.tasks.learn.instructions.reach import rows_of
+from afterword.tasks.warehouse.catalogue import HELD, ContextRecord, Status
+
+_AWAITS = "; it awaits approval"
+
+
+def as_shown(step: Step) -> Step:
+    if not (lexicon := step.lexicon):
+        return step
+    query, good = step.example or (step.shown_query, "")
+    bad, complaint = (text and scrub(text, lexicon) for text in (step.bad.text, step.complaint))
+    return replace(step, query=query, good=Action(good), bad=Action(bad or ""), complaint=complaint)
+
+
+def gives_away(instruction: str, steps: Sequence[Step]) -> bool:
+    """Whether it holds a private word of these steps, or a stand-in for one."""
+    used = _words(instruction)
+    made_up = (_words(step.example[1]) - _words(step.good.text) for step in steps if step.example)
+    return any(used & words for words in made_up) or any(used & step.private_words for step in steps)
+
+
+def vetted(pool: Sequence[ContextRecord], settings: Settings, inputs: Inputs, data: Dataset) -> list[ContextRecord]:
+    """Give each its status afresh, since evidence, documents, reviews and `require_approval` all change."""
+
+    def vet(instruction: ContextRecord) -> ContextRecord:
+        if instruction.held:
+            return replace(instruction, status="pending", reason=HELD)
+        doubt = None if instruction.vouched else _doubt_about(instruction, data)
+        waits = bool(doubt) or (settings.optimize.require_approval and not instruction.vouched)
+        reason = (instruction.reason or "").partition(_AWAITS)[0] + _AWAITS * waits + (f", as {doubt}" if doubt else "")
+        status: Status = "pending" if waits else "active"
+        return inputs.superseded(instruction) or replace(instruction, status=status, reason=reason)
+
+    return [vet(record) if record.status in ("active", "pending") else record for record in pool]
+
+
+def _doubt_about(instruction: ContextRecord, data: Dataset) -> str | None:
+    """Why a learned instruction needs a review, if it does."""
+    context = instruction.context
+    rows = [] if context.scope.user_id else rows_of(instruction, context.sources, data)
+    steps = [data.steps[row] for row in rows]
+    if gives_away(context.text, steps):
+        return "it holds words that may be one customer's"
+    # A stranger's complaint steers both the writer and the judge. A right answer from a checker is the operator's.
+    grounded = [
+        c.trusted or (c.good and (data.votes.backed[r] or not c.corrected)) for r, c in zip(rows, steps, strict=True)
+    ]
+    return "it rests on untrusted feedback" if 2 * sum(map(bool, grounded)) < len(rows) else None
+
+
+def _words(text: str) -> set[str]:
+    return {token.key for tokens in sentences(text) for token in tokens}

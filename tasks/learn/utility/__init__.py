@@ -1,0 +1,1 @@
+"""Measure what each context does for the target's answers."""

@@ -1,1 +1,0 @@
-"""Language models behind one interface, with a call cache and a budget."""

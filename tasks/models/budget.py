@@ -1,0 +1,64 @@
+"""Count model calls against a run's budget and against the workspace's daily cap."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+
+@dataclass
+class Usage:
+    """What one role has cost in one run."""
+
+    calls: int = 0
+    cached: int = 0
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    cost: float = 0.0
+
+
+class Budget:
+    def __init__(self, calls: int) -> None:
+        self.total = self.left = calls
+
+    def take(self, wanted: int) -> int:
+        granted = min(wanted, self.left)
+        self.left -= granted
+        return granted
+
+    def keeping_back(self, calls: int) -> AbstractContextManager[None]:
+        return self.limited_to(self.left - calls)
+
+    @contextmanager
+    def limited_to(self, calls: int) -> Iterator[None]:
+        """Keep the rest of the budget back for later stages."""
+        kept = max(0, self.left - max(0, calls))
+        self.left -= kept
+        try:
+            yield
+        finally:
+            self.left += kept
+
+
+class DailyCap:
+    """Shared by every command and process on a workspace. Days are UTC."""
+
+    def __init__(self, path: Path, calls: int) -> None:
+        self._path = path
+        self._calls = calls
+        self.reached = False
+
+    def take(self, wanted: int) -> int:
+        """A negative number gives back calls that were taken and not made."""
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        today = datetime.now(UTC).date().isoformat()
+        with closing(sqlite3.connect(self._path, timeout=60)) as db, db:
+            db.execute("create table if not exists days (day text primary key, calls integer not null)")
+            db.execute("insert or ignore into days values (?, 0)", [today])
+            (made,) = db.execute("select calls from days where day = ?", [today]).fetchone()
+            granted: int = min(wanted, max(0, self._calls - made))
+            db.execute("update days set calls = calls + ? where day = ?", [granted, today])
+        self.reached |= granted < wanted
+        return granted

@@ -1,0 +1,1 @@
+"""What operators do to a workspace: review, forget, prune and check it."""

@@ -1,0 +1,127 @@
+"""Take an erasure out of the warehouse: its own rows, what was derived from them, and the places that quote them."""
+
+import json
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import polars as pl
+
+from afterword.core.histories import History
+from afterword.retrieval.composer import inert
+from afterword.sql import sql_step
+from afterword.tasks.ingest.forgotten import FORGOTTEN, blank_buried_turns, bury, hashed, without_turns
+from afterword.tasks.learn.instructions.sampling import wording_hash
+from afterword.tasks.ops.forget.erasure import Erasure
+from afterword.tasks.warehouse.connection import Connection, records, transaction
+from afterword.tasks.warehouse.conversations import STORED, replace_histories, tidy
+from afterword.tasks.warehouse.scrubbing import rewrite_texts
+
+Histories = Sequence[tuple[Mapping[str, Any], History]]
+
+# Lists of generated answers and of sample rows. A model may repeat anything that its prompt held, in any wording.
+_GENERATED = ("changes", "evidence", "answers", "preview")
+# As for `gone_texts`: anybody may say a shorter one.
+_SHORTEST_QUERY = 12
+_SCOPE = "tenant || chr(31) || coalesce('s' || session_id, 'u' || user_id, '')"
+_DERIVED_TABLES = """
+    select table_name, column_name from duckdb_columns()
+    where schema_name = 'store' and column_name in ('interaction_id', 'context_id') and table_name <> 'aliases'
+"""
+# A turn is looked for by its query; by its response, if others may say that query too.
+_RECOGNISABLE_TURNS = """
+    select tenant, query, coalesce(response, ''), if(query in (from gone_texts), query, response)
+    from gone_interactions where query in (from gone_texts) or response in (from gone_texts)
+"""
+_FREE_TEXT = """
+    select table_name, column_name from duckdb_columns()
+    where schema_name = 'store' and data_type = 'VARCHAR'
+        and column_name in ('reason', 'error', 'observed', 'message', 'nearest_document')
+"""
+
+
+def histories_without(db: Connection) -> Histories:
+    """Each interaction that quotes an erased turn of its own conversation, and its history with that turn blanked."""
+    turns = defaultdict(set)
+    for scope, query, response in db.execute(f"select {_SCOPE}, query, response from gone_interactions").fetchall():
+        turns[scope].add((query, response or ""))
+    rows = records(
+        db,
+        f"select rowid as row, {_SCOPE} as scope, tenant, id, messages, system, conversation, last_message "
+        "from store.interactions where rowid in (select interaction_row from other_turns)",
+    )
+    return without_turns(
+        db, STORED, rows, lambda scope, query, said: any((query, x) in turns[scope] for x in {"", *said})
+    )
+
+
+def erase_rows(db: Connection, erasure: Erasure, histories: Histories, *, learned: bool) -> None:
+    """`learned`: there is something that may have been in a prompt, so every generated answer goes too."""
+    dropped = _GENERATED if learned else ()
+    names = [listing.context.id for listing in erasure.contexts]
+    db.register("gone_contexts", pl.DataFrame({"id": names}, schema={"id": pl.String}))
+    with transaction(db):
+        replace_histories(db, STORED, histories)
+        db.execute(sql_step("forget_delete"))
+        tidy(db, STORED)
+        blank_buried_turns(db, STORED)
+        db.execute(sql_step("forget_withhold_rejects").replace("{rejects}", "store.rejects"))
+        for table, column in db.execute(_DERIVED_TABLES).fetchall():
+            erased = "context_id in (from gone_contexts)"
+            if column == "interaction_id":
+                erased = "is_gone('interaction', tenant, interaction_id)"
+            elif table == "holds":
+                # The example's other interactions stay held.
+                erased += " and interaction_id is null"
+            db.execute(f"delete from store.{table} where {erased}")
+        _trim_contexts(db, erasure, dropped)
+        _scrub_records(db, erasure, dropped)
+
+
+def bury_words(db: Connection, erasure: Erasure) -> None:
+    """Keep hashes of what later rows may quote, and of the rejections that go with their instructions."""
+    said = db.execute(_RECOGNISABLE_TURNS).fetchall()
+    examples = [listing.context for listing in erasure.contexts if listing.context.kind == "example"]
+    shown = {(example.scope.tenant or "", inert(example.text), inert(example.response or "")) for example in examples}
+    turns = {*said, *((*turn, turn[1]) for turn in shown if len(turn[1]) >= _SHORTEST_QUERY)}
+    bury(db, "query", (hashed(sign) for *_, sign in turns))
+    bury(db, "turn", (hashed(*turn) for *turn, _ in turns))
+    bury(db, "example", (hashed(query, answer) for _, query, answer in shown))
+    rejected = (
+        x.context for x in erasure.contexts if x.context.kind == "instruction" and (x.review == "rejected" or x.held)
+    )
+    bury(db, "rejected instruction", (wording_hash(context.text) for context in rejected))
+
+
+def _trim_contexts(db: Connection, erasure: Erasure, dropped: Sequence[str]) -> None:
+    for listing in erasure.listings:
+        context, tenant = erasure.remainder(listing.context), listing.context.scope.tenant
+        if context is None or context.kind == "document":
+            continue
+        details: dict[str, Any] = {name: [] if name in dropped else value for name, value in listing.details.items()}
+        for side in details.keys() & {"helps", "withheld"}:
+            details[side] = [name for name in details[side] if not erasure.covers("interaction", tenant, name)]
+        if (context, details) != (listing.context, listing.details):
+            values = [list(context.sources), json.dumps(details), context.id]
+            db.execute("update store.contexts set sources = ?, details = ? where id = ?", values)
+
+
+def _scrub_records(db: Connection, erasure: Erasure, dropped: Sequence[str]) -> None:
+    """Run summaries, verdicts and reasons keep their figures, and lose any text that names or quotes the erased."""
+    instructions = {listing.context.text for listing in erasure.contexts if listing.context.kind == "instruction"}
+
+    def scrubbed(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {k: [] if k in dropped and isinstance(v, list) else scrubbed(v) for k, v in value.items()}
+        if isinstance(value, list):
+            return [scrubbed(inner) for inner in value]
+        return FORGOTTEN if isinstance(value, str) and (value in instructions or erasure.mentions(value)) else value
+
+    def scrubbed_json(text: str) -> str:
+        value = json.loads(text)
+        return text if (clean := scrubbed(value)) == value else json.dumps(clean)
+
+    for table, column in (("runs", "summary"), ("versions", "gate")):
+        rewrite_texts(db, f"store.{table}", column, scrubbed_json)
+    for table, column in db.execute(_FREE_TEXT).fetchall():
+        rewrite_texts(db, f"store.{table}", column, scrubbed)

@@ -1,1 +1,0 @@
-"""Gate a candidate and publish it as an artifact."""

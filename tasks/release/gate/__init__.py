@@ -1,0 +1,1 @@
+"""Compare a candidate with what is serving."""

@@ -1,0 +1,76 @@
+"""Grade two prompts for the same step: by generating both answers, or with no call, by their best examples."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from afterword.core.steps import Action, Step
+from afterword.tasks.learn.replay import Attempt, Replayer, Trial
+
+Method = Literal["replay", "retrieval agreement"]
+Arm = Callable[[Sequence[Step]], list[Trial]]
+"""Composes the prompts of one side of the comparison."""
+Pairs = Sequence[tuple[Trial, Trial]]
+"""The serving version's prompt, and the candidate's."""
+
+
+@dataclass(frozen=True)
+class Compared:
+    step: Step
+    before: float
+    after: float
+    answers: tuple[str, str] | None = None
+
+    @property
+    def gain(self) -> float:
+        return self.after - self.before
+
+
+def compare_all(pairs: Pairs, replayer: Replayer) -> tuple[list[Compared], Method]:
+    """By replay, if the budget reaches to every pair."""
+    compared, finished = by_replay(pairs, replayer)
+    if finished:
+        return compared, "replay"
+    return by_agreement(pairs, replayer), "retrieval agreement"
+
+
+def by_replay(pairs: Pairs, replayer: Replayer) -> tuple[list[Compared], bool]:
+    """Also returns whether the calls reached to the end. It stops where they run out, so that ties are not favoured.
+
+    The same prompt on both sides is a tie and costs nothing. A request that the endpoint rejects as it is served
+    now is left out; one that it rejects only with the candidate's contexts is a wrong answer.
+    """
+    differing = [number for number, pair in enumerate(pairs) if pair[0].messages != pair[1].messages]
+    results: dict[int, Sequence[Attempt | None]] = {}
+    size = max(1, replayer.models.budget.left // (2 * replayer.calls_per_trial))
+    for start in range(0, len(differing), size):
+        block = differing[start : start + size]
+        attempts = replayer.run([trial for number in block for trial in pairs[number]])
+        results |= {number: attempts[2 * place : 2 * place + 2] for place, number in enumerate(block)}
+        if None in attempts:
+            break
+    compared = []
+    for number, pair in enumerate(pairs):
+        if pair[0].messages == pair[1].messages:
+            compared.append(Compared(pair[0].step, 0, 0))
+            continue
+        before, after = results.get(number, (None, None))
+        if not before or not after:
+            return compared, False
+        if before.invalid or after.failed:
+            continue
+        compared.append(
+            Compared(pair[0].step, before.grade.value, after.grade.value, (before.answer.text, after.answer.text))
+        )
+    return compared, True
+
+
+def by_agreement(pairs: Pairs, replayer: Replayer) -> list[Compared]:
+    """Grade each side's best example as if it were the answer."""
+    answered = [
+        (trial.step, Action(next((c.response or "" for c in trial.contexts if c.kind == "example"), "")))
+        for pair in pairs
+        for trial in pair
+    ]
+    grades = [grade.value if grade else 0.0 for grade in replayer.matcher.grade(answered)]
+    return [Compared(pair[0].step, old, new) for pair, old, new in zip(pairs, grades[::2], grades[1::2], strict=True)]

@@ -1,0 +1,160 @@
+"""What `optimize` reports: what was learned, what it cost, and what the gate decided."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from afterword.core.summary import Summary, plural
+from afterword.tasks.documents.recheck import count_superseded
+from afterword.tasks.learn.inputs import Inputs
+from afterword.tasks.learn.instructions.stage import ClusterResult
+from afterword.tasks.learn.tune.tuning import Tuning
+from afterword.tasks.models.budget import Usage
+from afterword.tasks.release.gate.verdict import GateResult
+from afterword.tasks.release.outcome import Outcome, Status
+from afterword.tasks.release.storing import Stored
+from afterword.tasks.release.versions import pointed_to
+from afterword.tasks.run import Run
+
+
+@dataclass(frozen=True)
+class OptimizeSummary:
+    budget: int
+    run_id: str | None = None
+    status: Status = "unchanged"
+    message: str = ""
+    version: str | None = None
+    """The version that this run stored or published."""
+    serving: str | None = None
+    cleaned: Sequence[str] = ()
+    """The versions that were learned under earlier sharing rules."""
+    inbox: Summary | None = None
+    credit: Summary | None = None
+    documents: Sequence[str] = ()
+    cases: int = 0
+    failures: int = 0
+    new_cases: int = 0
+    contexts: Mapping[str, int] = field(default_factory=dict)
+    changes: Mapping[str, int] = field(default_factory=dict)
+    pending: int = 0
+    superseded: int = 0
+    private: int = 0
+    """The active examples that only their own user or session is given."""
+    clusters: Sequence[ClusterResult] = ()
+    waiting_clusters: int = 0
+    repaired: int = 0
+    mended: int = 0
+    scorer: str | None = None
+    measured: int = 0
+    tuning: Tuning | None = None
+    gate: GateResult | None = None
+    calls: int = 0
+    usage: Mapping[str, Usage] = field(default_factory=dict)
+    daily_cap_reached: bool = False
+    seconds: float = 0.0
+    report: Path | None = None
+    pruned: Summary | None = None
+
+    def lines(self) -> Iterator[str]:
+        for part in filter(None, (self.inbox, self.credit)):
+            yield from part.lines()
+        if self.cleaned:
+            yield (
+                f"Learned under earlier sharing rules: {', '.join(self.cleaned)}. "
+                "Only documents and reviewed contexts are left there."
+            )
+        if self.gate:
+            yield from self.documents
+            yield from self._learned()
+            yield from self._cost()
+            yield from self.gate.lines()
+        if self.superseded:
+            yield (
+                f"{plural(self.superseded, 'learned context')} superseded by a document or the system prompt: "
+                "`afterword review list --status superseded` says why."
+            )
+        yield from self.pruned.lines() if self.pruned else ()
+        yield self.message
+        if self.report:
+            yield f"Report: {self.report}"
+
+    def _learned(self) -> Iterator[str]:
+        pool = ", ".join(self._count(kind) for kind in self.contexts) or "no contexts"
+        yield f"Learned from {plural(self.cases, 'rated interaction')} ({self.failures:,} bad): {pool}."
+        if self.private:
+            yield f"  {plural(self.private, 'example')} kept to one user or session; `afterword review` says why."
+        if self.pending:
+            yield f"  {plural(self.pending, 'context')} held back for `afterword review`."
+        for tried in self.clusters:
+            result = f'accepted "{tried.instruction}"' if tried.instruction else tried.outcome
+            yield f"  {len(tried.interactions)} similar failures: {result}."
+        if self.waiting_clusters:
+            yield f"  {plural(self.waiting_clusters, 'more cluster')} of failures left for a run with more calls."
+        if self.repaired:
+            yield f"  {plural(self.repaired, 'failure')} repaired with the checker's feedback."
+        if self.measured:
+            yield f"  Utility measured on {plural(self.measured, 'pair')} by {self.scorer}."
+        if self.mended:
+            yield f"  {plural(self.mended, 'well-rated answer')} mended: the target sided with corrections nearby."
+        if (tuning := self.tuning) and tuning.validated_on:
+            used = {"bias": tuning.mix(None).strength, "network": tuning.network, "rewriting": tuning.rewriting}
+            names = " and ".join(name for name, on in used.items() if on) or "plain similarity"
+            yield f"  Validation chose {names}: agreement {tuning.plain:.2f} by similarity, {tuning.tuned:.2f} tuned."
+
+    def _count(self, kind: str) -> str:
+        changes = ((self.changes.get(f"{kind} {word}"), word) for word in ("added", "retired"))
+        changed = ", ".join(f"{count:,} {word}" for count, word in changes if count)
+        name = plural(self.contexts[kind], "document chunk" if kind == "document" else kind)
+        return f"{name} ({changed})" if changed else name
+
+    def _cost(self) -> Iterator[str]:
+        usages = self.usage.values()
+        tokens, price = sum(u.prompt_tokens + u.completion_tokens for u in usages), sum(u.cost for u in usages)
+        priced = f", price {price:.4f}" if price else ""
+        yield f"Cost: {self.calls:,} of {self.budget:,} LLM calls, {tokens:,} tokens{priced}, {self.seconds:.0f} s."
+        if self.daily_cap_reached:
+            yield "  The daily cap on calls is reached; the next run goes on. `daily_calls` under [optimize] sets it."
+
+
+def summarise(
+    run: Run, inputs: Inputs, stored: Stored | None, outcome: Outcome, started: datetime, **earlier: Any
+) -> OptimizeSummary:
+    """`earlier` are the fields for what came before the inputs were read."""
+    usage = run.models.usage()
+    return OptimizeSummary(
+        run.models.budget.total,
+        run.id,
+        serving=pointed_to(run.workspace),
+        documents=list(inputs.documents.lines()),
+        cases=len(inputs.steps),
+        failures=sum(bool(step.bad) for step in inputs.steps),
+        new_cases=len(inputs.new_steps),
+        superseded=count_superseded(run),
+        calls=sum(role.calls for role in usage.values()),
+        usage=usage,
+        daily_cap_reached=run.models.cap.reached,
+        seconds=(datetime.now(UTC) - started).total_seconds(),
+        **asdict(outcome),
+        **earlier,
+        **(_findings(stored) if stored else {}),
+    )
+
+
+def _findings(stored: Stored) -> dict[str, Any]:
+    learned, candidate = stored.learned, stored.learned.candidate
+    return {
+        "contexts": stored.contexts,
+        "changes": stored.changes,
+        "pending": stored.pending,
+        "private": sum(e.status == "active" and bool(e.draft.restriction) for e in candidate.examples),
+        "clusters": learned.clusters.tried,
+        "waiting_clusters": learned.clusters.waiting,
+        "repaired": sum(map(bool, learned.repairs.values())),
+        "mended": sum(step.ruling == "mended" for step in candidate.data.steps),
+        "scorer": learned.utilities.scorer,
+        "measured": len(learned.utilities.measurements),
+        "tuning": candidate.tuning,
+        "gate": learned.decision.gate,
+    }

@@ -1,1 +1,0 @@
-"""Measure how much a context helps."""

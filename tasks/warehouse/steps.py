@@ -1,0 +1,61 @@
+"""Read the interactions that have a reward, as steps."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from afterword.core.contexts import Scope
+from afterword.core.dialects import without_reasoning
+from afterword.core.messages import Message
+from afterword.core.sharing.screening import CUT_SHORT
+from afterword.core.steps import NO_ACTION, Action, Step
+from afterword.core.text import is_label
+from afterword.sql import sql_step
+from afterword.tasks.warehouse.connection import Connection, records
+from afterword.tasks.warehouse.conversations import histories
+
+
+def load_steps(db: Connection, limit: int) -> list[Step]:
+    """Oldest first."""
+    rows = records(db, sql_step("learning_steps"), {"limit": limit, "cut_short": CUT_SHORT})
+    return _labelled([_step(row, history.recent()) for row, history in zip(rows, histories(db, rows), strict=True)])
+
+
+def _labelled(steps: Sequence[Step]) -> list[Step]:
+    """Untrusted steps count once for each answer, so that no crowd can change what kind of task it is."""
+
+    def is_word(step: Step) -> bool:
+        return is_label(step.good.text) and step.good.text.strip().isidentifier()
+
+    lead: Counter[tuple[str | None, str | None]] = Counter()
+    for task, _, word in {
+        ((c.asker.tenant, c.asker.task), c.good.text if not c.trusted else c.id, is_word(c)) for c in steps if c.good
+    }:
+        lead[task] += 1 if word else -1
+    return [replace(c, labelled=True) if is_word(c) and lead[c.asker.tenant, c.asker.task] > 1 else c for c in steps]
+
+
+def _step(row: dict[str, Any], history: Sequence[Message]) -> Step:
+    del row["messages"], row["conversation"], row["last_message"]
+    groups, visible_to = tuple(row.pop("groups") or ()), row.pop("visible_to")
+    asker = Scope(row.pop("tenant") or None, groups, row.pop("task"), row.pop("user_id"), row.pop("session_id"))
+    metadata = json.loads(row.pop("metadata") or "null")
+    metadata = metadata if isinstance(metadata, dict) else {}
+    calls = metadata.get("tool_calls") or ()
+    row["good"], row["bad"] = _action(row["good"], () if row["corrected"] else calls), _action(row["bad"], calls)
+    return Step(
+        asker=asker,
+        history=history,
+        metadata=metadata,
+        tool_outputs=row.pop("tool_outputs") or (),
+        served=[name for name in row.pop("served") or () if name],
+        visible_to=None if visible_to is None else tuple(visible_to),
+        **row,
+    )
+
+
+def _action(text: str | None, tool_calls: Sequence[Any]) -> Action:
+    """A warehouse may hold responses that were loaded with their reasoning."""
+    return Action(text, tool_calls) if text and (text := without_reasoning(text)) else NO_ACTION
