@@ -8,9 +8,9 @@ from tests.support import ROOT
 MAPPED = ("data", "flows", "sql", "tasks")
 # Each imports only from those before it.
 LAYERS = (
-    *("core", "storage", "settings", "providers", "retrieval", "serving", "sql", "data"),
+    *("core", "storage", "settings", "providers", "retrieval", "serving", "server", "sql", "data"),
     *(f"tasks.{name}" for name in ("models", "warehouse", "run", "ingest", "grading", "credit", "documents")),
-    *("tasks.learn", "tasks.release", "tasks.ops", "server", "flows", "cli"),
+    *("tasks.learn", "tasks.release", "tasks.ops", "flows", "ui", "cli"),
 )
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from afterword.core.contexts import Context, Scope
 from afterword.tasks.documents.precedence import Precedence, Text
+from afterword.tasks.documents.recheck import recheck
 from afterword.tasks.models.backend import Reply
 from tests.documents.support import add_documents, update
 from tests.shortcuts import kept_open
