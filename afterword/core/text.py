@@ -1,14 +1,16 @@
 """Text at the edges: as files hold it, as the warehouse can store it, and as a prompt or a line has room for it."""
 
-import codecs
 import json
 import re
 
+from charset_normalizer import from_bytes
 from pydantic_core import to_jsonable_python
 
 UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 """Thai, Japanese and Chinese, which put no spaces between words, as a range for a character class."""
 
+# Latin-1 fits any bytes, so there is always a match.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 _UNSTORABLE = re.compile(r"[\x00\ud800-\udfff]")
 _UNSPACED_SENTENCE = re.compile(rf"[{UNSPACED}]{{13}}|[\u3002\uff01\uff0c\uff1f]")
 _LABEL_WORDS = 3
@@ -28,13 +30,11 @@ def strict_json(value: object) -> str:
 
 
 def decode(data: bytes) -> str:
-    """UTF-16 by its byte-order mark, else UTF-8, else Windows-1252."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", errors="replace")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
+    """Read the first of `_ENCODINGS` that fits. UTF-16 and UTF-32 need their byte-order mark.
+
+    No sample is scored for plausibility: by that measure, short UTF-8 such as "5 €" is Japanese.
+    """
+    return str(from_bytes(data, steps=1, chunk_size=0, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best())
 
 
 def storable(text: str) -> str:

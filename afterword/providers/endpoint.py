@@ -9,7 +9,7 @@ import httpx2
 import openai
 
 from afterword.core.dialects.values import Body, dig
-from afterword.core.errors import ModelError
+from afterword.core.errors import ModelError, ModelUnavailableError
 from afterword.core.text import one_line
 from afterword.settings.models import Endpoint
 
@@ -85,12 +85,12 @@ def explained_failures(settings: Endpoint) -> Iterator[None]:
     try:
         yield
     except openai.APITimeoutError as error:
-        raise ModelError(
+        raise ModelUnavailableError(
             f"{where} did not answer within {settings.timeout:g} seconds.",
             "Check the server, or raise `timeout` in afterword.toml.",
         ) from error
     except openai.APIConnectionError as error:
-        raise ModelError(
+        raise ModelUnavailableError(
             f"Cannot reach {where}: {error.__cause__ or error}.",
             "Start the server or correct `base_url` in afterword.toml; `afterword doctor` checks it.",
         ) from error
@@ -108,8 +108,9 @@ def explained_failures(settings: Endpoint) -> Iterator[None]:
         remedy = "Check `model` and `base_url` in afterword.toml."
         if error.status_code == 402 or _NO_CREDIT.search(cause_of(error)):
             remedy = f"Add credit to the account of the key in {settings.api_key_env}, or raise its spending limit."
-        elif error.status_code == 429 or error.status_code >= 500:
-            remedy = "Try again later, or lower `concurrency`."
+        elif error.status_code in (408, 429) or error.status_code >= 500:
+            later = "Try again later, or lower `concurrency`."
+            raise ModelUnavailableError(f"{where} answered {said_by(error)}", later) from error
         elif error.status_code == 404 and not str(settings.base_url).rstrip("/").endswith("/v1"):
             remedy += " The address usually ends in /v1."
         raise ModelError(f"{where} answered {said_by(error)}", remedy) from error

@@ -28,6 +28,9 @@ class Budget:
         self.left -= granted
         return granted
 
+    def give_back(self, unmade: int) -> None:
+        self.left += unmade
+
     def keeping_back(self, calls: int) -> AbstractContextManager[None]:
         return self.limited_to(self.left - calls)
 
@@ -51,7 +54,6 @@ class DailyCap:
         self.reached = False
 
     def take(self, wanted: int) -> int:
-        """A negative number gives back calls that were taken and not made."""
         self._path.parent.mkdir(parents=True, exist_ok=True)
         today = datetime.now(UTC).date().isoformat()
         with closing(sqlite3.connect(self._path, timeout=60)) as db, db:
@@ -62,3 +64,6 @@ class DailyCap:
             db.execute("update days set calls = calls + ? where day = ?", [granted, today])
         self.reached |= granted < wanted
         return granted
+
+    def give_back(self, unmade: int) -> None:
+        self.take(-unmade)

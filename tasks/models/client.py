@@ -84,8 +84,13 @@ class Llm:
             return True
         if not self._take(1):
             return False
+        try:
+            can_score = self.backend.can_score()
+        except ModelError:
+            self._give_back(1)
+            raise
         self.usage.calls += 1
-        return self.backend.can_score()
+        return can_score
 
     def _results(self, calls: Sequence[Call], kind: type[Result]) -> list[Result | None]:
         keys = [digest(self.identity, asdict(call)) for call in calls]
@@ -110,8 +115,7 @@ class Llm:
                 if missing:
                     self._dispatcher.make(f"{self.role} calls", [call for _, call in missing], partial(keep, advance))
         finally:
-            if self._cap and (unmade := sum(key not in known for key, _ in missing)):
-                self._cap.take(-unmade)
+            self._give_back(sum(key not in known for key, _ in missing))
         return [known.get(key) for key in keys]
 
     def _note(self, reply: Reply) -> None:
@@ -121,6 +125,11 @@ class Llm:
     def _take(self, wanted: int) -> int:
         granted = self._budget.take(wanted)
         return self._cap.take(granted) if granted and self._cap else granted
+
+    def _give_back(self, unmade: int) -> None:
+        self._budget.give_back(unmade)
+        if unmade and self._cap:
+            self._cap.give_back(unmade)
 
     def _count(self, result: Reply | Likelihood) -> None:
         self.usage.calls += 1
