@@ -11,10 +11,12 @@ from afterword.cli.main import main
 from afterword.settings.reading import read_settings
 from afterword.storage.workspace import Workspace
 from afterword.tasks.run import Run
-from tests.fake_endpoint import fake_endpoint
-from tests.servers import transformers_server
-from tests.shortcuts import kept_open_if_any, remember_models
-from tests.support import Result
+from tests.support.fake_endpoint import fake_endpoint
+from tests.support.servers import transformers_server
+from tests.support.shortcuts import kept_open_if_any, remember_models
+from tests.support.workspaces import Result
+
+pytest_plugins = [f"tests.support.{name}" for name in ("app", "buckets", "serving", "traffic")]
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")

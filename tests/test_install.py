@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from tests.fake_endpoint import fake_endpoint
-from tests.support import ROOT
+from tests.support.fake_endpoint import fake_endpoint
+from tests.support.workspaces import ROOT
 
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
 

@@ -3,7 +3,7 @@ import subprocess
 import sys
 import tomllib
 
-from tests.support import ROOT
+from tests.support.workspaces import ROOT
 
 MAPPED = ("data", "flows", "sql", "tasks")
 # Each imports only from those before it.

@@ -26,9 +26,8 @@ from afterword.tasks.release.versions import stored_versions
 from afterword.tasks.run import recorded_run
 from afterword.tasks.warehouse.connection import open_snapshot, open_warehouse
 from benchmarks.operations.faults import Trigger, fill, forked, kill, refuse_writes
-from tests.fake_endpoint import FakeEndpoint, copycat, fake_endpoint, is_for_writer
-from tests.learn.app import TOPICS, corrected, rated
-from tests.learn.quick import embeddings, encoder_settings
+from tests.support.app import TOPICS, corrected, embeddings, encoder_settings, rated
+from tests.support.fake_endpoint import FakeEndpoint, copycat, fake_endpoint, is_for_writer
 
 BUDGET = 160
 IN_FLIGHT = ModelSettings.model_fields["concurrency"].default

@@ -17,7 +17,7 @@ from afterword.settings.scale import ScaleSettings
 from afterword.storage.workspace import Workspace
 from afterword.tasks.models.embedder import Embedder
 from benchmarks.common import afterword, banking77
-from tests.scale.servers import RAY_ENV, prefect_server, ray_cluster
+from tests.support.clusters import RAY_ENV, prefect_server, ray_cluster
 
 _ROWS = 100_000
 _TASKS = 100

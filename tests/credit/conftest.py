@@ -3,7 +3,7 @@ import pytest
 
 from afterword.tasks.credit.stage import assign_credit
 from afterword.tasks.warehouse.connection import records
-from tests.shortcuts import kept_open
+from tests.support.shortcuts import kept_open
 
 
 @pytest.fixture(scope="session")

@@ -5,7 +5,7 @@ import pytest
 import afterword
 from afterword.flows.optimize import optimize
 from tests.credit.logs import TOPICS, daily, episodes, turn
-from tests.support import write_jsonl
+from tests.support.workspaces import write_jsonl
 
 DECLARED = "[kpis.resolved]\n"
 

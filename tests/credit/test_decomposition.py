@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tests.credit.logs import BRUSH_OFF, at, daily, episodes, share_right, turn
-from tests.support import SHARED, needs_shared
+from tests.support.workspaces import SHARED, needs_shared
 
 DECLARED = "[kpis.resolved]\n"
 

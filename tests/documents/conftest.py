@@ -3,8 +3,8 @@ from contextlib import ExitStack
 import pytest
 
 import afterword
-from tests.documents.support import HANDBOOK, add_documents, publish_documents, update
-from tests.shortcuts import kept_open
+from tests.support.handbook import HANDBOOK, add_documents, publish_documents, update
+from tests.support.shortcuts import kept_open
 
 
 @pytest.fixture

@@ -1,10 +1,10 @@
 import pytest
 
 from afterword.core.errors import InputError, ModelError
-from tests.documents.support import HANDBOOK
-from tests.fake_endpoint import Raw, fake_endpoint
-from tests.servers import free_port
-from tests.serving.support import events
+from tests.support.desk import events
+from tests.support.fake_endpoint import Raw, fake_endpoint
+from tests.support.handbook import HANDBOOK
+from tests.support.servers import free_port
 
 QUERY = "How long do refunds take?"
 

@@ -4,8 +4,8 @@ from datetime import UTC, datetime
 import pytest
 
 from afterword.tasks.documents import evidence, stage
-from tests.documents.support import HANDBOOK, add_documents, add_outcomes, found, search, update
-from tests.support import insert, select
+from tests.support.handbook import HANDBOOK, add_documents, add_outcomes, found, search, update
+from tests.support.workspaces import insert, select
 
 QUERY = "What is the daily withdrawal limit?"
 OLD, NEW = "The daily withdrawal limit is 300 euros.", "Each day you may withdraw up to 500 euros in cash."

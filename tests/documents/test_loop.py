@@ -8,9 +8,9 @@ import pytest
 import afterword
 from afterword.flows.optimize import optimize
 from afterword.tasks.run import recorded_run
-from tests.documents.support import HANDBOOK
-from tests.shortcuts import kept_open
-from tests.support import write_jsonl
+from tests.support.handbook import HANDBOOK
+from tests.support.shortcuts import kept_open
+from tests.support.workspaces import write_jsonl
 
 HORSES = ["Can I insure my horse?", "Do you sell insurance for horses?"]
 

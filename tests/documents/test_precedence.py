@@ -6,9 +6,9 @@ from afterword.core.contexts import Context, Scope
 from afterword.tasks.documents.precedence import Precedence, Text
 from afterword.tasks.documents.recheck import recheck
 from afterword.tasks.models.backend import Reply
-from tests.documents.support import add_documents, update
-from tests.shortcuts import kept_open
-from tests.support import insert, select
+from tests.support.handbook import add_documents, update
+from tests.support.shortcuts import kept_open
+from tests.support.workspaces import insert, select
 
 POLICY = "Refunds take 5 working days. Gift cards are not refundable. Transfers abroad take 10 days."
 LEARNED = {

@@ -5,7 +5,7 @@ import pytest
 
 from afterword.core.errors import InputError, ModelError
 from afterword.retrieval.documents.filters import meets
-from tests.documents.support import HANDBOOK, found, search
+from tests.support.handbook import HANDBOOK, found, search
 
 LIMIT = "The daily withdrawal limit is {} euros."
 

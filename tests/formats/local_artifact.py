@@ -25,7 +25,7 @@ from afterword.storage.workspace import Workspace
 from afterword.tasks.models.embedder import Embedder
 from afterword.tasks.release.versions import add_version, serve_version
 from tests.formats.reading import FIXTURES, pack, prompts_of
-from tests.learn.app import TOPICS, queries
+from tests.support.app import TOPICS, queries
 
 FOLDER = FIXTURES.with_name("local_artifacts")
 TODAY = FOLDER / f"artifact{artifact.FORMAT}.tar.xz"

@@ -21,10 +21,10 @@ from afterword.tasks.ingest.stage import drain_inbox
 from afterword.tasks.run import recorded_run
 from afterword.tasks.warehouse.connection import open_snapshot, open_warehouse
 from afterword.tasks.warehouse.schema import models
-from tests.documents.support import HANDBOOK
 from tests.formats.reading import TODAY, pack, prompts_of, rows_of, scripted_models
-from tests.learn.app import corrected, rated
-from tests.support import write_jsonl
+from tests.support.app import corrected, rated
+from tests.support.handbook import HANDBOOK
+from tests.support.workspaces import write_jsonl
 
 SETTINGS = """
 [models.target]

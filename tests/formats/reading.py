@@ -16,7 +16,7 @@ from afterword.serving import events
 from afterword.sql import sql_files
 from afterword.storage.files import replacing
 from afterword.tasks.warehouse.querying import select
-from tests.fake_endpoint import copycat, fake_endpoint, is_for_writer
+from tests.support.fake_endpoint import copycat, fake_endpoint, is_for_writer
 
 FIXTURES = Path(__file__).with_name("fixtures")
 TODAY = FIXTURES / f"warehouse{len(sql_files('migrations'))}-inbox{events.FORMAT}-artifact{artifact.FORMAT}.tar.xz"

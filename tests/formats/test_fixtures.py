@@ -12,7 +12,7 @@ from afterword.tasks.run import recorded_run
 from afterword.tasks.warehouse.connection import open_snapshot
 from tests.formats import local_artifact
 from tests.formats.reading import FIXTURES, TODAY, prompts_of, rows_of, scripted_models, unpack
-from tests.learn.app import App, rated
+from tests.support.app import App, rated
 
 
 @pytest.fixture(params=sorted(FIXTURES.glob("*.tar.xz")), ids=lambda path: path.name)

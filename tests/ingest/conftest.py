@@ -8,8 +8,8 @@ from afterword.settings.ingest import ReadOptions
 from afterword.sql import sql_files
 from afterword.tasks.ingest.stage import ingest_paths
 from afterword.tasks.warehouse.connection import private_file
-from tests.shortcuts import kept_open
-from tests.support import select
+from tests.support.shortcuts import kept_open
+from tests.support.workspaces import select
 
 
 @pytest.fixture

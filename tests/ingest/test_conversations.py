@@ -19,7 +19,7 @@ from afterword.tasks.run import recorded_run
 from afterword.tasks.warehouse.connection import records
 from afterword.tasks.warehouse.conversations import histories
 from afterword.tasks.warehouse.export import write_views
-from tests.shortcuts import kept_open
+from tests.support.shortcuts import kept_open
 
 SYSTEM = {"role": "system", "content": 'Be "brief".\nÜber alles 😀'}
 

@@ -12,7 +12,7 @@ from afterword.serving.events import encoded
 from afterword.tasks.ingest.stage import drain_inbox
 from afterword.tasks.run import recorded_run
 from afterword.tasks.warehouse.export import note_export
-from tests.operations.test_forget import holding
+from tests.ops.test_forget import holding
 
 SECRET = "quokka0123456789abcdef"
 SCHEMA = {"type": "object", "properties": {"headers": {"type": "object"}, "api_key": {"anyOf": [{"type": "string"}]}}}

@@ -6,7 +6,7 @@ import pytest
 from afterword.settings.ingest import ReadOptions
 from afterword.tasks.ingest.formats import known_formats
 from afterword.tasks.ingest.stage import ingest_paths
-from tests.support import SHARED, needs_shared
+from tests.support.workspaces import SHARED, needs_shared
 
 FEEDBACK = "select response, {} from interactions i join outcomes on interaction_id = i.id order by all"
 

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from tests.ingest.unstored import read
-from tests.support import SHARED, needs_shared
+from tests.support.workspaces import SHARED, needs_shared
 
 pytestmark = needs_shared
 

@@ -4,7 +4,7 @@ import afterword
 from afterword.tasks.ingest.stage import drain_inbox
 from afterword.tasks.ops.forget.erasure import Request
 from afterword.tasks.ops.forget.stage import forget
-from tests.operations.test_forget import holding
+from tests.ops.test_forget import holding
 
 
 def call(app, name, response_id, **options):

@@ -11,7 +11,7 @@ from afterword.retrieval.composer import render
 from afterword.settings.layout import Layout
 from afterword.tasks.ingest.stage import drain_inbox
 from tests.ingest.test_formats import chat, completion, generation, score, trace
-from tests.support import insert
+from tests.support.workspaces import insert
 
 CONTEXTS = [
     Context("d", "document", "Cards take five days."),

@@ -1,7 +1,9 @@
 import pytest
 
-from tests.fake_endpoint import copycat
-from tests.learn.app import TOPICS, corrected, queries, rated
+from tests.support.app import TOPICS, corrected, queries, rated
+from tests.support.fake_endpoint import copycat
+
+pytestmark = pytest.mark.real_encoder
 
 
 def test_a_wrong_answer_that_was_rated_good_is_not_served_even_for_its_own_query(app):

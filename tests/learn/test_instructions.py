@@ -7,8 +7,10 @@ import pytest
 import afterword
 from afterword.core.contexts import Context
 from afterword.tasks.learn.instructions.trials import halve
-from tests.fake_endpoint import completion, copycat, is_for_writer
-from tests.learn.app import TOPICS, corrected, queries, rated
+from tests.support.app import TOPICS, corrected, queries, rated
+from tests.support.fake_endpoint import completion, copycat, is_for_writer
+
+pytestmark = pytest.mark.real_encoder
 
 RULE = 'For anything about a PIN, answer "security".'
 

@@ -6,9 +6,11 @@ import afterword
 from afterword.core.errors import ModelError
 from afterword.settings.models import EncoderSettings
 from afterword.tasks.models.language import warn_of_language
-from tests.fake_endpoint import Raw, copycat
-from tests.learn.app import corrected, queries, rated
-from tests.servers import free_port
+from tests.support.app import corrected, queries, rated
+from tests.support.fake_endpoint import Raw, copycat
+from tests.support.servers import free_port
+
+pytestmark = pytest.mark.real_encoder
 
 
 def test_a_correction_reaches_the_next_prompt_for_a_paraphrase_through_the_artifact(app):

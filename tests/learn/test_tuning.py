@@ -14,7 +14,9 @@ from afterword.tasks.learn.dataset.embedded import EmbeddedSteps
 from afterword.tasks.learn.tune.network import train_adapter
 from afterword.tasks.learn.tune.tuning import choose_tuning
 from afterword.tasks.learn.tune.validation import Validation
-from tests.learn.app import rated
+from tests.support.app import rated
+
+pytestmark = pytest.mark.real_encoder
 
 
 def corpus(labels, vectors):

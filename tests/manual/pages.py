@@ -3,7 +3,7 @@
 import re
 from textwrap import dedent
 
-from tests.support import ROOT
+from tests.support.workspaces import ROOT
 
 PAGES = {
     path.relative_to(ROOT).as_posix(): path for path in (ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md")))

@@ -17,8 +17,8 @@ from afterword.flows.optimize import optimize
 from afterword.storage.workspace import Workspace
 from afterword.tasks.run import recorded_run
 from tests.manual.pages import SHELLS, blocks, commands, is_run
-from tests.servers import free_port, running
-from tests.support import ROOT
+from tests.support.servers import free_port, running
+from tests.support.workspaces import ROOT
 
 _PROVIDER = "https://api.openai.com/v1"
 

@@ -14,11 +14,11 @@ import xlsxwriter
 
 from afterword.storage.workspace import Workspace
 from afterword.tasks.ingest import formats
-from tests.documents.support import HANDBOOK
 from tests.manual.pages import blocks
-from tests.scale.servers import s3_server
-from tests.serving.support import answers, events
-from tests.support import select, write_jsonl
+from tests.support.clusters import s3_server
+from tests.support.desk import answers, events
+from tests.support.handbook import HANDBOOK
+from tests.support.workspaces import select, write_jsonl
 
 CARD = "Where is my card?"
 SCENES = {}

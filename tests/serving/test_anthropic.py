@@ -10,8 +10,8 @@ from pydantic import BaseModel
 
 from afterword.serving.apis import with_contexts
 from afterword.settings.layout import Layout
-from tests.serving.support import CARD, DESK, RULE, answers, events
-from tests.serving.upstream import ANTHROPIC_TOOL, THINKING
+from tests.support.desk import CARD, DESK, RULE, answers, events
+from tests.support.upstream import ANTHROPIC_TOOL, THINKING
 
 ASK = {"model": "m", "max_tokens": 99, "messages": [{"role": "user", "content": "Where is my card?"}]}
 CACHED = [{"type": "text", "text": "Be brief.", "cache_control": {"type": "ephemeral"}}]

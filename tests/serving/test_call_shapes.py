@@ -13,9 +13,9 @@ from pydantic import BaseModel
 
 from afterword import InputError
 from afterword.settings.layout import Layout
-from tests.serving.support import CARD, DESK, RULE, events
-from tests.serving.upstream import ANTHROPIC_TOOL, TOOL
-from tests.support import publish
+from tests.support.desk import CARD, DESK, RULE, events
+from tests.support.upstream import ANTHROPIC_TOOL, TOOL
+from tests.support.workspaces import publish
 
 QUERY = "Where is my card?"
 ASK = {"model": "m", "messages": [{"role": "user", "content": QUERY}]}

@@ -9,9 +9,9 @@ from pydantic import BaseModel
 
 from afterword.core.dialects import Stream
 from afterword.retrieval.encoder import OnnxEncoder
-from tests.servers import eventually
-from tests.serving.support import CARD, DESK, RULE, events
-from tests.serving.upstream import FLAT_TOOL, TOOL, TOOL_CALL
+from tests.support.desk import CARD, DESK, RULE, events
+from tests.support.servers import eventually
+from tests.support.upstream import FLAT_TOOL, TOOL, TOOL_CALL
 
 ASK = [{"role": "user", "content": "My card has not come"}]
 

@@ -5,7 +5,7 @@ import pytest
 import afterword
 from afterword import InputError
 from afterword.retrieval.encoder import OnnxEncoder
-from tests.serving.support import CARD, answers, events
+from tests.support.desk import CARD, answers, events
 
 
 def test_prompt_passes_through_and_is_recorded_before_anything_is_published(workspace, load):

@@ -1,6 +1,6 @@
 from graphlib import TopologicalSorter
 
-from tests.support import ROOT
+from tests.support.workspaces import ROOT
 from tests.test_layout import imports, sources
 
 

@@ -17,7 +17,7 @@ from langgraph.prebuilt import ToolNode, tools_condition
 from pydantic import BaseModel
 
 from afterword import InputError
-from tests.serving.support import CARD, answers, events
+from tests.support.desk import CARD, answers, events
 
 QUERY = "Where is my card?"
 

@@ -6,10 +6,10 @@ import pytest
 from afterword.core.contexts import Context
 from afterword.serving.journal import Journal, restore, withdraw
 from afterword.settings.layout import Layout
-from tests.documents.support import add_documents, publish_documents
-from tests.servers import eventually
-from tests.serving.support import CARD, DESK, answers, correct, events
-from tests.support import publish
+from tests.support.desk import CARD, DESK, answers, correct, events
+from tests.support.handbook import add_documents, publish_documents
+from tests.support.servers import eventually
+from tests.support.workspaces import publish
 
 
 def test_trusted_correction_leads_the_next_prompt_for_a_paraphrase(aw):

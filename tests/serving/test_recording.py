@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from afterword.serving import inbox
-from tests.serving.support import CARD, events
+from tests.support.desk import CARD, events
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs fork and resource limits")
 

@@ -10,9 +10,9 @@ import pytest
 
 from afterword import ArtifactError
 from afterword.tasks.release.versions import serve_version
-from tests.servers import eventually
-from tests.serving.support import CARD, PIN, answers, events
-from tests.support import publish
+from tests.support.desk import CARD, PIN, answers, events
+from tests.support.servers import eventually
+from tests.support.workspaces import publish
 
 
 def edit_manifest(folder, **fields):

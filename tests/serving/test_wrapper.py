@@ -5,8 +5,8 @@ import pytest
 from openai import AsyncOpenAI, OpenAI, Stream
 
 from afterword import InputError
-from tests.serving.support import answers, events
-from tests.serving.upstream import FLAT_TOOL
+from tests.support.desk import answers, events
+from tests.support.upstream import FLAT_TOOL
 
 ASK = {"model": "m", "messages": [{"role": "user", "content": "Where is my card?"}]}
 

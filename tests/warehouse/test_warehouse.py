@@ -11,7 +11,7 @@ from afterword.core.errors import AfterwordError
 from afterword.tasks.warehouse.export import export_views
 from afterword.tasks.warehouse.locks import locked
 from afterword.tasks.warehouse.schema import models
-from tests.support import ROOT, select, write_jsonl
+from tests.support.workspaces import ROOT, select, write_jsonl
 
 SECRET = "=HYPERLINK(1) secret"
 

@@ -1,0 +1,103 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from afterword.tasks.ops.demo import DemoSummary
+from tests.support.app import queries, rated
+from tests.support.servers import free_port
+from tests.support.workspaces import write_jsonl
+
+pytestmark = pytest.mark.real_encoder
+
+
+@pytest.fixture
+def published(app):
+    [query] = queries("pin", 1, skip=40)
+    app.log([*rated(10), {"query": query, "response": "loans", "score": 1}])
+    app.optimize()
+    return query
+
+
+def test_eval_compares_the_three_ways_of_answering(published, cli, tmp_path):
+    rows = [{"query": published, "expected": "pin"}, {"query": "My card has not come", "response": "cards"}]
+    result = cli("eval", write_jsonl(tmp_path / "test.jsonl", rows), "--output", tmp_path / "out.jsonl", "--json").json
+    assert {name: arm["right"]["mean"] for name, arm in result["arms"].items()} == {
+        "none": 0,
+        "similarity": 0.5,
+        "artifact": 1,
+    }
+    first = json.loads((tmp_path / "out.jsonl").read_text().splitlines()[0])
+    assert (first["similarity"]["text"], first["artifact"]["text"]) == ("loans", "pin")
+
+
+def test_eval_reads_a_spreadsheets_csv(published, cli, tmp_path):
+    (tmp_path / "test.csv").write_text("Query;Expected\r\nI forgot my PIN;pin\r\n;\r\n", encoding="utf-16")
+    assert cli("eval", tmp_path / "test.csv", "--json").json["arms"]["artifact"]["right"]["mean"] == 1
+
+
+def test_eval_is_not_certain_of_a_gain_on_four_queries(published, cli, tmp_path):
+    rows = [{"query": query, "expected": "cards"} for query in queries("cards", 4, skip=20)]
+    gains = cli("eval", write_jsonl(tmp_path / "test.jsonl", rows), "--json").json["gain_over"]
+    assert gains["none"] == pytest.approx({"mean": 1, "low": 0.02, "high": 1}, abs=0.001)
+    assert gains["similarity"] == pytest.approx({"mean": 0, "low": -0.49, "high": 0.49}, abs=0.001)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (None, "is not a file"),
+        ("", "test.jsonl"),
+        ('{"query": "a", "expected": "b"}\n{"query": "a", "exp\n', "line 2"),
+        ('{"query": "a", "expected": "b"}\n{"query": "a"}\n', "line 2: the row has no right answer"),
+        ('{"Question": "a", "Answer": "b"}\n', "only: question, answer"),
+        ('{"query": "a", "expected": "b"}\n', "Nothing is published"),
+    ],
+)
+def test_eval_explains_bad_input(cli, tmp_path, text, message):
+    if text is not None:
+        (tmp_path / "test.jsonl").write_text(text)
+    result = cli("eval", tmp_path / "test.jsonl")
+    assert (result.code, message in result.err) == (2, True), result.err
+
+
+def test_doctor_passes_a_sound_workspace_and_names_each_fault(app, published, cli):
+    assert cli("doctor", "--json").json["ok"]
+    app.endpoint.url = f"http://127.0.0.1:{free_port()}/v1"
+    app.configure()
+    (app.workspace.artifacts / "v0001" / "examples" / "contexts.jsonl").write_text("")
+    result = cli("doctor")
+    failed = [line.split()[1] for line in result.out.splitlines() if line.startswith("FAILED")]
+    assert (result.code, failed) == (1, ["artifact", "target"])
+
+
+def test_optimize_on_an_empty_workspace_says_what_to_do(cli):
+    result = cli("optimize")
+    assert (result.code, "afterword ingest" in result.err) == (2, True)
+
+
+def test_the_demo_refuses_a_workspace_with_data_of_your_own(app, cli):
+    app.log(rated(1))
+    assert cli("demo").code == 2
+    assert app.sql("select count(*) from interactions") == [(4,)]
+
+
+def test_the_demos_last_command_runs_in_a_shell_that_has_not_activated_the_environment(published, app, monkeypatch):
+    monkeypatch.setenv("PATH", str(app.workspace.root))
+    summary = app.optimize()
+    *_, last = DemoSummary(str(app.workspace.root), summary, summary, []).lines()
+    assert "example" in subprocess.check_output(last.removeprefix("Look around: "), shell=True, text=True)
+
+
+def test_a_flow_that_fails_prints_cause_and_remedy_and_no_traceback(app, tmp_path):
+    app.log(rated(10))
+    app.endpoint.url = f"http://127.0.0.1:{free_port()}/v1"
+    app.configure()
+    command = [sys.executable, "-m", "afterword", "optimize", "--workspace", app.workspace.root]
+    environment = {**os.environ, "PREFECT_HOME": str(tmp_path / "prefect")}
+    result = subprocess.run(command, capture_output=True, text=True, env=environment)
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "Traceback" not in result.stderr
+    assert result.stderr.splitlines()[-2].startswith("Cannot reach")

@@ -1,1 +1,0 @@
-from tests.learn.quick import quick_app  # noqa: F401

@@ -1,1 +1,0 @@
-from tests.learn.conftest import app  # noqa: F401
