@@ -35,7 +35,7 @@ def nightly_flow(workspace: str | None = None, budget: int | None = None) -> Opt
             amend_summary(run, summary.run_id, **ending)
             summary = run.record(replace(summary, **ending))
             summary = run.record(replace(summary, report=tasks.report_run(run, summary, again=summary.report)))
-        tasks.export_views(run)
+        tasks.export_views(run.workspace, run.settings.ingest.export, holder=run.holder)
         tasks.update_store(run)
         run.record(summary, error=ingested.error)
     if ingested.error:

@@ -91,7 +91,7 @@ def recorded_run(workspace: Workspace, command: str, budget: int | None = None, 
             is_behind = has_chores(db)
         try:
             if is_behind:
-                do_chores(run)
+                do_chores(workspace, run.settings.ingest.export, holder=run.holder)
             yield run
         except BaseException as error:
             # The first failure is the one to report, even if it also keeps its own record from being written.

@@ -5,16 +5,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from afterword.core.summary import plural
+from afterword.settings.ingest import ExportSettings
 from afterword.storage.files import replacing
 from afterword.storage.workspace import Workspace
-from afterword.tasks.warehouse.connection import Connection
+from afterword.tasks.warehouse.connection import Connection, open_warehouse
 from afterword.tasks.warehouse.schema import models
-
-if TYPE_CHECKING:
-    from afterword.tasks.run import Run
 
 _NOTES = "exports"
 # Without text, a string column is kept only if its name shows that it holds an id or a label. Unknown ones are dropped.
@@ -43,17 +40,16 @@ class ExportSummary:
             yield f"Exported {plural(len(self.rows), 'view')} to {self.folder}, {having} text."
 
 
-def export_views(run: "Run") -> ExportSummary:
+def export_views(workspace: Workspace, settings: ExportSettings, *, holder: str) -> ExportSummary:
     """As the settings say, which is nowhere unless they name a folder."""
-    if not (folder := export_folder(run)):
+    if not (folder := export_folder(workspace, settings)):
         return ExportSummary()
-    with run.warehouse() as db:
-        return write_views(db, folder, text=run.settings.ingest.export.text)
+    with open_warehouse(workspace, holder=holder) as db:
+        return write_views(db, folder, text=settings.text)
 
 
-def export_folder(run: "Run") -> Path | None:
-    folder = run.settings.ingest.export.folder
-    return None if folder is None else run.workspace.root / Path(folder).expanduser()
+def export_folder(workspace: Workspace, settings: ExportSettings) -> Path | None:
+    return None if settings.folder is None else workspace.root / Path(settings.folder).expanduser()
 
 
 def write_views(db: Connection, folder: Path, *, text: bool) -> ExportSummary:

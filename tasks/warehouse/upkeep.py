@@ -3,20 +3,18 @@
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import duckdb
 import polars as pl
 
 from afterword.core.histories import SHORT, History
 from afterword.core.progress import log
+from afterword.settings.ingest import ExportSettings
+from afterword.storage.workspace import Workspace
 from afterword.tasks.warehouse.connection import Connection, open_warehouse, records, transaction
 from afterword.tasks.warehouse.conversations import STORED, head_text, store, thread_of, tidy
 from afterword.tasks.warehouse.export import export_folder, known_exports
 from afterword.tasks.warehouse.scrubbing import COLUMNS, keep_bookmark, scrub_export, scrub_segment, scrub_table
-
-if TYPE_CHECKING:
-    from afterword.tasks.run import Run
 
 _CHARACTERS_AT_ONCE = 32 << 20
 
@@ -25,27 +23,27 @@ def has_chores(db: Connection) -> bool:
     return bool(db.execute("from store.chores limit 1").fetchall())
 
 
-def do_chores(run: "Run") -> None:
+def do_chores(workspace: Workspace, export: ExportSettings, *, holder: str) -> None:
     """They are struck off only once both files are written anew, so a run that is killed leaves them to the next."""
-    with open_warehouse(run.workspace, holder=run.holder, snapshot=True, rewrite=True) as db:
+    with open_warehouse(workspace, holder=holder, snapshot=True, rewrite=True) as db:
         chores = {name for (name,) in db.execute("from store.chores").fetchall()}
         if "share histories" in chores:
             _share_histories(db)
         if "remove credentials" in chores:
-            _remove_credentials(db, run)
-    with run.warehouse(snapshot=True) as db:
+            _remove_credentials(db, workspace, export)
+    with open_warehouse(workspace, holder=holder, snapshot=True) as db:
         db.execute("delete from store.chores")
 
 
-def _remove_credentials(db: Connection, run: "Run") -> None:
+def _remove_credentials(db: Connection, workspace: Workspace, export: ExportSettings) -> None:
     """The cache of model calls has answers under hashes, and no request."""
     found = sum(scrub_table(db, f"store.{table}", columns) for table, columns in COLUMNS.items())
     found += scrub_table(db, "store.runs", ["error", "summary"])
-    for path in run.workspace.inbox.glob("*.jsonl"):
+    for path in workspace.inbox.glob("*.jsonl"):
         if scrub_segment(path):
             keep_bookmark(db, path)
-    copies = [Path(name) for name in known_exports(run.workspace)]
-    for folder in filter(None, (export_folder(run), *copies)):
+    copies = [Path(name) for name in known_exports(workspace)]
+    for folder in filter(None, (export_folder(workspace, export), *copies)):
         try:
             scrub_export(db, folder)
         except (OSError, duckdb.Error) as error:

@@ -75,7 +75,7 @@ def test_a_forgotten_user_is_in_no_byte_of_the_workspace_and_does_not_come_back(
         app.optimize(budget=60)
         aw.feedback(aw.record(aw.compose(f"not drained: {SECRET}", user_id=USER), "pin"), correction=SECRET)
         with recorded_run(app.workspace, "export") as run:
-            export_views(run)
+            export_views(run.workspace, run.settings.ingest.export, holder=run.holder)
         assert cli("sql", "--export", tmp_path / "analyst").code == 0
         traces = SECRET, USER, "own-1", "own-2", "sess-7", asked
         assert {name.split("/")[0] for name in holding(app.workspace, *traces)} >= {

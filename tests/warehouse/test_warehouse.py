@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 
 from afterword.core.errors import AfterwordError
+from afterword.settings.ingest import ExportSettings
 from afterword.tasks.warehouse.export import export_views
 from afterword.tasks.warehouse.locks import locked
 from afterword.tasks.warehouse.schema import models
@@ -58,13 +59,13 @@ def test_a_wrong_or_writing_query_exits_with_2(loaded, cli):
         assert (result.code, cause in result.err) == (2, True)
 
 
-def test_every_view_is_exported_with_or_without_text(loaded, cli, new_run, workspace, tmp_path):
+def test_every_view_is_exported_with_or_without_text(loaded, cli, workspace, tmp_path):
     def holding_text(folder):
         assert {path.stem for path in folder.iterdir()} == {model.name for model in models()}
         return {path.stem for path in folder.iterdir() if "secret" in str(pl.read_parquet(path).rows())}
 
-    assert export_views(new_run()).rows == {}
-    assert export_views(new_run('[ingest.export]\nfolder = "out"')).rows["interactions"] == 1
+    assert export_views(workspace, ExportSettings(), holder="test").rows == {}
+    assert export_views(workspace, ExportSettings(folder="out"), holder="test").rows["interactions"] == 1
     assert holding_text(workspace.root / "out") == set()
     assert pl.read_parquet(workspace.root / "out" / "outcomes.parquet")["interaction_id"].to_list() == ["a"]
     cli("sql", "--export", tmp_path / "full")

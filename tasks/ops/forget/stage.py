@@ -107,7 +107,7 @@ def forget(run: Run, request: Request) -> ForgetSummary:
             _empty_derived_files(workspace)
             overtake_others(db, run)
         erase_rows(db, erasure, blanked, learned=learned)
-        if folder := export_folder(run):
+        if folder := export_folder(run.workspace, run.settings.ingest.export):
             write_views(db, folder, text=run.settings.ingest.export.text)
     return summary
 
