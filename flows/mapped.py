@@ -15,7 +15,7 @@ from prefect.settings import PREFECT_API_URL, temporary_settings
 from prefect.task_runners import ThreadPoolTaskRunner
 
 from afterword.core.errors import AfterwordError
-from afterword.settings.scale import ScaleSettings
+from afterword.settings.batch import ScaleSettings
 from afterword.tasks.models.cluster import check_address, check_api_is_shared, explained_ray_failures
 from afterword.tasks.models.workers import Item, Job, Workers
 

@@ -9,8 +9,8 @@ from afterword.tasks.learn.allowance import Allowance, for_credit
 from afterword.tasks.learn.inputs import Inputs
 from afterword.tasks.learn.replay import Replayer, open_replayer
 from afterword.tasks.release.gate.failures import Failures
+from afterword.tasks.release.holds import renew_withdrawals
 from afterword.tasks.release.outcome import canary_on_trial, without_learning
-from afterword.tasks.release.rejections import renew_withdrawals
 from afterword.tasks.release.storing import Learned
 from afterword.tasks.release.summary import OptimizeSummary, summarise
 from afterword.tasks.run import Run

@@ -2,7 +2,7 @@
 
 from afterword.flows import tasks
 from afterword.flows.runs import flow, open_run
-from afterword.tasks.release.history import Switch
+from afterword.tasks.release.publish import Switch
 
 
 @flow("publish", hours=1)

@@ -19,9 +19,7 @@ from afterword.tasks.learn.tune import stage as tune
 from afterword.tasks.learn.utility import stage as utility
 from afterword.tasks.ops import demo, upgrade
 from afterword.tasks.ops import prune as pruning
-from afterword.tasks.release import history, storing
-from afterword.tasks.release import store as remote
-from afterword.tasks.release.experiments import stage as experiments
+from afterword.tasks.release import canary, object_store, publish, storing
 from afterword.tasks.release.gate import stage as gating
 from afterword.tasks.release.report import stage as report
 from afterword.tasks.warehouse import export
@@ -83,11 +81,11 @@ refit = task(fitting.refit)
 
 gate = task(gating.gate)
 store = task(storing.store, retried=False)
-publish_waiting = task(history.publish_waiting)
-leave_damaged = task(history.leave_damaged)
-check_canary = task(experiments.check_canary)
-update_store = task(remote.update_store)
-try_to_update_store = task(remote.try_to_update_store)
+publish_waiting = task(publish.publish_waiting)
+leave_damaged = task(publish.leave_damaged)
+check_canary = task(canary.check_canary)
+update_store = task(object_store.update_store)
+try_to_update_store = task(object_store.try_to_update_store)
 report_run = task(report.report_run)
 export_views = task(export.export_views)
 prune = task(pruning.prune)

@@ -10,7 +10,9 @@ from afterword.core.summary import Summary, plural
 from afterword.flows.optimize import optimize
 from afterword.sql import sql_step
 from afterword.storage.workspace import Workspace
-from afterword.tasks.release.experiments.stage import CanaryCheck, catch_up, check_canary
+from afterword.tasks.credit.stage import assign_credit
+from afterword.tasks.ingest.stage import drain_inbox
+from afterword.tasks.release.canary import CanaryCheck, check_canary
 from afterword.tasks.run import Run, recorded_run
 
 
@@ -54,7 +56,9 @@ class Watcher:
         return result
 
     def _round(self, run: Run) -> Round:
-        drained, canary = catch_up(run), check_canary(run)
+        drained = drain_inbox(run)
+        assign_credit(run)
+        canary = check_canary(run)
         with run.warehouse() as db:
             [(fresh,)] = db.execute(sql_step("experiments_fresh_failures"), {"since": self._learned_at}).fetchall()
         result, self._owed = Round(drained, canary, fresh), fresh >= self.failures

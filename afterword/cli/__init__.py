@@ -1,1 +1,1 @@
-"""The command line: one module per command, each with `configure(parser)` and `run(args, workspace)`."""
+"""The command line. It parses and prints; the work is done in `afterword.tasks`, `flows` and `serving`."""

@@ -2,11 +2,12 @@
 
 import re
 import sys
-from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from typing import Any, get_args
 
 from pydantic import ValidationError
 
+from afterword.cli.arguments import pair, scale
 from afterword.cli.output import print_summary, printable
 from afterword.core.errors import InputError
 from afterword.settings.ingest import ReadOptions, RowKind
@@ -14,7 +15,7 @@ from afterword.settings.reading import read_settings
 from afterword.storage.workspace import Workspace
 
 
-def configure(parser: ArgumentParser) -> None:
+def configure_ingest(parser: ArgumentParser) -> None:
     # Lets the value of `--score-scale -1..1` pass for a negative number instead of an option.
     parser._negative_number_matcher = re.compile(r"-\d")
     add = parser.add_argument
@@ -26,12 +27,12 @@ def configure(parser: ArgumentParser) -> None:
     )
     add("--kind", choices=get_args(RowKind), help="what the rows are; default: detected")
     add("--format", help="native, or a log format such as langfuse; default: detected")
-    add("--map", action="append", type=_pair, metavar="FIELD=COLUMN", help="read a field from a column, such as a.b[0]")
-    add("--set", action="append", type=_pair, metavar="FIELD=TEXT", help="fix a field; {COLUMN} inserts a column")
+    add("--map", action="append", type=pair, metavar="FIELD=COLUMN", help="read a field from a column, such as a.b[0]")
+    add("--set", action="append", type=pair, metavar="FIELD=TEXT", help="fix a field; {COLUMN} inserts a column")
     add("--sheet", help="the sheet of a workbook")
-    add("--score-scale", type=_scale, metavar="WORST..BEST", help="the scale of the scores, such as 1..5")
+    add("--score-scale", type=scale, metavar="WORST..BEST", help="the scale of the scores, such as 1..5")
     add("--clip-scores", action="store_true", help="move scores beyond the scale to its ends")
-    add("--score", action="append", type=_pair, dest="scores", metavar="NAME=up|down", help="count this named score")
+    add("--score", action="append", type=pair, dest="scores", metavar="NAME=up|down", help="count this named score")
     add("--dates", choices=("dmy", "mdy"), help="whether the day or the month comes first")
     add("--decimal", choices=("point", "comma"), help="the decimal mark")
     add("--timezone", metavar="ZONE", help="the zone of times that state none; default: UTC")
@@ -42,7 +43,7 @@ def configure(parser: ArgumentParser) -> None:
     add("--dry-run", action="store_true", help="show how the files would be read, and write nothing")
 
 
-def run(args: Namespace, workspace: Workspace) -> int:
+def run_ingest(args: Namespace, workspace: Workspace) -> int:
     from afterword.tasks.ingest.stage import drain_inbox, ingest_paths, pull_sources
     from afterword.tasks.run import Run, recorded_run
 
@@ -58,12 +59,12 @@ def run(args: Namespace, workspace: Workspace) -> int:
         trial = Run("dry-run", "ingest", workspace, settings)
         summary = ingest_paths(trial, args.paths, options, dry_run=True, prune=args.prune)
     else:
-        with recorded_run(workspace, "ingest") as current:
+        with recorded_run(workspace, "ingest") as run:
             if args.paths:
-                summary = ingest_paths(current, args.paths, options, prune=args.prune)
+                summary = ingest_paths(run, args.paths, options, prune=args.prune)
             else:
-                summary = drain_inbox(current) + pull_sources(current)
-            current.record(summary, error=summary.error)
+                summary = drain_inbox(run) + pull_sources(run)
+            run.record(summary, error=summary.error)
     if args.json or any(summary.lines()):
         print_summary(summary, as_json=args.json)
     elif not summary.errors:
@@ -83,16 +84,3 @@ def _options(args: Namespace) -> ReadOptions:
         fault = error.errors()[0]
         flag = str(fault["loc"][0]).replace("_", "-").removesuffix("s")
         raise InputError(f"--{flag}: {fault['msg'].removeprefix('Value error, ')}.", "Correct the option.") from None
-
-
-def _pair(text: str) -> tuple[str, str]:
-    name, _, value = text.partition("=")
-    if not name.strip() or not value:
-        raise ArgumentTypeError(f"{text!r} is not of the form NAME=VALUE")
-    return name.strip(), value
-
-
-def _scale(text: str) -> tuple[float, float]:
-    if not (ends := re.fullmatch(r"(-?\d+(?:\.\d+)?)(?:\.\.|[-:,])(-?\d+(?:\.\d+)?)", text)):
-        raise ArgumentTypeError(f"{text!r} is not a scale such as 1..5")
-    return float(ends[1]), float(ends[2])

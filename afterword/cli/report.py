@@ -8,12 +8,12 @@ from afterword.cli.output import print_json
 from afterword.storage.workspace import Workspace
 
 
-def configure(parser: ArgumentParser) -> None:
+def configure_report(parser: ArgumentParser) -> None:
     parser.add_argument("run_id", nargs="?", metavar="RUN", help="a run's id; default: the latest learning run")
     parser.add_argument("--no-open", action="store_true", help="only print the path, as when the output is piped")
 
 
-def run(args: Namespace, workspace: Workspace) -> None:
+def run_report(args: Namespace, workspace: Workspace) -> None:
     from afterword.tasks.release.report.stage import find_report
 
     path = find_report(workspace, args.run_id)

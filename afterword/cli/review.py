@@ -18,7 +18,7 @@ _REVIEWS: dict[str, "Review"] = {"approve": "approved", "reject": "rejected", "p
 _ACTIONS = ("list", "show", *_REVIEWS, "edit", "add", "gaps", "answer")
 
 
-def configure(parser: ArgumentParser) -> None:
+def configure_review(parser: ArgumentParser) -> None:
     parser.add_argument("action", nargs="?", default="list", choices=_ACTIONS)
     parser.add_argument("ids", nargs="*", metavar="ID", help="a context's or a gap's id, or the start of it")
     listing = parser.add_argument_group("list")
@@ -41,9 +41,9 @@ def configure(parser: ArgumentParser) -> None:
     writing.add_argument("--task")
 
 
-def run(args: Namespace, workspace: Workspace) -> None:
+def run_review(args: Namespace, workspace: Workspace) -> None:
     from afterword.tasks.ops.review.reading import dossier
-    from afterword.tasks.release.store import update_store
+    from afterword.tasks.release.object_store import update_store
     from afterword.tasks.run import recorded_run
     from afterword.tasks.warehouse.connection import open_snapshot
 

@@ -25,7 +25,7 @@ _TABLE_ROWS = 1000
 _FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
 
 
-def configure(parser: ArgumentParser) -> None:
+def configure_sql(parser: ArgumentParser) -> None:
     parser.add_argument("query", nargs="?", help="SQL, an analysis by name, a .sql file, or -; with none, list them")
     parser.add_argument("--csv", action="store_true", help="print CSV that is safe to open in a spreadsheet")
     parser.add_argument("--output", metavar="FILE", type=Path, help="write a .parquet, .csv or .json file")
@@ -33,7 +33,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--no-text", action="store_true", help="with --export, leave out all free text")
 
 
-def run(args: Namespace, workspace: Workspace) -> None:
+def run_sql(args: Namespace, workspace: Workspace) -> None:
     import duckdb
 
     from afterword.tasks.warehouse.connection import open_snapshot

@@ -2,21 +2,22 @@
 
 from pydantic import Field
 
-from afterword.settings.credit import KpiSettings, RewardSettings
-from afterword.settings.documents import DocumentSettings
-from afterword.settings.ingest import IngestSettings
-from afterword.settings.layout import Layout
-from afterword.settings.learning import (
+from afterword.settings.batch import (
     ExampleSettings,
     GateSettings,
     InstructionSettings,
+    KpiSettings,
     OptimizeSettings,
+    RetentionSettings,
+    RewardSettings,
+    ScaleSettings,
     TuningSettings,
     UtilitySettings,
 )
+from afterword.settings.documents import DocumentSettings
+from afterword.settings.ingest import IngestSettings
+from afterword.settings.layout import Layout
 from afterword.settings.models import EncoderSettings, RoleSettings
-from afterword.settings.retention import RetentionSettings
-from afterword.settings.scale import ScaleSettings
 from afterword.settings.section import Section
 from afterword.settings.serving import ServingSettings
 

@@ -26,9 +26,7 @@ def read_settings(workspace: Workspace) -> Settings:
     try:
         return Settings.model_validate(tomllib.loads(text))
     except tomllib.TOMLDecodeError as error:
-        remedy = "Correct that line and try again."
-        if "twice" in str(error):
-            remedy = "The file has that table further up. Move these keys there, and remove the second heading."
+        remedy = "Correct that line. A table has one heading, so put its keys under the one that the file already has."
         raise InputError(f"{path} is not valid TOML: {error}.", remedy) from None
     except ValidationError as error:
         causes = "\n".join(_describe(path, text, fault) for fault in error.errors())

@@ -20,7 +20,8 @@ from afterword.tasks.credit.stage import assign_credit
 from afterword.tasks.documents.building import build_index
 from afterword.tasks.documents.chunking import Chunker, Document
 from afterword.tasks.documents.stage import index_documents
-from afterword.tasks.release.versions import add_version, serve_version
+from afterword.tasks.release.artifacts import add_version
+from afterword.tasks.release.versions import serve_version
 from afterword.tasks.run import recorded_run
 from benchmarks.common import afterword
 from benchmarks.documents.corpora import PASSAGES, Passage, Question, Rankings, shared_embedder

@@ -13,7 +13,7 @@ import psutil
 
 from afterword.retrieval.encoder import OnnxEncoder
 from afterword.settings import Settings
-from afterword.settings.scale import ScaleSettings
+from afterword.settings.batch import ScaleSettings
 from afterword.storage.workspace import Workspace
 from afterword.tasks.models.embedder import Embedder
 from benchmarks.common import afterword, banking77

@@ -12,7 +12,8 @@ from afterword.retrieval.retriever import Retriever
 from afterword.settings import Settings
 from afterword.storage.workspace import Workspace
 from afterword.tasks.models.embedder import Embedder
-from afterword.tasks.release.versions import add_version, serve_version
+from afterword.tasks.release.artifacts import add_version
+from afterword.tasks.release.versions import serve_version
 from benchmarks.common import CACHE, banking77
 
 FOLDER = CACHE / "serving"

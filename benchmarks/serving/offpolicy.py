@@ -6,7 +6,7 @@ from scipy import sparse
 from scipy.special import expit
 
 from afterword.tasks.grading.intervals import Interval, mean_interval
-from afterword.tasks.release.experiments.estimators import Weights, doubly_robust, predicted_rewards, self_normalised
+from afterword.tasks.release.offpolicy import Weights, doubly_robust, predicted_rewards, self_normalised
 from benchmarks.common import DATA
 
 # The intervals were designed on seeds 0 to 199.

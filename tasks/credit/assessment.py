@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from afterword.settings.credit import KpiSettings
+from afterword.settings.batch import KpiSettings
 from afterword.tasks.credit.calibration import calibrate
 from afterword.tasks.credit.cohorts import CohortDecomposition
 from afterword.tasks.credit.decompose import Decomposition

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from afterword.core.summary import plural
-from afterword.settings.credit import KpiSettings
+from afterword.settings.batch import KpiSettings
 from afterword.sql import sql_step
 from afterword.tasks.credit.panel import Grain, Panel, own_turns_panel, period_panel
 from afterword.tasks.warehouse.connection import Connection, records

@@ -14,8 +14,8 @@ from afterword.core.summary import Summary
 from afterword.settings.template import settings_template
 from afterword.storage.files import write_text
 from afterword.storage.workspace import Workspace
-from afterword.tasks.release.evaluation.labelled import read_labelled
-from afterword.tasks.release.evaluation.stage import Answer, evaluate
+from afterword.tasks.release.evaluation import Answer, evaluate
+from afterword.tasks.release.labelled_file import read_labelled
 from afterword.tasks.run import Run
 
 _SAMPLE = Path(str(files("afterword.data")))

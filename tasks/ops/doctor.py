@@ -14,7 +14,7 @@ from afterword.tasks.models.backend import Request
 from afterword.tasks.models.cluster import check_address
 from afterword.tasks.models.embedder import Embedder
 from afterword.tasks.models.jobs import open_backend
-from afterword.tasks.release.store import own_state, wanted_state
+from afterword.tasks.release.object_store import own_state, wanted_state
 from afterword.tasks.warehouse.connection import open_snapshot
 
 _NEWEST_REQUESTS = """

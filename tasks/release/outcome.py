@@ -6,7 +6,7 @@ from typing import Literal
 from afterword.core.progress import log
 from afterword.serving.experiments import Canary
 from afterword.tasks.learn.inputs import Inputs
-from afterword.tasks.release.history import Switch
+from afterword.tasks.release.publish import Switch
 from afterword.tasks.release.versions import is_whole, pointed_to
 from afterword.tasks.run import Run
 

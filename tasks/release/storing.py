@@ -14,10 +14,11 @@ from afterword.tasks.learn.instructions.stage import Clusters
 from afterword.tasks.learn.instructions.vetting import vetted
 from afterword.tasks.learn.tune.stored import tuning_record
 from afterword.tasks.learn.utility.measurements import ONLINE, Utilities, store_measurements
+from afterword.tasks.release.artifacts import add_version, recording_version
 from afterword.tasks.release.gate.stage import Decision
+from afterword.tasks.release.holds import cut_rejected
 from afterword.tasks.release.outcome import NO_CONTEXTS, Outcome, refused, stored
-from afterword.tasks.release.rewriting import cut_rejected
-from afterword.tasks.release.versions import add_version, artifacts_lock, prune_versions, recording_version
+from afterword.tasks.release.versions import artifacts_lock, prune_versions
 from afterword.tasks.run import Run
 from afterword.tasks.warehouse.catalogue import ContextRecord, store_records
 from afterword.tasks.warehouse.connection import Connection, transaction

@@ -1,21 +1,51 @@
-"""Publish a version, and choose the one that serves. Swapping `artifacts/CURRENT` is the commit point."""
+"""The stored versions, and the pointers to them. Swapping `artifacts/CURRENT` is the commit point."""
 
 import re
 import shutil
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any
 
+from afterword.core.contexts import KINDS, Context, Kind
 from afterword.core.errors import ArtifactError, DamagedArtifactError, InputError
-from afterword.retrieval.artifact import CANARY, CURRENT, PREVIOUS, Artifact, current_version, verify
-from afterword.retrieval.retriever import Retriever
-from afterword.storage.files import sync, write_text
+from afterword.retrieval.artifact import CANARY, CURRENT, PREVIOUS, Artifact, Manifest, current_version, verify
+from afterword.retrieval.context_store import ContextStore
+from afterword.storage.files import write_text
 from afterword.storage.workspace import Workspace
-from afterword.tasks.models.embedder import Embedder
-from afterword.tasks.release.writer import write_artifact
 from afterword.tasks.warehouse.locks import locked
 
-STAGING = ".staging"
+_SHOWN = 20
+
+
+@dataclass(frozen=True)
+class StoredVersion:
+    version: str
+    serving: bool
+    canary: bool
+    created_at: datetime | None = None
+    gate: str | None = None
+    contexts: dict[str, int] = field(default_factory=dict)
+    problem: str | None = None
+
+
+@dataclass(frozen=True)
+class Difference:
+    added: list[dict[str, Any]]
+    removed: list[dict[str, Any]]
+    kept: int
+    settings: dict[str, tuple[object, object]]
+
+    def lines(self) -> Iterator[str]:
+        yield f"{len(self.added):,} contexts added, {len(self.removed):,} removed, {self.kept:,} kept."
+        yield from (f"{name}: {old} -> {new}" for name, (old, new) in self.settings.items())
+        for sign, contexts in (("+", self.added), ("-", self.removed)):
+            for context in contexts[:_SHOWN]:
+                text = " -> ".join(" ".join(t.split())[:80] for t in (context["text"], context["response"]) if t)
+                yield f"{sign} {context['kind']} {context['id']}: {text}"
+            if len(contexts) > _SHOWN:
+                yield f"{sign} {len(contexts) - _SHOWN:,} more; --json lists all"
 
 
 def artifacts_lock(workspace: Workspace, holder: str) -> AbstractContextManager[None]:
@@ -27,42 +57,6 @@ def stored_versions(workspace: Workspace) -> list[str]:
     """Oldest first."""
     names = [path.name for path in workspace.artifacts.glob("v*") if re.fullmatch(r"v\d+", path.name)]
     return sorted(names, key=lambda name: int(name[1:]))
-
-
-def add_version(
-    workspace: Workspace, retriever: Retriever, embedder: Embedder, *, taken: Sequence[str] = (), **options: Any
-) -> str:
-    """Store the next version, whole or not at all, without serving it.
-
-    `taken` are names not to use again; `options` are those of `write_artifact`.
-    """
-    numbers = [int(name[1:]) for name in (*stored_versions(workspace), *taken)]
-    version = f"v{max(numbers, default=0) + 1:04}"
-    staging = workspace.artifacts / STAGING
-    shutil.rmtree(staging, ignore_errors=True)
-    try:
-        write_artifact(staging, retriever, embedder, version=version, **options)
-        staging.rename(workspace.artifacts / version)
-    finally:
-        shutil.rmtree(staging, ignore_errors=True)
-    sync(workspace.artifacts)
-    return version
-
-
-@contextmanager
-def recording_version(workspace: Workspace, recorded: Collection[str | None]) -> Iterator[None]:
-    """Hold this around `add_version` and its record in the warehouse, which cannot commit together.
-
-    What an interrupted block stored is removed by the next, unless it is among the `recorded` or has been put to use.
-    """
-    before = workspace.state / "versions-before"
-    if before.exists():
-        orphans = set(stored_versions(workspace)) - _in_use(workspace)
-        for version in orphans.difference(recorded, before.read_text().split()):
-            shutil.rmtree(workspace.artifacts / version)
-    write_text(before, " ".join(stored_versions(workspace)))
-    yield
-    before.unlink()
 
 
 def serve_version(workspace: Workspace, version: str) -> None:
@@ -100,7 +94,7 @@ def stored_version(workspace: Workspace, name: str) -> str:
     )
 
 
-def _in_use(workspace: Workspace) -> set[str]:
+def versions_in_use(workspace: Workspace) -> set[str]:
     return versions_named_by(workspace, CURRENT, PREVIOUS, CANARY)
 
 
@@ -113,5 +107,34 @@ def is_whole(workspace: Workspace, version: str) -> bool:
 
 def prune_versions(workspace: Workspace, keep: int) -> None:
     """Remove all but the newest `keep` versions and those that a pointer names."""
-    for version in set(stored_versions(workspace)[:-keep]) - _in_use(workspace):
+    for version in set(stored_versions(workspace)[:-keep]) - versions_in_use(workspace):
         shutil.rmtree(workspace.artifacts / version, ignore_errors=True)
+
+
+def list_versions(workspace: Workspace) -> Iterator[StoredVersion]:
+    serving, canaries = pointed_to(workspace), versions_named_by(workspace, CANARY)
+    for name in stored_versions(workspace):
+        marks = name, name == serving, name in canaries and name != serving
+        try:
+            manifest = verify(workspace.artifacts / name)
+            yield StoredVersion(*marks, manifest.created_at, manifest.gate, manifest.contexts)
+        except ArtifactError as error:
+            yield StoredVersion(*marks, problem=error.cause)
+
+
+def compare_versions(workspace: Workspace, older: str, newer: str) -> Difference:
+    (before, old), (after, new) = version_contexts(workspace, older), version_contexts(workspace, newer)
+    added = [context.to_dict() for name, context in new.items() if name not in old]
+    removed = [context.to_dict() for name, context in old.items() if name not in new]
+    was, now = ({"encoder": manifest.encoder.model, **manifest.layout.model_dump()} for manifest in (before, after))
+    changed = {name: (was[name], now[name]) for name in was if was[name] != now[name]}
+    return Difference(added, removed, len(old.keys() & new.keys()), changed)
+
+
+def version_contexts(
+    workspace: Workspace, version: str, kinds: Iterable[Kind] = KINDS
+) -> tuple[Manifest, dict[str, Context]]:
+    folder = workspace.artifacts / stored_version(workspace, version)
+    manifest = verify(folder)
+    stores = (ContextStore.load(folder / f"{kind}s") for kind in kinds if kind in manifest.contexts)
+    return manifest, {context.id: context for store in stores for context in store}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from afterword.settings.credit import KpiSettings
+from afterword.settings.batch import KpiSettings
 from afterword.tasks.credit.linking import link_kpis
 from tests.credit.logs import at, turn
 

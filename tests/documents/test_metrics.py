@@ -7,7 +7,7 @@ from afterword.core.steps import Step
 from afterword.serving.lexical import LexicalEncoder
 from afterword.settings.layout import Layout
 from afterword.tasks.learn.replay import Trial
-from afterword.tasks.release.evaluation.documents import faithfulness, ranking_scores
+from afterword.tasks.release.evaluation import faithfulness, ranking_scores
 
 FOUND = [Context(f"c{n}", "document", "Refunds take 5 days.", sources=(name,)) for n, name in enumerate("xaab")]
 

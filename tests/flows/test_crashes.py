@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from afterword.tasks.models.backend import Request
-from afterword.tasks.release import history, storing
+from afterword.tasks.release import publish, storing
 from afterword.tasks.release.versions import stored_versions
 from afterword.tasks.run import recorded_run
 from tests.support.app import rated
@@ -23,7 +23,7 @@ def test_the_run_after_a_kill_or_a_full_disk_ends_as_an_undisturbed_one_does():
     assert [result["ended"] == "killed" for result in results] == [True, True, True, False]
 
 
-@pytest.mark.parametrize(("module", "record"), [(storing, "keep_version"), (history, "record_serving")])
+@pytest.mark.parametrize(("module", "record"), [(storing, "keep_version"), (publish, "record_serving")])
 def test_a_run_that_dies_between_an_artifact_and_its_record_leaves_no_stray_version(app, monkeypatch, module, record):
     app.log(rated(1))
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):

@@ -23,7 +23,8 @@ from afterword.settings.layout import Layout
 from afterword.settings.models import EncoderSettings
 from afterword.storage.workspace import Workspace
 from afterword.tasks.models.embedder import Embedder
-from afterword.tasks.release.versions import add_version, serve_version
+from afterword.tasks.release.artifacts import add_version
+from afterword.tasks.release.versions import serve_version
 from tests.formats.reading import FIXTURES, pack, prompts_of
 from tests.support.app import TOPICS, queries
 

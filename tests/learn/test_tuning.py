@@ -7,7 +7,7 @@ import afterword
 from afterword.core.steps import Action, Step
 from afterword.retrieval.adapter import Adapter
 from afterword.retrieval.encoder import normalise
-from afterword.settings.learning import TuningSettings
+from afterword.settings.batch import TuningSettings
 from afterword.tasks.grading.match import MatchGrader
 from afterword.tasks.learn.dataset.answers import Answers
 from afterword.tasks.learn.dataset.embedded import EmbeddedSteps

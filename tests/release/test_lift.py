@@ -4,9 +4,10 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from afterword.tasks.release.experiments.estimators import Weights, doubly_robust, predicted_rewards, self_normalised
-from afterword.tasks.release.experiments.sequential import anytime_reach
-from afterword.tasks.release.experiments.stage import catch_up
+from afterword.tasks.credit.stage import assign_credit
+from afterword.tasks.ingest.stage import drain_inbox
+from afterword.tasks.release.canary import confidence_sequence_radius
+from afterword.tasks.release.offpolicy import Weights, doubly_robust, predicted_rewards, self_normalised
 from tests.support.workspaces import insert, select
 
 CHANCES = {"usual": 0.5, "other": 0.9, None: 0.1}
@@ -18,7 +19,8 @@ def test_shadow_mode_sends_the_prompt_unchanged_and_logs_what_it_would_have_serv
     [prompt] = traffic([1], CHANCES, shadow=True)
     assert prompt.messages == [{"role": "user", "content": "Where is my card?"}]
     assert "would have been served" in prompt.explain()
-    catch_up(new_run())
+    drain_inbox(new_run())
+    assign_credit(new_run())
     assert select(workspace, "select serving ->> '$.shadow[0].id' from store.interactions") == [("usual",)]
     assert select(workspace, "select * from exposures") == []
 
@@ -27,7 +29,8 @@ def test_control_group_is_sticky_and_gives_the_versions_lift(workspace, versions
     arms = [prompt.arm for prompt in traffic([*range(300), *range(20)], CHANCES, control=0.3)]
     assert arms[300:] == arms[:20]
     assert 70 < arms[:300].count("control") < 110
-    catch_up(new_run())
+    drain_inbox(new_run())
+    assign_credit(new_run())
     [(*row, low, high)] = select(workspace, "select subject, id, against, users + users_against, low, high from lift")
     assert row == ["version", "v0001", "no context", 300]
     assert 0.2 < low < 0.4 < high < 0.6
@@ -90,7 +93,7 @@ def test_exposures_list_the_contexts_of_a_loaded_log_whatever_their_shape(worksp
 def test_repeated_looks_rarely_condemn_a_canary_that_is_no_worse():
     users = np.arange(40, 5000, 20)
     differences = np.random.default_rng(0).normal(size=(400, 5000)).cumsum(axis=1)[:, users - 1] / users
-    reach = np.array([anytime_reach(count**-0.5, count) for count in users])
+    reach = np.array([confidence_sequence_radius(count**-0.5, count) for count in users])
     assert (differences < -reach).any(axis=1).mean() < 0.05 < (differences < -1.96 * users**-0.5).any(axis=1).mean()
 
 

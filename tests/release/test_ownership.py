@@ -8,8 +8,8 @@ import pytest
 from afterword.settings.reading import read_settings
 from afterword.storage.objects import StoreError, opened_store
 from afterword.storage.workspace import Workspace
-from afterword.tasks.release import store
-from afterword.tasks.release.pointer import Pointer
+from afterword.tasks.release import object_store
+from afterword.tasks.release.ownership import Pointer
 from afterword.tasks.run import Run
 from tests.support.shortcuts import start_warehouse
 
@@ -20,7 +20,7 @@ def run_in(root):
 
 def pushes(root, **options):
     try:
-        return bool(store.update_store(run_in(root), **options))
+        return bool(object_store.update_store(run_in(root), **options))
     except StoreError as error:
         assert "--take-over" in str(error)
         return False
@@ -74,7 +74,7 @@ def test_s3_refuses_a_write_that_another_has_overtaken_at_the_last_moment(bucket
 def test_a_push_that_is_overtaken_fails_and_leaves_the_others_pointer(original, tmp_path, monkeypatch):
     assert pushes(original)
     current = tmp_path / "store" / "CURRENT"
-    monkeypatch.setattr(store, "renew_withdrawals", lambda run: current.write_text("theirs"))
+    monkeypatch.setattr(object_store, "renew_withdrawals", lambda run: current.write_text("theirs"))
     with pytest.raises(StoreError):
-        store.update_store(run_in(original), take_over=True)
+        object_store.update_store(run_in(original), take_over=True)
     assert current.read_text() == "theirs"

@@ -9,9 +9,8 @@ import afterword
 from afterword.core.errors import ModelError
 from afterword.flows import tasks
 from afterword.tasks.ops.review.decisions import decide
-from afterword.tasks.release import writer
-from afterword.tasks.release.listing import contents
-from afterword.tasks.release.versions import stored_versions
+from afterword.tasks.release import artifacts
+from afterword.tasks.release.versions import stored_versions, version_contexts
 from tests.support.app import TOPICS, corrected, rated
 from tests.support.fake_endpoint import Raw, copycat
 
@@ -143,10 +142,10 @@ def test_what_is_rejected_while_a_version_is_written_is_not_in_it(app, monkeypat
     app.optimize()
     [(name,)] = app.sql("select id from contexts where response = 'pin'")
     app.log(rated(1, skip=1, topics=["cards"]))
-    store, seal = tasks.store, writer.seal
+    store, seal = tasks.store, artifacts.seal
 
     def rejecting(run, *arguments, **options):
-        monkeypatch.setattr(writer, "seal", lambda *given: (decide(run, [name], "rejected"), seal(*given))[1])
+        monkeypatch.setattr(artifacts, "seal", lambda *given: (decide(run, [name], "rejected"), seal(*given))[1])
         return store(run, *arguments, **options)
 
     monkeypatch.setattr(tasks, "store", rejecting)
@@ -178,6 +177,6 @@ def test_versions_of_earlier_sharing_rules_keep_only_what_was_reviewed(app, cli,
     summary = app.optimize(budget=50 * refused)
     assert (summary.cleaned, summary.serving) == (["v0001", "v0002"], "v0002" if refused else "v0003")
     for version in summary.cleaned:
-        assert [context.response for context in contents(app.workspace, version)[1].values()] == ["Never."]
+        assert [context.response for context in version_contexts(app.workspace, version)[1].values()] == ["Never."]
     assert (app.answer("I forgot my PIN") == "pin") != refused
     assert (app.optimize().status, app.optimize().cleaned) == ("unchanged", ())

@@ -19,7 +19,7 @@ from afterword.serving.overlay import Overlay
 from afterword.settings.layout import Layout
 from afterword.settings.models import EncoderSettings
 from afterword.tasks.models.embedder import Embedder
-from afterword.tasks.release.writer import write_artifact
+from afterword.tasks.release.artifacts import write_artifact
 from tests.support.desk import DESK
 from tests.support.workspaces import publish
 

@@ -7,7 +7,8 @@ from afterword.retrieval.query import Query, embed_conversations
 from afterword.retrieval.retriever import Retriever
 from afterword.tasks.credit.stage import assign_credit
 from afterword.tasks.documents.stage import index_documents
-from afterword.tasks.release.versions import add_version, serve_version
+from afterword.tasks.release.artifacts import add_version
+from afterword.tasks.release.versions import serve_version
 from tests.support.shortcuts import kept_open
 from tests.support.workspaces import insert, select
 

@@ -11,7 +11,8 @@ from afterword.retrieval.retriever import Retriever
 from afterword.settings.layout import Layout
 from afterword.settings.reading import read_settings
 from afterword.tasks.models.embedder import Embedder
-from afterword.tasks.release.versions import add_version, serve_version
+from afterword.tasks.release.artifacts import add_version
+from afterword.tasks.release.versions import serve_version
 from afterword.tasks.warehouse.connection import open_warehouse
 from tests.support.shortcuts import start_warehouse
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from afterword.core.steps import Key
 from afterword.retrieval.adapter import Adapter
 from afterword.retrieval.encoder import Vectors
-from afterword.settings.learning import TuningSettings
+from afterword.settings.batch import TuningSettings
 from afterword.tasks.learn.dataset.embedded import EmbeddedSteps
 from afterword.tasks.learn.tune.validation import Validation
 

@@ -7,7 +7,7 @@ from typing import Protocol
 from afterword.core.errors import ModelError
 from afterword.core.progress import log
 from afterword.core.steps import NO_ACTION, Step
-from afterword.settings.learning import UtilitySettings
+from afterword.settings.batch import UtilitySettings
 from afterword.tasks.learn.replay import Replayer, Trial
 from afterword.tasks.models.backend import Continuation
 from afterword.tasks.models.client import Llm

@@ -34,7 +34,7 @@ class Erasure:
     """What nobody else has said."""
     repeated: Set[tuple[str, str, str | None]]
     """Tenant, query and answer of the interactions that stay and share a query with an erased one."""
-    listings: Sequence[ContextRecord]
+    catalogue: Sequence[ContextRecord]
     """Every context in the warehouse."""
     clusters: Set[str]
     reviewed: Mapping[tuple[str, str], Sequence[str | None] | None]
@@ -88,7 +88,7 @@ class Erasure:
     @cached_property
     def contexts(self) -> list[ContextRecord]:
         """Those in the warehouse that go."""
-        return [listing for listing in self.listings if self.remainder(listing.context) is None]
+        return [record for record in self.catalogue if self.remainder(record.context) is None]
 
     @cached_property
     def _texts(self) -> set[str]:
@@ -96,11 +96,11 @@ class Erasure:
 
     @cached_property
     def _authored(self) -> set[str]:
-        return {listing.context.id for listing in self.listings if listing.authored}
+        return {record.context.id for record in self.catalogue if record.authored}
 
     @cached_property
     def _from_clusters(self) -> set[str]:
-        return {listing.context.id for listing in self.listings if listing.details.get("cluster") in self.clusters}
+        return {record.context.id for record in self.catalogue if record.details.get("cluster") in self.clusters}
 
     @cached_property
     def _name_pattern(self) -> re.Pattern[str]:

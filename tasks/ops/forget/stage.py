@@ -1,29 +1,22 @@
 """The forget stage. The warehouse goes last, so that a request which was interrupted finds the same things again."""
 
-import shutil
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from afterword.core.messages import logged_request
 from afterword.core.summary import plural
 from afterword.serving.inbox import erasing
-from afterword.serving.journal import Journal, Note
 from afterword.settings.ingest import ReadOptions
-from afterword.sql import sql_step
 from afterword.storage.objects import without_password
-from afterword.storage.workspace import Workspace
 from afterword.tasks.ingest.batches import Loader
 from afterword.tasks.ingest.draining import blank_erased, load_inbox
 from afterword.tasks.ingest.stage import drain_inbox
-from afterword.tasks.ops.forget.artifacts import Chats, erase_versions
 from afterword.tasks.ops.forget.erasure import Erasure, Request
-from afterword.tasks.ops.forget.inbox import erase_events
-from afterword.tasks.ops.forget.warehouse import bury_words, erase_rows, histories_without
+from afterword.tasks.ops.forget.files import empty_derived_files, erase_events, erase_notes, erase_versions
+from afterword.tasks.ops.forget.warehouse import erase_rows, histories_without, write_tombstones
 from afterword.tasks.run import Run, overtake_others
-from afterword.tasks.warehouse.connection import Connection, open_warehouse, records
-from afterword.tasks.warehouse.conversations import histories
+from afterword.tasks.warehouse.connection import Connection, open_warehouse
 from afterword.tasks.warehouse.export import export_folder, known_exports, write_views
 from afterword.tasks.warehouse.locks import locked
 
@@ -37,7 +30,7 @@ _FILES_SHOWN = 20
 _BEYOND_THE_STORE = "old object versions in {}, if it keeps them, and the inbox of apps that load from it"
 
 
-@dataclass
+@dataclass(frozen=True)
 class ForgetSummary:
     """It is kept in `runs`, so it holds no id of what was erased."""
 
@@ -70,7 +63,7 @@ class ForgetSummary:
         yield from (f"  {place}" for place in self.out_of_reach[:_FILES_SHOWN])
         if len(self.out_of_reach) > _FILES_SHOWN:
             yield f"  {len(self.out_of_reach) - _FILES_SHOWN:,} more; --json lists all"
-        yield "  backups, copied artifacts, Prefect's run summaries, and your model provider's logs"
+        yield "  backups, copied artifacts, Prefect's logs and old summaries, and your model provider's logs"
 
 
 def survey(run: Run, request: Request) -> ForgetSummary:
@@ -92,58 +85,31 @@ def forget(run: Run, request: Request) -> ForgetSummary:
         blank_erased(loader, load_inbox(loader)[1])
         db.execute("reset memory_limit")
         erasure = Erasure.find(db, request)
-        summary, blanked = _counted(db, request, erasure), histories_without(db)
-        summary.out_of_reach = [*_source_files(db), *known_exports(workspace)]
-        if store := run.settings.scale.store:
-            summary.out_of_reach.insert(0, _BEYOND_THE_STORE.format(without_password(store)))
-        db.execute(sql_step("forget_tombstones"))
-        bury_words(db, erasure)
-        quoting = {(row["tenant"], row["id"]) for row, _ in blanked}
-        quoting |= set(db.execute("select tenant, interaction_id from quoting_outcomes").fetchall())
-        summary.inbox_events = erase_events(db, workspace.inbox, erasure, quoting)
-        summary.overlay_notes = Journal(workspace).erase(lambda note: _is_erased(note, erasure))
-        summary.versions = erase_versions(workspace, erasure, _chats(db))
-        if learned := bool(summary.found or summary.versions):
-            _empty_derived_files(workspace)
+        counted, blanked = _counted(db, request, erasure), histories_without(db)
+        out_of_reach = _out_of_reach(db, run)
+        write_tombstones(db, erasure)
+        events = erase_events(db, workspace.inbox, erasure, {(row["tenant"], row["id"]) for row, _ in blanked})
+        notes = erase_notes(workspace, erasure)
+        versions = erase_versions(db, workspace, erasure)
+        if learned := any(counted.erased.values()) or bool(versions):
+            empty_derived_files(workspace)
             overtake_others(db, run)
         erase_rows(db, erasure, blanked, learned=learned)
-        if folder := export_folder(run.workspace, run.settings.ingest.export):
+        if folder := export_folder(run):
             write_views(db, folder, text=run.settings.ingest.export.text)
-    return summary
+    return replace(counted, inbox_events=events, overlay_notes=notes, versions=versions, out_of_reach=out_of_reach)
 
 
 def _counted(db: Connection, request: Request, erasure: Erasure) -> ForgetSummary:
     erased = {noun: db.execute(f"select count(*) from {table}").fetchall()[0][0] for noun, table in _TABLES.items()}
-    contexts = Counter(listing.context.kind for listing in erasure.contexts)
+    contexts = Counter(record.context.kind for record in erasure.contexts)
     erased |= {"chunk": contexts["document"], "example": contexts["example"], "instruction": contexts["instruction"]}
     tenants = db.execute("select tenant from gone_interactions union select tenant from gone_documents").fetchall()
     return ForgetSummary(request.kind, erased, sorted(tenant or "(none)" for (tenant,) in tenants))
 
 
-def _is_erased(note: Note, erasure: Erasure) -> bool:
-    if note.role in ("withdrawal", "restoration"):
-        return False
-    tenant, kind = note.scope.tenant, "document" if note.role == "document" else "interaction"
-    if kind == "interaction" and (tenant or "", note.source) in erasure.reviewed:
-        return True
-    return erasure.covers(kind, tenant, note.source) or erasure.covers("user", tenant, note.author)
-
-
-def _chats(db: Connection) -> Chats:
-    rows = records(db, "from gone_interactions where query not in (select query from repeated)")
-    return [logged_request(row["query"], said.recent()) for row, said in zip(rows, histories(db, rows), strict=True)]
-
-
-def _source_files(db: Connection) -> list[str]:
+def _out_of_reach(db: Connection, run: Run) -> list[str]:
     rows = " union ".join(f"select file from {table} where format <> 'inbox'" for table in _TABLES.values())
-    return sorted(name for (name,) in db.execute(rows).fetchall() if name)
-
-
-def _empty_derived_files(workspace: Workspace) -> None:
-    """The caches are keyed by hashes, so one user's entries cannot be picked out of them."""
-    scratch = [path for folder in ("", "state", "overlay") for path in (workspace.root / folder).glob(".*.tmp*")]
-    for path in (*workspace.cache.glob("*"), *workspace.reports.glob("*"), *scratch):
-        if path.is_dir():
-            shutil.rmtree(path)
-        else:
-            path.unlink(missing_ok=True)
+    places = [*sorted(name for (name,) in db.execute(rows).fetchall() if name), *known_exports(run.workspace)]
+    store = run.settings.scale.store
+    return [_BEYOND_THE_STORE.format(without_password(store)), *places] if store else places

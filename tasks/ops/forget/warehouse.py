@@ -58,7 +58,7 @@ def histories_without(db: Connection) -> Histories:
 def erase_rows(db: Connection, erasure: Erasure, histories: Histories, *, learned: bool) -> None:
     """`learned`: there is something that may have been in a prompt, so every generated answer goes too."""
     dropped = _GENERATED if learned else ()
-    names = [listing.context.id for listing in erasure.contexts]
+    names = [record.context.id for record in erasure.contexts]
     db.register("gone_contexts", pl.DataFrame({"id": names}, schema={"id": pl.String}))
     with transaction(db):
         replace_histories(db, STORED, histories)
@@ -78,10 +78,11 @@ def erase_rows(db: Connection, erasure: Erasure, histories: Histories, *, learne
         _scrub_records(db, erasure, dropped)
 
 
-def bury_words(db: Connection, erasure: Erasure) -> None:
-    """Keep hashes of what later rows may quote, and of the rejections that go with their instructions."""
+def write_tombstones(db: Connection, erasure: Erasure) -> None:
+    """Keep hashes of the ids, of what later rows may quote, and of the rejections that go with their instructions."""
+    db.execute(sql_step("forget_tombstones"))
     said = db.execute(_RECOGNISABLE_TURNS).fetchall()
-    examples = [listing.context for listing in erasure.contexts if listing.context.kind == "example"]
+    examples = [record.context for record in erasure.contexts if record.context.kind == "example"]
     shown = {(example.scope.tenant or "", inert(example.text), inert(example.response or "")) for example in examples}
     turns = {*said, *((*turn, turn[1]) for turn in shown if len(turn[1]) >= _SHORTEST_QUERY)}
     bury(db, "query", (hashed(sign) for *_, sign in turns))
@@ -94,21 +95,21 @@ def bury_words(db: Connection, erasure: Erasure) -> None:
 
 
 def _trim_contexts(db: Connection, erasure: Erasure, dropped: Sequence[str]) -> None:
-    for listing in erasure.listings:
-        context, tenant = erasure.remainder(listing.context), listing.context.scope.tenant
+    for record in erasure.catalogue:
+        context, tenant = erasure.remainder(record.context), record.context.scope.tenant
         if context is None or context.kind == "document":
             continue
-        details: dict[str, Any] = {name: [] if name in dropped else value for name, value in listing.details.items()}
+        details: dict[str, Any] = {name: [] if name in dropped else value for name, value in record.details.items()}
         for side in details.keys() & {"helps", "withheld"}:
             details[side] = [name for name in details[side] if not erasure.covers("interaction", tenant, name)]
-        if (context, details) != (listing.context, listing.details):
+        if (context, details) != (record.context, record.details):
             values = [list(context.sources), json.dumps(details), context.id]
             db.execute("update store.contexts set sources = ?, details = ? where id = ?", values)
 
 
 def _scrub_records(db: Connection, erasure: Erasure, dropped: Sequence[str]) -> None:
     """Run summaries, verdicts and reasons keep their figures, and lose any text that names or quotes the erased."""
-    instructions = {listing.context.text for listing in erasure.contexts if listing.context.kind == "instruction"}
+    instructions = {record.context.text for record in erasure.contexts if record.context.kind == "instruction"}
 
     def scrubbed(value: Any) -> Any:
         if isinstance(value, dict):

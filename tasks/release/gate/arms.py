@@ -12,8 +12,8 @@ from afterword.retrieval.encoder import Embed
 from afterword.retrieval.index import ContextIndex, Entry
 from afterword.retrieval.query import Query, embed_conversations
 from afterword.retrieval.retriever import Retriever
+from afterword.settings.batch import ExampleSettings
 from afterword.settings.layout import Layout
-from afterword.settings.learning import ExampleSettings
 from afterword.tasks.learn.candidate import Candidate
 from afterword.tasks.learn.replay import Trial
 from afterword.tasks.models.embedder import Embedder

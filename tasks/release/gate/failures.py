@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
-from afterword.settings.learning import GateSettings
+from afterword.settings.batch import GateSettings
 from afterword.tasks.learn.candidate import Candidate
 from afterword.tasks.learn.replay import Replayer, Trial
 from afterword.tasks.release.gate.comparison import Arm, Method, compare_all

@@ -9,7 +9,7 @@ from typing import Literal
 from afterword.core.hashing import digest
 from afterword.core.steps import Step
 from afterword.core.summary import plural
-from afterword.settings.learning import GateSettings
+from afterword.settings.batch import GateSettings
 from afterword.tasks.grading.intervals import Interval, gain_interval
 from afterword.tasks.learn.replay import Replayer
 from afterword.tasks.release.gate.comparison import Arm, Compared, Method, Pairs, by_agreement, by_replay, compare_all

@@ -1,14 +1,12 @@
-"""`afterword doctor`: check the settings, the workspace, the serving version and the models."""
+"""What `afterword doctor` checks. An install that only serves has the first three checks."""
 
 import shutil
 import tempfile
-from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
 
-from afterword.cli.output import print_json, printable
 from afterword.core.errors import AfterwordError
 from afterword.retrieval.artifact import Artifact, current_version
 from afterword.settings import Settings
@@ -25,24 +23,13 @@ class Check:
     message: str
 
 
-def configure(parser: ArgumentParser) -> None:
-    pass
-
-
-def run(args: Namespace, workspace: Workspace) -> int:
-    checks = []
+def run_checks(workspace: Workspace) -> Iterator[Check]:
+    """One at a time, since a model may take a while to answer."""
     for name, probe in _probes(workspace, read_settings(workspace)):
         try:
-            check = Check(name, True, probe())
+            yield Check(name, True, probe())
         except (AfterwordError, OSError) as error:
-            check = Check(name, False, " ".join(str(error).splitlines()))
-        checks.append(check)
-        if not args.json:
-            print(printable(f"{'ok' if check.ok else 'FAILED':6}  {name:9}  {check.message}"), flush=True)
-    healthy = all(check.ok for check in checks)
-    if args.json:
-        print_json({"ok": healthy, "checks": checks})
-    return 0 if healthy else 1
+            yield Check(name, False, " ".join(str(error).splitlines()))
 
 
 def _probes(workspace: Workspace, settings: Settings) -> Iterator[Probe]:

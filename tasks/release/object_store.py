@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -18,18 +18,18 @@ from afterword.serving.mirror import state_of
 from afterword.serving.notices import Notices
 from afterword.serving.store import FORMAT, Store, folder_of
 from afterword.settings import Settings
+from afterword.sql import sql_step
 from afterword.storage.objects import VERSIONS, StoreError, opened_store
 from afterword.storage.workspace import Workspace
-from afterword.tasks.release.notices import notices_for
+from afterword.tasks.release.holds import held_lessons, renew_withdrawals
 from afterword.tasks.release.ownership import (
     NotOwnerError,
+    Pointer,
     check_not_a_copy,
     check_owner,
     is_signed_here,
     new_signature,
 )
-from afterword.tasks.release.pointer import Pointer
-from afterword.tasks.release.rejections import renew_withdrawals
 from afterword.tasks.release.versions import artifacts_lock, stored_versions
 from afterword.tasks.run import Run
 from afterword.tasks.warehouse.origin import become_original
@@ -37,6 +37,11 @@ from afterword.tasks.warehouse.origin import become_original
 # Nothing else in a store is ever deleted.
 _OUR_FOLDER = re.compile(rf"{VERSIONS}/v\d+-[0-9a-f]{{32}}(?=/)")
 _OUR_NOTICES = re.compile(rf"{VERSIONS}/notices-[0-9a-f]{{32}}\.json")
+
+_ERASED = """
+    select kind || ' ' || hash as name from store.tombstones
+    where kind in ('user', 'interaction', 'document') order by name
+"""
 
 
 @dataclass(frozen=True)
@@ -112,7 +117,7 @@ def _push(run: Run, store: Store, *, take_over: bool) -> Pushed:
         renew_withdrawals(run)
         state = wanted_state(workspace, run.settings)
         uploaded = sum(_upload(files, root, sizes, workspace, version) for version in state["versions"])
-        if (notices := notices_for(run, state["current"])) != Notices():
+        if (notices := _notices(run, state["current"])) != Notices():
             state["notices"] = name = f"{VERSIONS}/notices-{digest(notices.encoded().decode(), length=32)}.json"
             if sizes.get(name) != len(notices.encoded()):
                 files.pipe_file(f"{root}/{name}", notices.encoded())
@@ -123,15 +128,12 @@ def _push(run: Run, store: Store, *, take_over: bool) -> Pushed:
                     "Run `afterword doctor` in both to see which one publishes there.",
                 )
             become_original(workspace)
-        kept = set(_kept_folders(workspace))
-        stale = [name for name in sizes if (folder := _OUR_FOLDER.match(name)) and folder[0] not in kept]
-        stale += [name for name in sizes if _OUR_NOTICES.fullmatch(name) and name != state.get("notices")]
+        stale = _stale_objects(workspace, sizes, state.get("notices"))
         for name in stale:
             files.rm_file(f"{root}/{name}")
-    pushed = Pushed(store.name, state["current"], uploaded, len(stale))
     if state != before or uploaded or stale:
         log.info("Updated %s", store.name)
-    return pushed
+    return Pushed(store.name, state["current"], uploaded, len(stale))
 
 
 def _upload(files: Any, root: str, sizes: dict[str, int], workspace: Workspace, version: str) -> int:
@@ -147,7 +149,19 @@ def _upload(files: Any, root: str, sizes: dict[str, int], workspace: Workspace, 
     return len(lacking)
 
 
-def _kept_folders(workspace: Workspace) -> Iterator[str]:
+def _stale_objects(workspace: Workspace, names: Collection[str], notices: str | None) -> list[str]:
+    kept = set()
     for version in stored_versions(workspace):
         with suppress(ArtifactError):
-            yield folder_of(version, read_manifest(workspace.artifacts / version).stamp)
+            kept.add(folder_of(version, read_manifest(workspace.artifacts / version).stamp))
+    versions = [name for name in names if (folder := _OUR_FOLDER.match(name)) and folder[0] not in kept]
+    return versions + [name for name in names if _OUR_NOTICES.fullmatch(name) and name != notices]
+
+
+def _notices(run: Run, serving: str | None) -> Notices:
+    """What the apps that follow a store must know to keep their own overlays right."""
+    before = read_manifest(run.workspace.artifacts / serving).created_at if serving else None
+    with run.warehouse() as db:
+        erased = [name for (name,) in db.execute(_ERASED).fetchall()]
+        loaded = dict(db.execute(sql_step("store_loaded_segments"), {"before": before}).fetchall())
+        return Notices(erased, sorted(held_lessons(db)), loaded)

@@ -1,4 +1,4 @@
-"""Move between versions, and record which served when."""
+"""Publish or roll back a version, and record which served when."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Literal
 
 from afterword.core.errors import AfterwordError, DamagedArtifactError, InputError
 from afterword.retrieval.artifact import CANARY, CURRENT, PREVIOUS
-from afterword.tasks.release.holding import hold_additions
+from afterword.tasks.release.holds import hold_additions
 from afterword.tasks.release.versions import (
     artifacts_lock,
     is_whole,

@@ -1,21 +1,18 @@
-"""Start, judge and end canaries."""
+"""Promote a version to all users, or to a share of them as a canary, and judge that canary."""
 
+import math
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from afterword.core.errors import InputError
-from afterword.core.summary import Summary
 from afterword.retrieval.artifact import CANARY, verify
 from afterword.serving.experiments import Canary
 from afterword.storage.files import write_text
-from afterword.tasks.credit.stage import assign_credit
 from afterword.tasks.grading.intervals import Interval
-from afterword.tasks.ingest.stage import drain_inbox
-from afterword.tasks.release.experiments.sequential import anytime_reach
-from afterword.tasks.release.history import record_serving
-from afterword.tasks.release.store import try_to_update_store
-from afterword.tasks.release.versions import artifacts_lock, pointed_to, serve_version
+from afterword.tasks.release.object_store import try_to_update_store
+from afterword.tasks.release.publish import record_serving
+from afterword.tasks.release.versions import artifacts_lock, pointed_to, serve_version, stored_version
 from afterword.tasks.run import Run
 from afterword.tasks.warehouse.connection import records
 
@@ -25,6 +22,9 @@ _VERDICTS = {
     "better": "It is clearly better: `afterword promote {}` serves it to all.",
     "rolled back": "It is clearly worse, and has been rolled back.",
 }
+
+# The confidence sequence is narrowest at about this many users.
+_TUNED_FOR = 500
 
 
 @dataclass(frozen=True)
@@ -51,11 +51,6 @@ class CanaryCheck:
     users: int = 0
     lift: Interval | None = None
 
-    @property
-    def on_trial(self) -> bool:
-        """Publishing would end such a canary, so meanwhile new versions are only stored."""
-        return self.verdict not in (None, "rolled back")
-
     def lines(self) -> Iterator[str]:
         if self.canary and self.verdict:
             evidence = f"lift {self.lift:+.3f} over {self.users:,} users" if self.lift else "too few rewards so far"
@@ -65,9 +60,9 @@ class CanaryCheck:
 
 def promote(run: Run, version: str, share: float = 1.0) -> Promotion:
     """Serve `version` to a share of users. A share of 0 ends its canary."""
-    workspace = run.workspace
+    workspace, version = run.workspace, stored_version(run.workspace, version)
     with artifacts_lock(workspace, run.holder):
-        if share and verify(workspace.artifacts / version).gate.startswith("fail"):
+        if share and verify(workspace.artifacts / version).gate == "fail":
             raise InputError(
                 f"{version} failed the gate, so it is not served.",
                 'For the reason: afterword sql "select version, reason from versions"',
@@ -76,21 +71,9 @@ def promote(run: Run, version: str, share: float = 1.0) -> Promotion:
         if share == 1:
             _serve(run, version, current)
         elif share == 0:
-            running = Canary.read(workspace, current)
-            if running is None or running.version != version:
-                raise InputError(
-                    f"{version} is not a canary.", "To leave the serving version, use `afterword rollback`."
-                )
-            _end(run, running, "stopped")
-        elif current in (None, version):
-            raise InputError(
-                f"{version} already serves everybody."
-                if current
-                else "A canary needs a serving version to compare with.",
-                "`afterword optimize --no-publish` stores a candidate." if current else "Leave out --share.",
-            )
+            _stop(run, version, current)
         else:
-            _start(run, version, str(current), share)
+            _start(run, version, current, share)
     return Promotion(version, share, current)
 
 
@@ -113,13 +96,12 @@ def _judge_canary(run: Run) -> CanaryCheck:
             return CanaryCheck(canary, "undecided")
         [row] = found
         users = row["users"] + row["users_against"]
-        reach = anytime_reach(row["standard_error"], users)
-        lift = Interval(row["lift"], row["lift"] - reach, row["lift"] + reach)
+        radius = confidence_sequence_radius(row["standard_error"], users)
+        lift = Interval(row["lift"], row["lift"] - radius, row["lift"] + radius)
         if lift.high < 0:
             _end(run, canary, "rolled back", f"lift {lift:+.3f} over {users:,} users")
-    return CanaryCheck(
-        canary, "rolled back" if lift.high < 0 else "better" if lift.low > 0 else "undecided", users, lift
-    )
+            return CanaryCheck(canary, "rolled back", users, lift)
+    return CanaryCheck(canary, "better" if lift.low > 0 else "undecided", users, lift)
 
 
 def _serve(run: Run, version: str, current: str | None) -> None:
@@ -134,8 +116,14 @@ def _serve(run: Run, version: str, current: str | None) -> None:
         )
 
 
-def _start(run: Run, version: str, baseline: str, share: float) -> None:
+def _start(run: Run, version: str, baseline: str | None, share: float) -> None:
     """A new share for the same version continues its trial."""
+    if baseline is None:
+        raise InputError("A canary needs a serving version to compare with.", "Leave out --share.")
+    if baseline == version:
+        raise InputError(
+            f"{version} already serves everybody.", "`afterword optimize --no-publish` stores a candidate."
+        )
     running = Canary.read(run.workspace, baseline)
     trial = running.id if running and running.version == version else None
     canary = Canary(id=trial or uuid.uuid4().hex[:12], version=version, baseline=baseline, share=share)
@@ -146,6 +134,13 @@ def _start(run: Run, version: str, baseline: str, share: float) -> None:
             "insert into store.canaries (id, version, baseline, share, run_id) values (?, ?, ?, ?, ?)",
             [canary.id, version, baseline, share, run.id],
         )
+
+
+def _stop(run: Run, version: str, baseline: str | None) -> None:
+    running = Canary.read(run.workspace, baseline)
+    if running is None or running.version != version:
+        raise InputError(f"{version} is not a canary.", "To leave the serving version, use `afterword rollback`.")
+    _end(run, running, "stopped")
 
 
 def _end(run: Run, canary: Canary, outcome: str, reason: str | None = None) -> None:
@@ -163,8 +158,10 @@ def _close_record(run: Run, outcome: str, reason: str | None = None) -> None:
         )
 
 
-def catch_up(run: Run) -> Summary:
-    """Bring the rewards up to date with the inbox, with no LLM call."""
-    drained = drain_inbox(run)
-    assign_credit(run)
-    return drained
+def confidence_sequence_radius(standard_error: float, users: int, *, alpha: float = 0.05) -> float:
+    """The half-width of a normal-mixture confidence sequence: about three standard errors.
+
+    An ordinary interval, checked every few minutes, would sooner or later condemn a canary that is no worse.
+    """
+    spread = users * (-2 * math.log(alpha) + math.log(1 - 2 * math.log(alpha))) / _TUNED_FOR
+    return standard_error * math.sqrt(2 * (1 + 1 / spread) * math.log(math.sqrt(spread + 1) / alpha))

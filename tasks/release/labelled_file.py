@@ -18,7 +18,9 @@ from afterword.tasks.ingest.planning import known_columns
 from afterword.tasks.ingest.reading.files import unpack
 from afterword.tasks.ingest.reading.sheets import column_key, find_delimiter
 from afterword.tasks.ingest.rows import Reject
-from afterword.tasks.release.evaluation.documents import RELEVANT
+
+RELEVANT = "relevant"
+"""The key in a step's metadata that lists what should be found: ids of documents or chunks, or quotations."""
 
 _ANSWER_FIELDS = ("expected", "correction", "answer", "label", "response")
 _RELEVANT_FIELDS = (RELEVANT, "relevant_documents", "relevant_ids", "documents", "document_id", "sources")
@@ -27,7 +29,7 @@ _ASKED = ("query", "messages", "system", "tenant", "task", "groups", "user_id", 
 
 
 def _labelled_rows(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Yield each row's line and its fields, with their names in lower step and the empty ones left out."""
+    """Yield each row's line and its fields, with their names in lower case and the empty ones left out."""
     if not path.is_file():
         raise InputError(f"{path} is not a file.", "Check the path.")
     with TemporaryDirectory() as scratch:
@@ -44,7 +46,7 @@ def read_labelled(path: Path, *, needs_answers: bool = True) -> list[Step]:
     steps = []
     for line, row in _labelled_rows(path):
         try:
-            steps.append(_case(str(row.get("id", line)), row, needs_answers))
+            steps.append(_step(str(row.get("id", line)), row, needs_answers))
         except InputError as error:
             raise InputError(f"{path}, line {line}: {error.cause}", error.remedy) from None
     if not steps:
@@ -52,7 +54,7 @@ def read_labelled(path: Path, *, needs_answers: bool = True) -> list[Step]:
     return steps
 
 
-def _case(name: str, row: Mapping[str, Any], needs_answer: bool) -> Step:
+def _step(name: str, row: Mapping[str, Any], needs_answer: bool) -> Step:
     if not row.keys() & {"query", "messages"}:
         raise InputError(
             f"the row has neither `query` nor `messages`, only: {', '.join(row)}.",

@@ -1,1 +1,0 @@
-"""Answer a labelled file with and without what was learned, and compare."""

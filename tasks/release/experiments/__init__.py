@@ -1,1 +1,0 @@
-"""Measure versions in production: canaries, lift and off-policy estimates."""
