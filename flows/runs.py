@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import fields, is_dataclass, replace
 from typing import Any, ParamSpec, TypeVar
 
 from prefect import Flow
@@ -21,6 +21,7 @@ from afterword.tasks.run import Run, recorded_run
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
+_STATUS_FIELDS = ("status", "verdict", "method", "version", "serving", "replaced")
 _EVENTS = {"pass": "afterword.gate.passed", "unverified": "afterword.gate.unverified", "fail": "afterword.gate.failed"}
 
 
@@ -46,9 +47,21 @@ def open_run(workspace: str | None, command: str, budget: int | None = None) -> 
             context.client.update_flow_run(context.flow_run.id, name=f"{command} {run.id}", tags=sorted(tags))
         yield replace(run, workers=workers)
     if summary := run.outcome.summary:
-        # Indented, so that logged text in it is shown as code and never read as Markdown.
-        text = "\n".join(f"    {line}" for line in "\n".join(summary.lines()).splitlines())
-        create_markdown_artifact(text, key=f"afterword-{command}", description=f"Run {run.id}")
+        text = "\n".join(f"    {name}: {value}" for name, value in run_figures(summary).items())
+        description = f"Run {run.id}. The view `runs` has its whole summary."
+        create_markdown_artifact(text, key=f"afterword-{command}", description=description)
+
+
+def run_figures(summary: Any, prefix: str = "") -> dict[str, object]:
+    """A summary's numbers and statuses. Its other text may quote the log, and `forget` cannot reach into Prefect."""
+    figures: dict[str, object] = {}
+    for field in fields(summary):
+        name, value = prefix + field.name, getattr(summary, field.name)
+        if is_dataclass(value):
+            figures |= run_figures(value, f"{name}.")
+        elif isinstance(value, int | float) or (value and field.name in _STATUS_FIELDS):
+            figures[name] = round(value, 4) if isinstance(value, float) else value
+    return figures
 
 
 def announce_verdict(run: Run, stored: Stored) -> None:

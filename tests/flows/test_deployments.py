@@ -72,7 +72,7 @@ def test_a_worker_runs_the_deployments_of_prefect_yaml_away_from_the_checkout(ap
     assert {run["state"]["type"] for run in runs} == {"COMPLETED"}, [run["state"]["message"] for run in runs]
     assert app.answer("I forgot my PIN again") == "pin"
     summaries = {artifact["key"]: artifact["data"] for artifact in post("artifacts/filter")}
-    assert "Published v0001." in summaries["afterword-nightly"]
+    assert {"    status: published", "    version: v0001"} <= set(summaries["afterword-nightly"].splitlines())
     [report] = app.workspace.reports.iterdir()
     assert "<h1>Published v0001.</h1>" in report.read_text()
     report.unlink()
