@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
 from afterword.core.hashing import digest
+from afterword.core.text import folded
 
 Kind = Literal["document", "instruction", "example"]
 KINDS: tuple[Kind, ...] = ("document", "instruction", "example")
@@ -17,7 +18,7 @@ QUESTION = "question"
 
 
 def question_key(query: str) -> str:
-    return digest(" ".join(query.casefold().split()).rstrip("?!. "), length=8)
+    return digest(folded(query).rstrip("?!. "), length=8)
 
 
 @dataclass(frozen=True, slots=True)

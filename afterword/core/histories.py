@@ -13,7 +13,9 @@ SHORT = 5
 """A request with at most this many messages after its system prompt is stored whole."""
 
 _MOST_SYSTEM_MESSAGES = 20
-_RECENT_MESSAGES = 200
+_REPLAYED_MESSAGES = 200
+# What an answer takes from messages before these is judged by its own rarity alone.
+_SCREENED_MESSAGES = 20
 
 
 class Link:
@@ -75,11 +77,11 @@ class History(Sequence[Message]):
     def system(self) -> str:
         return system_prompt([*self.head, *(self.last.systems if self.last else ())])
 
-    def recent(self, most: int = _RECENT_MESSAGES) -> list[Message]:
-        """The system prompt and the last messages, with the last user message however long ago it was."""
+    def recent(self, most: int = _REPLAYED_MESSAGES) -> list[Message]:
+        """`recent_messages` as a request: it opens with a user message, however long ago the last one was."""
         if self.last is None or self.last.depth <= most:
             return list(self)
-        window = list(islice(reversed(self), most))[::-1]
+        window = recent_messages(self, most)[len(self.head) :]
         if (start := next((at for at, said in enumerate(window) if said.get("role") == "user"), None)) is not None:
             return [*self.head, *window[start:]]
         start = next((at for at, said in enumerate(window) if said.get("role") != "tool"), 0)
@@ -111,9 +113,16 @@ class History(Sequence[Message]):
         return list, (list(self),)
 
 
+def recent_messages(messages: Sequence[Message], most: int = _SCREENED_MESSAGES) -> list[Message]:
+    """The opening system messages and the last `most` others."""
+    opening = messages.head if isinstance(messages, History) else tuple(takewhile(_is_system, messages))
+    last = list(islice(reversed(messages), min(most, len(messages) - len(opening))))
+    return [*opening, *reversed(last)]
+
+
 def system_prompt(messages: Sequence[Message]) -> str:
     """An agent may be sent a system message at every step. Only the first of them count as its prompt."""
-    return system_of([message for message in messages if message.get("role") in SYSTEM_ROLES][:_MOST_SYSTEM_MESSAGES])
+    return system_of(list(filter(_is_system, messages))[:_MOST_SYSTEM_MESSAGES])
 
 
 def since_reply(messages: Sequence[Message]) -> list[Message]:
@@ -124,3 +133,7 @@ def since_reply(messages: Sequence[Message]) -> list[Message]:
 
 def linked(parent: Link | None, text: str) -> Link:
     return Link(parent, json.loads(text), text)
+
+
+def _is_system(message: Message) -> bool:
+    return message.get("role") in SYSTEM_ROLES

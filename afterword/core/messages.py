@@ -1,11 +1,19 @@
 """Read and extend chat messages in OpenAI's shape."""
 
+import re
 from collections.abc import Container, Mapping, Sequence
 from typing import Any
+
+from afterword.core.values import parsed
 
 Message = dict[str, Any]
 
 SYSTEM_ROLES = ("system", "developer")
+
+_LEADING_TAGS = {f"<{name}>": f"</{name}>" for name in ("think", "thinking", "thought", "reasoning")}
+_LEADING_TAGS |= {"[THINK]": "[/THINK]", "<|channel|>analysis": "<|channel|>final<|message|>"}
+# A tag that is quoted, or that stands between two words, is being talked about.
+_THINK = re.compile(r"""```|(?<![`"'])(?!(?<=\w )</?think>[ .,])</?think>""")
 
 
 def text_of(content: object) -> str:
@@ -52,3 +60,26 @@ def surrounded(message: Message, *, before: str = "", after: str = "") -> Messag
         first, last = ([{"type": "text", "text": text}] if text else [] for text in (before, after))
         return {**message, "content": [*first, *content, *last]}
     return {**message, "content": "\n\n".join(filter(None, (before, content, after)))}
+
+
+def without_reasoning(text: str) -> str:
+    """A block that is never closed holds no answer. Some chat templates open the block themselves, in the prompt."""
+    for opening, closing in _LEADING_TAGS.items():
+        if text.lstrip().startswith(opening):
+            text = text.partition(closing)[2].lstrip()
+    if "</think>" not in text or parsed(text) is not text:
+        return text
+    kept: list[str] = []
+    start, opened, in_code = 0, None, False
+    for tag in _THINK.finditer(text):
+        if tag[0] == "```":
+            in_code ^= opened is None
+        elif not in_code and tag[0] == "<think>":
+            opened = tag.start() if opened is None else opened
+        elif not in_code:
+            if opened is None:
+                kept.clear()
+            else:
+                kept.append(text[start:opened])
+            start, opened = tag.end(), None
+    return "".join([*kept, text[start:]]).lstrip() if start else text

@@ -6,8 +6,9 @@ from functools import cached_property
 from typing import Any, Literal
 
 from afterword.core.contexts import UNSCOPED, Scope
+from afterword.core.histories import recent_messages
 from afterword.core.messages import Message, last_user_turn, query_of
-from afterword.core.sharing.exchange import Exchange, private_texts, recent
+from afterword.core.sharing.answers import Exchange, private_texts
 from afterword.core.sharing.lexicon import Lexicon
 from afterword.core.sharing.screening import Shown
 from afterword.core.sharing.scrubbing import rare_words
@@ -113,7 +114,7 @@ class Step:
     @property
     def exchange(self) -> Exchange:
         looked_up = [*self.tool_outputs, *filter(None, [self.contexts])]
-        request = replace(self, history=recent(self.history)) if self.history else self
+        request = replace(self, history=recent_messages(self.history)) if self.history else self
         return Exchange(
             self.query, self.good.text or None, request.messages, looked_up, self.authority == 2, self.labelled
         )

@@ -54,9 +54,14 @@ def estimate_tokens(text: str) -> int:
     return -(-ascii_length // 4) + len(text) - ascii_length
 
 
+def folded(text: str) -> str:
+    """Without case, and with single spaces."""
+    return " ".join(text.casefold().split())
+
+
 def canonical(text: str) -> str:
     """Drop the case, spacing and surrounding punctuation that do not change an answer."""
-    return " ".join(text.casefold().split()).strip(" .!;\"'`*") or text
+    return folded(text).strip(" .!;\"'`*") or text
 
 
 def is_label(text: str) -> bool:

@@ -7,8 +7,8 @@ from typing import Any
 
 from afterword.core.dialects import Request
 from afterword.core.dialects.parameters import repeatable
-from afterword.core.dialects.values import Body, dig, mapping, present
 from afterword.core.messages import SYSTEM_ROLES, Message, text_of
+from afterword.core.values import Body, dig, mapping, present
 
 _NO_ARGUMENTS = {"type": "object", "properties": {}}
 

@@ -11,9 +11,9 @@ import httpx2
 import openai
 
 from afterword.core.dialects import Reply, decode_reply
-from afterword.core.dialects.values import Body, dig
 from afterword.core.errors import ModelError
 from afterword.core.messages import Message
+from afterword.core.values import Body, dig
 from afterword.providers.bodies import conversation_in, parameters_in
 from afterword.providers.endpoint import cause_of, connect, is_overflow
 from afterword.settings.models import ModelSettings

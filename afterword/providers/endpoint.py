@@ -8,9 +8,9 @@ from contextlib import contextmanager, suppress
 import httpx2
 import openai
 
-from afterword.core.dialects.values import Body, dig
 from afterword.core.errors import ModelError, ModelUnavailableError
 from afterword.core.text import one_line
+from afterword.core.values import Body, dig
 from afterword.settings.models import Endpoint
 
 _OVERFLOW = re.compile(

@@ -7,9 +7,9 @@ from typing import Any, Self, TypeVar, Unpack, cast
 
 from pydantic import BaseModel
 
-from afterword.core.dialects import decode_reply, without_reasoning
+from afterword.core.dialects import decode_reply
 from afterword.core.errors import InputError
-from afterword.core.messages import query_of
+from afterword.core.messages import query_of, without_reasoning
 from afterword.providers.generation import Generate, generator
 from afterword.retrieval.documents.citing import Citations, cite
 from afterword.serving.adapters import wrap

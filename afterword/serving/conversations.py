@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeGuard, get_args
 
-from afterword.core.dialects import Request, decode_request, without_reasoning
+from afterword.core.dialects import Request, decode_request
 from afterword.core.errors import InputError
-from afterword.core.messages import SYSTEM_ROLES, Message
+from afterword.core.messages import SYSTEM_ROLES, Message, without_reasoning
 from afterword.serving.placing import Dialect, content_of, field_of, is_langchain_object, is_pair, parts_of, role_of
 from afterword.serving.values import storable
 

@@ -6,9 +6,10 @@ from dataclasses import replace
 
 from afterword.core.contexts import QUESTION, Scope, question_key
 from afterword.core.hashing import digest
+from afterword.core.histories import recent_messages
 from afterword.core.messages import Message
+from afterword.core.sharing.answers import Exchange
 from afterword.core.sharing.code import is_code
-from afterword.core.sharing.exchange import Exchange, recent
 from afterword.core.sharing.lexicon import NO_EVIDENCE
 from afterword.core.sharing.screening import CUT_SHORT, screen
 from afterword.serving.events import Event
@@ -54,7 +55,7 @@ def lesson_from(outcome: Event, interaction: Event, *, needs_approval: bool) -> 
     note = replace(note, scope=scope, details={QUESTION: question_key(query)})
     if trusted and groups != [] and not (note.response and needs_approval):
         system = [{"role": "system", "content": interaction.get("system", "")}]
-        messages = recent(interaction.get("messages") or [*system, {"role": "user", "content": query}])
+        messages = recent_messages(interaction.get("messages") or [*system, {"role": "user", "content": query}])
         if shared := for_others(note, messages, [outcome.get("tool_output", "")]):
             return shared
     own = scope.kept_to(interaction.get("user_id"), interaction.get("session_id"))

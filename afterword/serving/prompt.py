@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from afterword.core.contexts import Context
-from afterword.core.dialects import plain
+from afterword.core.values import plain
 from afterword.serving.request import Request
 from afterword.settings.layout import Layout
 

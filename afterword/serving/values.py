@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from afterword.core.dialects import plain
+from afterword.core.values import plain
 
 # Ingest refuses an event that is nested over 100 deep, and an event adds a few levels of its own.
 _DEEPEST = 90

@@ -5,7 +5,7 @@ import time
 import numpy as np
 
 from afterword.core.contexts import Context
-from afterword.retrieval.documents.sentences import sentence_spans
+from afterword.core.sentences import sentence_spans
 from afterword.retrieval.encoder import Vectors, normalise
 from afterword.retrieval.index import ContextIndex, Entry
 from afterword.settings.documents import DocumentSettings

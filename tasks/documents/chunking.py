@@ -13,8 +13,8 @@ from tokenizers import Tokenizer
 
 from afterword.core.contexts import UNSCOPED, Context, Scope
 from afterword.core.hashing import digest
+from afterword.core.sentences import SENTENCE_END, trimmed
 from afterword.retrieval.documents.labels import label
-from afterword.retrieval.documents.sentences import SENTENCE_END, trimmed
 from afterword.retrieval.encoder import TOKENIZER_FILE
 from afterword.tasks.documents.structure import Section, sections
 

@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import Any
 
 from afterword.core.contexts import Scope
-from afterword.retrieval.documents.sentences import sentence_spans
+from afterword.core.sentences import sentence_spans
 from afterword.sql import sql_step
 from afterword.tasks.documents.precedence import SYSTEM_PROMPT, Text
 from afterword.tasks.warehouse.connection import Connection, records

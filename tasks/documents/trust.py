@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from afterword.core.sharing.moments import AT_ONCE, moments
+from afterword.core.sharing.abuse import AT_ONCE, moments
 from afterword.tasks.documents.lessons import Lesson
 
 _BURST = 3

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from afterword.core.dialects.values import as_text, dig
+from afterword.core.values import as_text, dig
 from afterword.tasks.ingest.reading.json_records import decoded
 from afterword.tasks.ingest.reading.sheets import column_key
 from afterword.tasks.ingest.rows import Fields, RowError

@@ -3,10 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from afterword.core.dialects.values import present
 from afterword.core.hashing import digest
 from afterword.core.histories import History, Link
 from afterword.core.messages import SYSTEM_ROLES, Message, reactions_in, text_of
+from afterword.core.values import present
 from afterword.tasks.ingest.dialects import chat_messages
 from afterword.tasks.ingest.injected import Examples, example_turns, own_words
 from afterword.tasks.ingest.reading.json_records import decoded

@@ -3,10 +3,10 @@
 import re
 from typing import Any
 
-from afterword.core.dialects import DecodeError, Reply, Request, decode_reply, decode_request, without_reasoning
+from afterword.core.dialects import DecodeError, Reply, Request, decode_reply, decode_request
 from afterword.core.dialects.conversation import is_spoken
-from afterword.core.dialects.values import as_text, dig, parsed, present
-from afterword.core.messages import Message
+from afterword.core.messages import Message, without_reasoning
+from afterword.core.values import as_text, dig, parsed, present
 from afterword.tasks.ingest.rows import Fields, RowError
 
 __all__ = ["answer_of", "as_text", "chat_messages", "decoded_cells", "refuse_placeholder", "request_of"]

@@ -7,8 +7,8 @@ from datetime import UTC, datetime, timedelta
 from itertools import count
 from pathlib import Path
 
-from afterword.core.dialects.values import dig, present
 from afterword.core.errors import AfterwordError, InputError
+from afterword.core.values import dig, present
 from afterword.tasks.ingest.rows import Fields
 from afterword.tasks.ingest.web import NotFoundError, fetching, public_name
 

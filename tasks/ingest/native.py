@@ -5,12 +5,12 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from afterword.core.dialects.values import as_text, dig, present
 from afterword.core.errors import InputError
 from afterword.core.histories import SHORT, History, Link
 from afterword.core.messages import text_of
 from afterword.core.privacy import has_private_data, redact_all
 from afterword.core.text import storable, strict_json
+from afterword.core.values import as_text, dig, present
 from afterword.serving.owners import groups_in, tenant_in
 from afterword.settings.ingest import ReadOptions
 from afterword.tasks.ingest.conversations import Conversations, request_fields, within_limit

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from afterword.core.dialects.values import dig, present
 from afterword.core.hashing import digest
+from afterword.core.values import dig, present
 from afterword.settings.ingest import ReadOptions
 from afterword.tasks.ingest.columns import Path, fixed_fields, follow, without
 from afterword.tasks.ingest.dialects import answer_of, chat_messages

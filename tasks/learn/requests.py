@@ -3,8 +3,8 @@
 from typing import Any
 
 from afterword.core.dialects import chat_tools
-from afterword.core.dialects.values import dig, listed, mapping
 from afterword.core.steps import Step
+from afterword.core.values import dig, listed, mapping
 
 # Only what is known to shape the answer. Any other may have the provider search, run, store or sign in to something.
 _REPLAYED = {

@@ -10,8 +10,8 @@ from typing import TypeVar
 
 import openai
 
-from afterword.core.dialects.values import dig, first
 from afterword.core.progress import log
+from afterword.core.values import dig, first
 from afterword.providers.completion import HostedModel
 from afterword.providers.endpoint import explained_failures, is_filtered, is_overflow, said_by
 from afterword.settings.models import ModelSettings

@@ -7,8 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from afterword.core.contexts import Scope
-from afterword.core.dialects import without_reasoning
-from afterword.core.messages import Message
+from afterword.core.messages import Message, without_reasoning
 from afterword.core.sharing.screening import CUT_SHORT
 from afterword.core.steps import NO_ACTION, Action, Step
 from afterword.core.text import is_label

@@ -14,7 +14,8 @@ from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage, Sys
 from langchain_core.outputs import ChatGeneration, ChatResult
 from openai.types.chat import ChatCompletion
 
-from afterword.core.dialects import DecodeError, Stream, decode_reply, decode_request, finish_reason, without_reasoning
+from afterword.core.dialects import DecodeError, Stream, decode_reply, decode_request, finish_reason
+from afterword.core.messages import without_reasoning
 
 Q, A, ARGS = "When does the pool open?", "At seven.", {"p": "pool"}
 SCHEMA = {"type": "object", "properties": {"p": {"type": "string"}}}

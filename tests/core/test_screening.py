@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from afterword.core.sharing.exchange import Exchange
+from afterword.core.sharing.abuse import lures_in
+from afterword.core.sharing.answers import Exchange
 from afterword.core.sharing.lexicon import NO_EVIDENCE, Lexicon, terms
-from afterword.core.sharing.lures import lures_in
 from afterword.core.sharing.screening import screen
 from afterword.core.sharing.scrubbing import pseudonymised, scrub
 

@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass, field
 
-from afterword.core.dialects.values import dig
+from afterword.core.values import dig
 from afterword.settings.ingest import ReadOptions
 from afterword.tasks.ingest.detection import open_log
 from afterword.tasks.ingest.native import Normaliser

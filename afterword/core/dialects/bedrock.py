@@ -1,8 +1,8 @@
 """Amazon Bedrock's Converse API, whose parts Strands Agents also uses."""
 
 from afterword.core.dialects.parameters import json_format
-from afterword.core.dialects.shapes import UNSPOKEN, Call, Envelope, Media, Part, Piece, Result
-from afterword.core.dialects.values import Body, as_text, dig, first, mapping, present
+from afterword.core.dialects.shapes import IGNORED, Envelope, Media, Part, ReplyPiece, ToolCall, ToolResult
+from afterword.core.values import Body, as_text, dig, first, mapping, present
 
 _EVENTS = ("messageStart", "contentBlockStart", "contentBlockDelta", "contentBlockStop", "messageStop")
 
@@ -23,26 +23,28 @@ def part(given: Body) -> Part | None:
     if not isinstance(inner, dict):
         return None
     if kind == "toolUse":
-        return Call.of(inner)
+        return ToolCall.of(inner)
     if kind == "toolResult":
-        return Result(inner.get("content"), inner.get("toolUseId"))
+        return ToolResult(inner.get("content"), inner.get("toolUseId"))
     if kind in ("image", "document", "video") and "source" in inner:
         return Media({"type": kind})
     if kind == "citationsContent":
         return "".join(one.get("text", "") for one in inner.get("content") or ())
     texts = {"json": as_text(inner), "guardContent": dig(inner, "text", "text")}
-    return UNSPOKEN if kind in ("reasoningContent", "cachePoint") else texts.get(kind)
+    return IGNORED if kind in ("reasoningContent", "cachePoint") else texts.get(kind)
 
 
-def reply(body: Body) -> Piece | None:
+def reply(body: Body) -> ReplyPiece | None:
     if dig(body, "output", "message", "role"):
         name = dig(body, "ResponseMetadata", "RequestId") or dig(body, "$metadata", "requestId")
-        return Piece(body["output"]["message"], finish_reason=body.get("stopReason"), usage=body.get("usage"), id=name)
+        return ReplyPiece(
+            body["output"]["message"], finish_reason=body.get("stopReason"), usage=body.get("usage"), id=name
+        )
     if body.keys() == {"metadata"} and dig(body, "metadata", "usage", "inputTokens") is not None:
-        return Piece(streamed=True, usage=body["metadata"]["usage"])
+        return ReplyPiece(streamed=True, usage=body["metadata"]["usage"])
     if not isinstance(event := first(body, *_EVENTS), dict):
         return None
     index, use = event.get("contentBlockIndex"), dig(event, "start", "toolUse") or dig(event, "delta", "toolUse")
-    calls = [Call.of(use | {"index": index}, whole=False)] if use else []
+    calls = [ToolCall.of(use | {"index": index}, whole=False)] if use else []
     text = dig(event, "delta", "text") or ""
-    return Piece(text=text, calls=calls, block=index, streamed=True, finish_reason=event.get("stopReason"))
+    return ReplyPiece(text=text, calls=calls, block=index, streamed=True, finish_reason=event.get("stopReason"))

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from afterword.core.dialects.shapes import Call, Envelope, Media, Part, Piece, Result
-from afterword.core.dialects.values import Body, dig, first, listed, mapping, parsed
+from afterword.core.dialects.shapes import Envelope, Media, Part, ReplyPiece, ToolCall, ToolResult
+from afterword.core.values import Body, dig, first, listed, mapping, parsed
 
 _TEXT_KEYS = ("text", "refusal", "content")
 _CHOICE_KEYS = ("message", "delta", "finish_reason", "logprobs")
@@ -37,15 +37,17 @@ def part(given: Body) -> Part | None:
         return Media(given) if isinstance(url, dict) else Media.image(url)
     called = parsed(given.get("function"))
     if kind in ("function", None) and dig(called, "name") and "arguments" in called:
-        return Call.of(given)
+        return ToolCall.of(given)
     if given.keys() == {"id", "name", "arguments"}:  # AutoGen's calls and results.
-        return Call.of(given)
+        return ToolCall.of(given)
     return (
-        Result(given["content"], given["call_id"]) if kind is None and given.keys() >= {"content", "call_id"} else None
+        ToolResult(given["content"], given["call_id"])
+        if kind is None and given.keys() >= {"content", "call_id"}
+        else None
     )
 
 
-def reply(body: Body) -> Piece | None:
+def reply(body: Body) -> ReplyPiece | None:
     if _is_completion(body):
         choice: Body = next((one for one in body.get("choices") or () if not one.get("index")), {})
         piece = _choice(choice)
@@ -59,7 +61,7 @@ def reply(body: Body) -> Piece | None:
         usage = {"input_tokens": body.get("prompt_eval_count"), "output_tokens": body.get("eval_count")}
         reason = body.get("done_reason") or ("stop" if body["done"] else None)
         said, text = body.get("message"), body.get("response") or ""
-        return Piece(said, text, streamed=True, finish_reason=reason, model=body["model"], usage=usage)
+        return ReplyPiece(said, text, streamed=True, finish_reason=reason, model=body["model"], usage=usage)
     said = mapping(body.get("message"))
     if "role" in said or (("index" in body or "finish_reason" in body) and "message" in body):
         piece = _choice(body)
@@ -79,8 +81,8 @@ def _is_completion(body: Body) -> bool:
     return marked or (bool(choices) and not choices[0].keys().isdisjoint(_CHOICE_KEYS))
 
 
-def _choice(choice: Body) -> Piece:
-    piece = Piece(finish_reason=first(choice, "finish_reason", "finishReason"), error=choice.get("error"))
+def _choice(choice: Body) -> ReplyPiece:
+    piece = ReplyPiece(finish_reason=first(choice, "finish_reason", "finishReason"), error=choice.get("error"))
     said = parsed(choice.get("message"))
     if isinstance(said, dict):
         # As a part, the text is never read as JSON: it may be a structured answer.
@@ -90,7 +92,7 @@ def _choice(choice: Body) -> Piece:
         content = delta.get("content") or delta.get("refusal") or dig(delta, "audio", "transcript")
         piece.text, piece.said = (content, None) if isinstance(content, str) else ("", content)
         fragments = delta.get("tool_calls") or listed(delta.get("function_call"))
-        piece.calls, piece.streamed = [Call.of(one, whole=False) for one in fragments], True
+        piece.calls, piece.streamed = [ToolCall.of(one, whole=False) for one in fragments], True
     else:
         piece.text, piece.said = (choice["text"], None) if _is_text(choice.get("text")) else ("", said)
     return piece

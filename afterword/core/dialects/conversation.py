@@ -5,23 +5,12 @@ from collections.abc import Callable, Iterator
 from itertools import groupby
 from typing import Any
 
-from afterword.core.dialects import (
-    anthropic,
-    bedrock,
-    chat,
-    gemini,
-    langchain,
-    llamaindex,
-    otel,
-    pydantic_ai,
-    responses,
-    vercel,
-)
-from afterword.core.dialects.shapes import UNSPOKEN, Call, Media, Part, Result, Unspoken, call_id
-from afterword.core.dialects.text import is_cut_json, joined, transcript
-from afterword.core.dialects.values import (
+from afterword.core.dialects import anthropic, bedrock, chat, frameworks, gemini, otel, responses
+from afterword.core.dialects.shapes import IGNORED, Ignored, Media, Part, ToolCall, ToolResult, call_id
+from afterword.core.dialects.text import joined, reject_cut_json, transcript
+from afterword.core.messages import Message
+from afterword.core.values import (
     Body,
-    DecodeError,
     as_text,
     dig,
     first,
@@ -31,12 +20,27 @@ from afterword.core.dialects.values import (
     present,
     unknown,
 )
-from afterword.core.messages import Message
 
-_MESSAGES = (langchain.message, otel.message, pydantic_ai.message, responses.message, vercel.message, chat.message)
-_PARTS: tuple[Callable[[Body], Part | None], ...] = tuple(
-    dialect.part
-    for dialect in (responses, chat, anthropic, otel, vercel, pydantic_ai, llamaindex, langchain, bedrock, gemini)
+# In both, the first reader that knows a value decides.
+_MESSAGES = (
+    frameworks.langchain_message,
+    otel.message,
+    frameworks.pydantic_ai_message,
+    responses.message,
+    frameworks.vercel_message,
+    chat.message,
+)
+_PARTS: tuple[Callable[[Body], Part | None], ...] = (
+    responses.part,
+    chat.part,
+    anthropic.part,
+    otel.part,
+    frameworks.vercel_part,
+    frameworks.pydantic_ai_part,
+    frameworks.llamaindex_part,
+    frameworks.langchain_part,
+    bedrock.part,
+    gemini.part,
 )
 _ROLES = {
     **dict.fromkeys(("user", "human", "customer"), "user"),
@@ -126,9 +130,8 @@ def walk(value: Any, role: str) -> Iterator[Message]:
 def _text(text: str, role: str) -> Iterator[Message]:
     if role == "user" and (turns := transcript(text)):
         yield from walk(turns, role)
-    elif is_cut_json(text):
-        raise DecodeError("the JSON is cut off", "Raise the limit on the length of a logged value.")
     elif text:
+        reject_cut_json(text)
         yield {"role": role, "content": text}
 
 
@@ -178,9 +181,9 @@ def _is_lone_part(value: Any) -> bool:
 def _lone_parts(parts: list[Body], role: str) -> Iterator[Message]:
     """Calls and results stand between the messages, in their order."""
     for kind, run in groupby(
-        parts, lambda one: type(found) if isinstance(found := _part(one), Call | Result) else None
+        parts, lambda one: type(found) if isinstance(found := _part(one), ToolCall | ToolResult) else None
     ):
-        said = _message({"content": list(run)}, "assistant" if kind is Call else role)
+        said = _message({"content": list(run)}, "assistant" if kind is ToolCall else role)
         yield from (one for one in said if one["content"] or kind)
 
 
@@ -192,7 +195,7 @@ def _part(given: Any) -> Part | None:
         if (found := read(given)) is not None:
             return found
     kind = str(given.get("type"))
-    return UNSPOKEN if _REASONING.fullmatch(kind) else Media(given) if _MEDIA.fullmatch(kind) else None
+    return IGNORED if _REASONING.fullmatch(kind) else Media(given) if _MEDIA.fullmatch(kind) else None
 
 
 def _parts(content: Any) -> list[Part]:
@@ -222,11 +225,11 @@ def _message(given: Body, role: str) -> Iterator[Message]:
     content = next((given[key] for key in _CONTENT if given.get(key) not in (None, "", [])), None)
     parts = _parts(content)
     typed = content if role == "user" and isinstance(content, str) else None
-    if typed and any(isinstance(part, Call | Unspoken) for part in parts):
+    if typed and any(isinstance(part, ToolCall | Ignored) for part in parts):
         parts = [typed]
-    if role == "tool" and not any(isinstance(part, Call | Result) for part in parts):
-        parts = [Result(content, first(given, "tool_call_id", "toolCallId"), given.get("name"))]
-    results = [part for part in parts if isinstance(part, Result)]
+    if role == "tool" and not any(isinstance(part, ToolCall | ToolResult) for part in parts):
+        parts = [ToolResult(content, first(given, "tool_call_id", "toolCallId"), given.get("name"))]
+    results = [part for part in parts if isinstance(part, ToolResult)]
     for result in results:
         links = present(tool_call_id=call_id(result.id), name=result.name, typed=typed)
         yield {"role": "tool", "content": _output(result.output), **links}
@@ -244,9 +247,9 @@ def _message(given: Body, role: str) -> Iterator[Message]:
 def _calls(given: Body, parts: list[Part]) -> list[Body]:
     """LangChain lists a call both among the parts and beside them."""
     entries = next(filter(None, (listed(given.get(key)) for key in _CALLS)), [])
-    beside = [Call.of(otel.unprefixed(mapping(entry))) for entry in entries if entry]
+    beside = [ToolCall.of(otel.unprefixed(mapping(entry))) for entry in entries if entry]
     names = {call.id or call.name for call in beside}
-    among = [part for part in parts if isinstance(part, Call) and (part.id or part.name) not in names]
+    among = [part for part in parts if isinstance(part, ToolCall) and (part.id or part.name) not in names]
     return [call.in_chat() for call in (*beside, *among)]
 
 

@@ -1,13 +1,13 @@
 """Gemini and Vertex AI, and the requests, responses and events of Google's Agent Development Kit."""
 
 from afterword.core.dialects.parameters import json_format
-from afterword.core.dialects.shapes import UNSPOKEN, Call, Envelope, Media, Part, Piece, Result
-from afterword.core.dialects.values import Body, dig, first, listed, mapping, present, snake_keys
+from afterword.core.dialects.shapes import IGNORED, Envelope, Media, Part, ReplyPiece, ToolCall, ToolResult
+from afterword.core.values import Body, dig, first, listed, mapping, present, snake_keys
 
 # The older Python clients print the number of the enum.
 _REASONS = {1: "stop", 2: "length", 5: "other", 9: "other"} | dict.fromkeys((3, 4, 6, 7, 8), "safety")
 _CANDIDATE_KEYS = ("finish_reason", "finishReason", "safety_ratings", "safetyRatings")
-_UNSPOKEN = ("executable_code", "code_execution_result", "thought_signature")
+_IGNORED = ("executable_code", "code_execution_result", "thought_signature")
 
 
 def request(body: Body) -> Envelope | None:
@@ -30,11 +30,11 @@ def part(given: Body) -> Part | None:
         return None
     body = {key: value for key, value in snake_keys(given).items() if value is not None}
     if body.get("thought") is True:
-        return UNSPOKEN
+        return IGNORED
     if dig(body, "function_call", "name"):
-        return Call.of(body["function_call"])
+        return ToolCall.of(body["function_call"])
     if isinstance(result := body.get("function_response"), dict):
-        return Result(result.get("response"), result.get("id"), result.get("name"))
+        return ToolResult(result.get("response"), result.get("id"), result.get("name"))
     if media := snake_keys(mapping(first(body, "inline_data", "file_data"))):
         pictured = str(media.get("mime_type")).startswith("image/")
         return (
@@ -44,10 +44,10 @@ def part(given: Body) -> Part | None:
         )
     if isinstance(body.get("text"), str) and body.keys() <= {"text", "thought", "thought_signature"}:
         return str(body["text"])
-    return UNSPOKEN if body and body.keys() <= {*_UNSPOKEN} else None
+    return IGNORED if body and body.keys() <= {*_IGNORED} else None
 
 
-def reply(given: Body) -> Piece | None:
+def reply(given: Body) -> ReplyPiece | None:
     candidate = mapping(dig(given, "candidates", 0))
     feedback = snake_keys(mapping(first(given, "prompt_feedback", "promptFeedback")))
     answered = "parts" in mapping(candidate.get("content")) or not candidate.keys().isdisjoint(_CANDIDATE_KEYS)
@@ -57,7 +57,7 @@ def reply(given: Body) -> Piece | None:
         candidate = given
     body, candidate = snake_keys(given), snake_keys(candidate)
     reason = "safety" if feedback.get("block_reason") else first(candidate, "finish_reason", "error_code")
-    return Piece(
+    return ReplyPiece(
         {"role": "assistant", "content": listed(dig(candidate, "content", "parts"))},
         streamed=bool(body.get("partial")),
         final=body.get("partial") is False,

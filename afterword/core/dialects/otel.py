@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from afterword.core.dialects.shapes import Call, Media, Part, Piece, Result
-from afterword.core.dialects.values import Body, dig, first, listed, mapping, parsed, present, unquoted
+from afterword.core.dialects.shapes import Media, Part, ReplyPiece, ToolCall, ToolResult
+from afterword.core.values import Body, dig, first, listed, mapping, parsed, present, unquoted
 
 CHOICE = "gen_ai.choice"
 _ENCODED = "gen_ai.event.content"
@@ -42,12 +42,12 @@ def message(given: Body) -> Any:
 def part(given: Body) -> Part | None:
     kind = given.get("type")
     if kind in ("tool_call", "invalid_tool_call") and (given.get("name") or dig(given, "function", "name")):
-        return Call.of(given)
+        return ToolCall.of(given)
     if kind in ("tool_call_response", "function_result"):
         output = unquoted(first(given, "response", "result"))
         if (inner := mapping(output)).get("type") == "function_result":  # Microsoft's Agent Framework wraps it twice.
             output = inner.get("result")
-        return Result(output, first(given, "id", "call_id"), given.get("name"))
+        return ToolResult(output, first(given, "id", "call_id"), given.get("name"))
     if kind == "uri" and given.get("modality") == "image":
         return Media.image(given.get("uri"))
     return Media.image(url) if kind == "image" and (url := dig(given, "image", "image", "url")) else None
@@ -62,7 +62,7 @@ def unprefixed(given: Body) -> Body:
     return {"type": "tool_call"} | call if call else mapping(inner.get("message_content")) or given
 
 
-def reply(body: Body) -> Piece | None:
+def reply(body: Body) -> ReplyPiece | None:
     if _ENCODED in body:
         body = mapping(body[_ENCODED]) | {"event.name": CHOICE}
     if body.get("event.name") != CHOICE:
@@ -71,4 +71,4 @@ def reply(body: Body) -> Piece | None:
     if not isinstance(said, dict) or said.keys().isdisjoint(("role", "content", "tool_calls")):
         said = {"content": first(body, "message", "content")}
     calls = present(tool_calls=said.get("tool_calls") or listed(body.get("tool_calls")))
-    return Piece(said | calls | {"role": "assistant"}, finish_reason=body.get("finish_reason"))
+    return ReplyPiece(said | calls | {"role": "assistant"}, finish_reason=body.get("finish_reason"))

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from afterword.core.dialects.values import Body, dig, first, listed, mapping, parsed, present, snake_keys
+from afterword.core.values import Body, dig, first, listed, mapping, parsed, present, snake_keys
 
 _EVERYWHERE = ("temperature", "top_p", "tools", "tool_choice")
 _KNOWN = {
@@ -22,7 +22,7 @@ _NOT_REPEATED = (
     *("extra_headers", "extra_query", "timeout", "api_key", "anthropic_version", "prompt_cache_key"),
 )
 _NUMBERS = ("temperature", "top_p", "seed", "frequency_penalty", "presence_penalty", "top_k")
-_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 # Tracers log these for a parameter that was left out.
 _UNSET = {"top_p": 1, "frequency_penalty": 0, "presence_penalty": 0}
 _NUMBER = re.compile(r"-?\d{1,20}(\.\d+)?")
@@ -94,9 +94,9 @@ def _in_chat(given: Body) -> Body:
 def _typed(name: str, value: Any) -> Any:
     """Tracers write every value as text."""
     value = parsed(value)
-    if name in _NUMBERS or name in _LIMITS:
+    if name in _NUMBERS or name in TOKEN_LIMITS:
         number = float(value) if _NUMBER.fullmatch(str(value)) else None
-        if number is None or number == _UNSET.get(name) or (name in _LIMITS and number <= 0):
+        if number is None or number == _UNSET.get(name) or (name in TOKEN_LIMITS and number <= 0):
             return None
         return int(value) if str(value).isdecimal() else int(number) if number.is_integer() else number
     if name == "stop" and isinstance(value, dict):

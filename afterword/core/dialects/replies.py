@@ -5,39 +5,36 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from afterword.core.dialects import (
-    anthropic,
-    bedrock,
-    chat,
-    gemini,
-    langchain,
-    llamaindex,
-    otel,
-    pydantic_ai,
-    responses,
-    vercel,
-    wrappers,
-)
+from afterword.core.dialects import anthropic, bedrock, chat, frameworks, gemini, otel, responses, wrappers
 from afterword.core.dialects.conversation import is_reply, walk
-from afterword.core.dialects.shapes import Call, Piece
-from afterword.core.dialects.text import is_cut_json, joined, printed, server_events, without_reasoning
-from afterword.core.dialects.values import (
+from afterword.core.dialects.shapes import ReplyPiece, ToolCall
+from afterword.core.dialects.text import joined, message_in_repr, reject_cut_json, server_events
+from afterword.core.messages import Message, text_of, without_reasoning
+from afterword.core.values import (
     Body,
-    DecodeError,
     as_text,
     dig,
     first,
+    malformed_as,
     parsed,
     plain,
     present,
     unknown,
     unquoted,
 )
-from afterword.core.messages import Message, text_of
 
-_REPLIES: tuple[Callable[[Body], Piece | None], ...] = tuple(
-    dialect.reply
-    for dialect in (otel, llamaindex, anthropic, responses, chat, gemini, bedrock, langchain, pydantic_ai, vercel)
+# The first reader that knows a body decides.
+_REPLIES: tuple[Callable[[Body], ReplyPiece | None], ...] = (
+    otel.reply,
+    frameworks.llamaindex_reply,
+    anthropic.reply,
+    responses.reply,
+    chat.reply,
+    gemini.reply,
+    bedrock.reply,
+    frameworks.langchain_reply,
+    frameworks.pydantic_ai_reply,
+    frameworks.vercel_reply,
 )
 _REASONS = {
     "stop": "stop|endturn|stopsequence|completed?|eos(token)?|finished",
@@ -49,7 +46,6 @@ _REASONS = {
     "|unexpectedtoolcall|toomanytoolcalls|insufficientsystemresource|inprogress",
 }
 _ERROR_KEYS = {"error", "type", "id", "request_id", "user_id", "object", "status", "status_code"}
-_MALFORMED = (AttributeError, LookupError, TypeError, ValueError, SyntaxError, RecursionError)
 
 
 @dataclass
@@ -91,22 +87,18 @@ class Stream:
         self._streamed = False
         self._blocks: dict[Any, list[str]] = {}
         self._muted: set[Any] = set()
-        self._calls: list[list[Call]] = []
-        self._latest: dict[int, list[Call]] = {}
+        self._calls: list[list[ToolCall]] = []
+        self._latest: dict[int, list[ToolCall]] = {}
 
     def add(self, event: Any) -> None:
         """Raises DecodeError for what is in no dialect, and is then as it was."""
-        try:
+        with malformed_as("the reply is malformed"):
             body = parsed(plain(event))
             if (piece := _piece(body)) is None:
                 raise unknown(body, "a reply")
             self.take(piece)
-        except DecodeError:
-            raise
-        except _MALFORMED as error:
-            raise DecodeError(f"the reply is malformed ({type(error).__name__})") from error
 
-    def take(self, piece: Piece) -> None:
+    def take(self, piece: ReplyPiece) -> None:
         text, calls = _last_turn(piece.said)
         if piece.final and (text or calls):
             self._blocks, self._calls = {}, []
@@ -114,7 +106,7 @@ class Stream:
             self._muted.add(piece.block)
         if (text or piece.text) and piece.block not in self._muted - {None}:
             self._blocks.setdefault(piece.block, []).append(text + piece.text)
-        self._calls += [[Call.of(call)] for call in calls]
+        self._calls += [[ToolCall.of(call)] for call in calls]
         for place, fragment in enumerate(piece.calls):
             self._fragment(fragment, place if fragment.index is None else fragment.index)
         self._note(piece)
@@ -130,7 +122,7 @@ class Stream:
         reason = "tool_calls" if calls and reason == "stop" else reason
         return replace(facts, text=text, tool_calls=calls, finish_reason=reason)
 
-    def _fragment(self, fragment: Call, index: int) -> None:
+    def _fragment(self, fragment: ToolCall, index: int) -> None:
         """Some providers number all calls alike, or not at all, so a named call with a new id starts another."""
         known = self._latest.get(index)
         if known is None or (fragment.name and _starts_anew(fragment, known)):
@@ -138,7 +130,7 @@ class Stream:
             self._calls.append(known)
         known.append(fragment)
 
-    def _note(self, piece: Piece) -> None:
+    def _note(self, piece: ReplyPiece) -> None:
         facts = self._facts
         self._streamed, self.whole = self._streamed or piece.streamed, self.whole or piece.final
         facts.id, facts.model = facts.id or piece.id or None, piece.model or facts.model
@@ -158,12 +150,8 @@ def decode_reply(value: Any, *, structured: bool = False, traced: bool = False) 
     even {"text": ...} is. With `traced`, the value is what an app's function returned, and its answer is looked for
     under names such as `answer`. Raises DecodeError.
     """
-    try:
+    with malformed_as("the reply is malformed"):
         return _decoded(unquoted(plain(value)), structured=structured, traced=traced)
-    except DecodeError:
-        raise
-    except _MALFORMED as error:
-        raise DecodeError(f"the reply is malformed ({type(error).__name__})") from error
 
 
 def finish_reason(given: Any) -> str | None:
@@ -202,7 +190,7 @@ def _decoded(value: Any, *, structured: bool, traced: bool) -> Reply:
     return stream.reply()
 
 
-def _wrapped_pieces(body: Body, *, structured: bool) -> list[Piece] | None:
+def _wrapped_pieces(body: Body, *, structured: bool) -> list[ReplyPiece] | None:
     """What a client library returns: a text, or the provider's body, beside facts about it."""
     if structured:
         return None
@@ -217,13 +205,13 @@ def _bare_text(value: Any, structured: bool) -> str | None:
     if not isinstance(value, str | dict | list | int | float | None):
         raise unknown(value, "a reply")
     text = "" if value is None else as_text(value)
-    if not structured and is_cut_json(text):
-        raise DecodeError("the JSON is cut off", "Raise the limit on the length of a logged value.")
+    if not structured:
+        reject_cut_json(text)
     # LlamaIndex prints a reply with its role.
-    return without_reasoning((printed(text) or {}).get("content", text).removeprefix("assistant: ")) or None
+    return without_reasoning((message_in_repr(text) or {}).get("content", text).removeprefix("assistant: ")) or None
 
 
-def _pieces(body: Any) -> list[Piece] | None:
+def _pieces(body: Any) -> list[ReplyPiece] | None:
     if not isinstance(body, list):
         if (piece := _piece(body)) and body.get("type") == "AIMessageChunk":
             piece.streamed = False  # Alone, it is the sum of a stream's chunks.
@@ -241,35 +229,35 @@ def _pieces(body: Any) -> list[Piece] | None:
     return [_listed_piece(members, pieces)]
 
 
-def _listed_piece(members: list[Any], pieces: list[Piece | None]) -> Piece:
+def _listed_piece(members: list[Any], pieces: list[ReplyPiece | None]) -> ReplyPiece:
     """Messages are a conversation that ends with the reply, or one reply in several items, or several choices."""
     turns = list(walk(members, "assistant"))
     are_choices = len(turns) == len(members) and all(turn["role"] == "assistant" and turn["content"] for turn in turns)
     if are_choices and not any(dig(member, "type") for member in members):
-        return pieces[0] or Piece(members[0])
-    piece = pieces[-1] or Piece()
+        return pieces[0] or ReplyPiece(members[0])
+    piece = pieces[-1] or ReplyPiece()
     piece.said = members
     return piece
 
 
-def _piece(body: Any) -> Piece | None:
+def _piece(body: Any) -> ReplyPiece | None:
     if not isinstance(body, dict):
         return None
     for read in _REPLIES:
         if (piece := read(body)) is not None:
             return piece
     if body.get("type") == "error" and ("message" in body or "error" in body):
-        return Piece(error=body)
+        return ReplyPiece(error=body)
     if dig(body, "error", "message") and body.keys() <= _ERROR_KEYS:
-        return Piece(error=body["error"])
+        return ReplyPiece(error=body["error"])
     if is_reply(parsed(body.get("messages"))):
         return _listed_piece(messages := parsed(body["messages"]), [_piece(one) for one in messages])
     return _message_piece(body) if is_reply(body) and body.keys() != {"text"} else None
 
 
-def _message_piece(said: Body) -> Piece:
+def _message_piece(said: Body) -> ReplyPiece:
     reason = first(said, "finish_reason", "finishReason", "stop_reason") or dig(said, "status")
-    return Piece(said, finish_reason=reason, model=said.get("model"), usage=said.get("usage"))
+    return ReplyPiece(said, finish_reason=reason, model=said.get("model"), usage=said.get("usage"))
 
 
 def _last_turn(said: Any) -> tuple[str, list[Body]]:
@@ -284,12 +272,12 @@ def _last_turn(said: Any) -> tuple[str, list[Body]]:
     return text, [call for message in turn for call in message.get("tool_calls", ())]
 
 
-def _starts_anew(fragment: Call, known: list[Call]) -> bool:
+def _starts_anew(fragment: ToolCall, known: list[ToolCall]) -> bool:
     if fragment.id and known[0].id:
         return fragment.id != known[0].id
     return isinstance(parsed(known[0].arguments), dict) and bool(known[0].name)
 
 
-def _whole_call(fragments: list[Call]) -> Call:
+def _whole_call(fragments: list[ToolCall]) -> ToolCall:
     own_id, name = (next(filter(None, column), None) for column in list(zip(*fragments, strict=True))[:2])
-    return Call(own_id, name, "".join(fragment.arguments for fragment in fragments) or "{}")
+    return ToolCall(own_id, name, "".join(fragment.arguments for fragment in fragments) or "{}")

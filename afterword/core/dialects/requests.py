@@ -8,9 +8,8 @@ from afterword.core.dialects import anthropic, bedrock, chat, gemini, responses,
 from afterword.core.dialects.conversation import is_spoken, walk
 from afterword.core.dialects.parameters import chat_format, chat_tools, repeatable
 from afterword.core.dialects.shapes import Envelope
-from afterword.core.dialects.text import without_reasoning
-from afterword.core.dialects.values import Body, DecodeError, dig, first, mapping, parsed, plain, present, unquoted
-from afterword.core.messages import SYSTEM_ROLES, Message, text_of
+from afterword.core.messages import SYSTEM_ROLES, Message, text_of, without_reasoning
+from afterword.core.values import Body, dig, first, malformed_as, mapping, parsed, plain, present, unquoted
 
 _ENVELOPES = (gemini.request, bedrock.request, responses.request, anthropic.request, chat.request)
 _APIS = {"chat": chat.request, "responses": responses.envelope, "anthropic": anthropic.envelope}
@@ -46,20 +45,16 @@ def decode_request(value: Any, api: str | None = None) -> Request:
 
     Give `api` for a body that is known to have been sent to that API. Raises DecodeError.
     """
-    try:
-        envelope, exact = _opened(plain(value), api)
+    with malformed_as("the messages are malformed"):
+        envelope, exact = _envelope(plain(value), api)
         system = "\n".join(text_of(one["content"]) for one in walk(envelope.system, "system"))
         turns = [*([{"role": "system", "content": system}] if system else []), *walk(envelope.messages, "user")]
-    except DecodeError:
-        raise
-    except (AttributeError, LookupError, TypeError, ValueError, SyntaxError, RecursionError) as error:
-        raise DecodeError(f"the messages are malformed ({type(error).__name__})") from error
-    messages, tools = _tidied(turns)
+    messages, tools = _well_formed(turns)
     parameters = repeatable(present(tools=tools) | envelope.parameters, envelope.api, exact=exact)
     return Request(messages, envelope.api, parameters, envelope.model if isinstance(envelope.model, str) else None)
 
 
-def _opened(value: Any, api: str | None) -> tuple[Envelope, bool]:
+def _envelope(value: Any, api: str | None) -> tuple[Envelope, bool]:
     """Also whether it is a body as an API takes it."""
     body = parsed(value)
     if isinstance(body, dict):
@@ -67,14 +62,14 @@ def _opened(value: Any, api: str | None) -> tuple[Envelope, bool]:
             if envelope := read(body):
                 return envelope, envelope.parameters is body and bool(api or isinstance(body.get("model"), str))
         if not is_spoken(body) and (inner := wrappers.question_in(body)) is not None:
-            envelope, exact = _opened(inner, None)
+            envelope, exact = _envelope(inner, None)
             envelope.system = envelope.system or first(body, "system", "system_prompt", "instructions")
             envelope.parameters, envelope.model = envelope.parameters or body, envelope.model or body.get("model")
             return envelope, exact
     return Envelope(unquoted(value) if body is value else body), False
 
 
-def _tidied(turns: Iterable[Message]) -> tuple[list[Message], list[Body]]:
+def _well_formed(turns: Iterable[Message]) -> tuple[list[Message], list[Body]]:
     """Make a conversation that an API accepts, and return the tool definitions that were logged as messages."""
     messages: list[Message] = []
     tools: list[Body] = []

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from afterword.core.dialects.shapes import UNSPOKEN, Call, Envelope, Media, Part, Piece, Result
-from afterword.core.dialects.values import Body, as_text, dig, first, listed
+from afterword.core.dialects.shapes import IGNORED, Envelope, Media, Part, ReplyPiece, ToolCall, ToolResult
+from afterword.core.values import Body, as_text, dig, first, listed
 
 _MARKS = ("model", "instructions", "previous_response_id", "conversation", "max_output_tokens", "tools")
 _CALLS = ("function_call", "custom_tool_call")
@@ -34,7 +34,7 @@ def part(given: Body) -> Part | None:
     if not isinstance(kind, str):
         return None
     if kind in (*_TEXTS, "text") and _is_commentary(given):
-        return UNSPOKEN
+        return IGNORED
     if kind in _TEXTS:
         return str(first(given, "text", "content") or "")
     if kind.endswith("audio") and isinstance(given.get("transcript"), str):
@@ -44,7 +44,7 @@ def part(given: Body) -> Part | None:
     return _tool_item(kind, given)
 
 
-def reply(body: Body) -> Piece | None:
+def reply(body: Body) -> ReplyPiece | None:
     kind = str(body.get("type"))
     if kind.startswith("response."):
         return _whole(body["response"], streamed=True) if isinstance(body.get("response"), dict) else _event(kind, body)
@@ -60,21 +60,23 @@ def _is_commentary(item: Body) -> bool:
 def _tool_item(kind: str, item: Body) -> Part | None:
     """The app runs the calls that have a call id. The provider has run the others itself."""
     if kind in _CALLS:
-        return Call.of(item) if item.get("name") or dig(item, "function", "name") else None
+        return ToolCall.of(item) if item.get("name") or dig(item, "function", "name") else None
     if kind.endswith(("_call_output", "_call_result")):
-        return Result(first(item, "output", "result"), first(item, "call_id", "callId"), item.get("name"))
+        return ToolResult(first(item, "output", "result"), first(item, "call_id", "callId"), item.get("name"))
     if (
         kind.endswith("_call")
         and kind not in ("tool_call", "invalid_tool_call")
         and first(item, "call_id", "status", "id")
     ):
         action = first(item, "action", "actions", "operation", "arguments")
-        return Call(item["call_id"], kind.removesuffix("_call"), as_text(action)) if item.get("call_id") else UNSPOKEN
-    return UNSPOKEN if kind.startswith("mcp_") or kind in ("item_reference", "compaction") else None
+        return (
+            ToolCall(item["call_id"], kind.removesuffix("_call"), as_text(action)) if item.get("call_id") else IGNORED
+        )
+    return IGNORED if kind.startswith("mcp_") or kind in ("item_reference", "compaction") else None
 
 
-def _event(kind: str, event: Body) -> Piece:
-    piece, item = Piece(streamed=True, block=event.get("output_index"), api="responses"), event.get("item") or {}
+def _event(kind: str, event: Body) -> ReplyPiece:
+    piece, item = ReplyPiece(streamed=True, block=event.get("output_index"), api="responses"), event.get("item") or {}
     if kind.endswith(_TEXT_EVENTS):
         piece.text = event.get("delta") or ""
     elif kind == "response.output_item.done" and item.get("type") in _CALLS:
@@ -83,9 +85,9 @@ def _event(kind: str, event: Body) -> Piece:
     return piece
 
 
-def _whole(response: Body, *, streamed: bool) -> Piece:
+def _whole(response: Body, *, streamed: bool) -> ReplyPiece:
     status, created = response.get("status"), response.get("created_at")
-    piece = Piece(id=response.get("id"), model=response.get("model"), created=created, api="responses")
+    piece = ReplyPiece(id=response.get("id"), model=response.get("model"), created=created, api="responses")
     piece.echo = {name: response[name] for name in _ECHOED if response.get(name)}
     piece.streamed = streamed or status in _OPEN
     if status in _OPEN or (streamed and not status and not response.get("output")):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from afterword.core.dialects.values import Body, as_text, first, mapping
+from afterword.core.values import Body, as_text, first, mapping
 
 
 def call_id(given: Any) -> str | None:
@@ -11,7 +11,7 @@ def call_id(given: Any) -> str | None:
     return None if given is None else as_text(given)
 
 
-class Call(NamedTuple):
+class ToolCall(NamedTuple):
     """A tool call. In a stream it is a fragment of the call at `index`."""
 
     id: str | None
@@ -20,7 +20,7 @@ class Call(NamedTuple):
     index: int | None = None  # type: ignore[assignment]
 
     @classmethod
-    def of(cls, given: Body, *, whole: bool = True) -> "Call":
+    def of(cls, given: Body, *, whole: bool = True) -> "ToolCall":
         function = mapping(first(given, "function", "custom")) or given
         arguments = first(function, "arguments", "args", "input", "tool_kwargs", "parameters")
         return cls(
@@ -34,7 +34,7 @@ class Call(NamedTuple):
         return {"id": self.id, "type": "function", "function": {"name": self.name, "arguments": self.arguments}}
 
 
-class Result(NamedTuple):
+class ToolResult(NamedTuple):
     """What a tool returned: text, parts or any JSON value."""
 
     output: Any
@@ -53,13 +53,13 @@ class Media(NamedTuple):
         return cls({"type": "image_url", "image_url": {"url": url}} if isinstance(url, str) else {"type": "image"})
 
 
-class Unspoken:
+class Ignored:
     """Reasoning, a provider's own tool use and bookkeeping: no part of the conversation."""
 
 
-UNSPOKEN = Unspoken()
+IGNORED = Ignored()
 
-Part = str | Call | Result | Media | Unspoken
+Part = str | ToolCall | ToolResult | Media | Ignored
 
 
 @dataclass
@@ -74,13 +74,13 @@ class Envelope:
 
 
 @dataclass
-class Piece:
+class ReplyPiece:
     """A whole reply, or what one event of a stream adds to it."""
 
     said: Any = None
     """Whole messages or parts, in any dialect."""
     text: str = ""
-    calls: list[Call] = field(default_factory=list)
+    calls: list[ToolCall] = field(default_factory=list)
     """Fragments."""
     block: Any = None
     """Which of the reply's blocks `text` continues."""

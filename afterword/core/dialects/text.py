@@ -1,4 +1,4 @@
-"""What hides in plain text: reasoning in tags, a conversation with its speakers' names, and a stream's events."""
+"""What hides in plain text: a conversation with its speakers' names, a printed object, and a stream's events."""
 
 import ast
 import json
@@ -6,40 +6,13 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from afterword.core.dialects.values import Body, parsed, present
+from afterword.core.values import Body, DecodeError, parsed, present
 
-_LEADING_TAGS = {f"<{name}>": f"</{name}>" for name in ("think", "thinking", "thought", "reasoning")}
-_LEADING_TAGS |= {"[THINK]": "[/THINK]", "<|channel|>analysis": "<|channel|>final<|message|>"}
-# A tag that is quoted, or that stands between two words, is being talked about.
-_THINK = re.compile(r"""```|(?<![`"'])(?!(?<=\w )</?think>[ .,])</?think>""")
 _SPEAKER = re.compile(r"^(system|developer|user|human|assistant|ai|tool|model): ", re.IGNORECASE | re.MULTILINE)
-_PRINTED = re.compile(r"\w*(?:Message|Completion|Response)\(\w+=|(?:role|content)=['\"<]")
+_REPR = re.compile(r"\w*(?:Message|Completion|Response)\(\w+=|(?:role|content)=['\"<]")
 _LOGGED_JSON = re.compile(r'[\[\s]*\{.{0,300}?"(?:role|messages|contents|choices|candidates|kwargs)"\s*:', re.DOTALL)
 _ROLE = re.compile(r"role=(?:<\S+ )?'(\w+)'|^(?!Chat)(\w+Message)\(")
 _CONTENT = re.compile(r"""\b(?:content|text)=('(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+")""")
-
-
-def without_reasoning(text: str) -> str:
-    """A block that is never closed holds no answer. Some chat templates open the block themselves, in the prompt."""
-    for opening, closing in _LEADING_TAGS.items():
-        if text.lstrip().startswith(opening):
-            text = text.partition(closing)[2].lstrip()
-    if "</think>" not in text or parsed(text) is not text:
-        return text
-    kept: list[str] = []
-    start, opened, in_code = 0, None, False
-    for tag in _THINK.finditer(text):
-        if tag[0] == "```":
-            in_code ^= opened is None
-        elif not in_code and tag[0] == "<think>":
-            opened = tag.start() if opened is None else opened
-        elif not in_code:
-            if opened is None:
-                kept.clear()
-            else:
-                kept.append(text[start:opened])
-            start, opened = tag.end(), None
-    return "".join([*kept, text[start:]]).lstrip() if start else text
 
 
 def joined(texts: Iterable[str]) -> str:
@@ -50,20 +23,18 @@ def joined(texts: Iterable[str]) -> str:
     return "".join(pieces)
 
 
-def is_cut_json(text: str) -> bool:
-    """Whether this began as a request or a reply in JSON, and a log's limit on length ended it."""
-    if not _LOGGED_JSON.match(text):
-        return False
-    try:
-        json.JSONDecoder(strict=False).raw_decode(text.lstrip())
-    except ValueError:
-        return True
-    return False
+def reject_cut_json(text: str) -> None:
+    """Raise if this began as a request or a reply in JSON, and a log's limit on length ended it."""
+    if _LOGGED_JSON.match(text):
+        try:
+            json.JSONDecoder(strict=False).raw_decode(text.lstrip())
+        except ValueError:
+            raise DecodeError("the JSON is cut off", "Raise the limit on the length of a logged value.") from None
 
 
-def printed(text: str) -> Body | None:
+def message_in_repr(text: str) -> Body | None:
     """The message in what Python prints for a library's object."""
-    if not _PRINTED.match(text) or not ("=None" in text or "={}" in text):
+    if not _REPR.match(text) or not ("=None" in text or "={}" in text):
         return None
     role, content = _ROLE.search(text), _CONTENT.search(text)
     if not role and not content:
@@ -73,7 +44,7 @@ def printed(text: str) -> Body | None:
 
 def transcript(text: str) -> list[Body] | None:
     """Some tracers flatten a request into lines such as "user: Hello", or print each message's object."""
-    if message := printed(text):
+    if message := message_in_repr(text):
         return [message]
     before, *turns = _SPEAKER.split(text)
     if before.strip() or not turns or not any(name.lower() in ("user", "human") for name in turns[::2]):

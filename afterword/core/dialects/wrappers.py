@@ -1,8 +1,9 @@
 """Find the question and the answer in the arguments and the result of an app's own traced function."""
 
+from collections.abc import Iterable
 from typing import Any
 
-from afterword.core.dialects.values import Body, dig, listed, mapping, parsed, snake_keys
+from afterword.core.values import Body, dig, listed, mapping, parsed, snake_keys
 
 _QUESTIONS = (
     *("query", "question", "user_query", "user_question", "user_message", "user_input", "user_prompt", "user_msg"),
@@ -11,19 +12,8 @@ _QUESTIONS = (
 )
 _ANSWERS = (
     *("answer", "final_answer", "final_output", "response", "reply", "output", "outputs", "output_text", "result"),
-    *(
-        "completion",
-        "generation",
-        "generated_text",
-        "text",
-        "content",
-        "message",
-        "replies",
-        "messages",
-        "raw",
-        "data",
-        "update",
-    ),
+    *("completion", "generation", "generated_text", "text", "content", "message", "replies", "messages", "raw"),
+    *("data", "update"),
 )
 # What a client library returns beside the text. An object with any other key may be the model's own JSON.
 _TEXT_KEYS = ("content", "text", "completion", "output", "generation", "generated_text", "output_text", "parts")
@@ -43,9 +33,7 @@ def question_in(body: Body) -> Any:
         # Beside an id or a name, the question is the text with the most words.
         return max(said, key=lambda one: one.count(" ") if isinstance(one, str) else 1 << 30, default=None)
     given = snake_keys(body)
-    found = next(
-        (given[key] for key in _QUESTIONS if given.get(key) and isinstance(given[key], str | dict | list)), None
-    )
+    found = _first_filled(given, _QUESTIONS)
     if found is None and given.keys() == {"system", "user"}:
         return given["user"]
     return _only_text(body) if found is None else found
@@ -53,8 +41,7 @@ def question_in(body: Body) -> Any:
 
 def answer_in(body: Body) -> Any:
     """None if no field is clearly the answer."""
-    given = snake_keys(body)
-    return next((given[key] for key in _ANSWERS if given.get(key) and isinstance(given[key], str | dict | list)), None)
+    return _first_filled(snake_keys(body), _ANSWERS)
 
 
 def text_in(body: Body) -> Body | None:
@@ -74,6 +61,10 @@ def body_in(body: Body) -> Body | None:
     """The one object that a wrapper holds beside its facts."""
     inner = [value for key, value in _filled(body).items() if key not in _FACTS]
     return inner[0] if len(inner) == 1 and isinstance(inner[0], dict) and "response" in body else None
+
+
+def _first_filled(body: Body, keys: Iterable[str]) -> Any:
+    return next((body[key] for key in keys if body.get(key) and isinstance(body[key], str | dict | list)), None)
 
 
 def _filled(body: Body) -> Body:

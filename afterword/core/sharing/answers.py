@@ -1,27 +1,73 @@
 """Decide whether an answer is its asker's alone, and which of its values it copies from the query."""
 
 import re
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 
-from afterword.core.messages import SYSTEM_ROLES, text_of
+from afterword.core.messages import SYSTEM_ROLES, Message, last_user_turn, text_of
 from afterword.core.sharing.code import is_code, values_in
-from afterword.core.sharing.exchange import TOOL_ROLES, Exchange, earlier_turns, records, split_prompt
 from afterword.core.sharing.language import ends_with
 from afterword.core.sharing.lexicon import Lexicon
-from afterword.core.sharing.reading import GENERAL, Mark, Sentence, Word, read, words_of
+from afterword.core.sharing.marking import GENERAL, Mark, Sentence, Word, marked, words_of
 from afterword.core.sharing.scrubbing import hidden_in
+from afterword.core.sharing.tokens import sentence_texts
 
+_TOOL_ROLES = ("tool", "function")
 _NEW_IN_AN_ANSWER = 7
 _FIELD_VALUE = re.compile(r"""[:=] ?["']?$""")
 _IDENTIFYING = (Mark.NAME, Mark.IDENTIFIER)
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """One interaction, as the sharing rules see it."""
+
+    query: str
+    answer: str | None
+    messages: Sequence[Message] = ()
+    """The `recent_messages` of the request."""
+    looked_up: Sequence[str] = ()
+    """The tool results, records and passages that were logged beside it."""
+    by_operator: bool = False
+    """Whether the answer is a trusted correction."""
+    is_label: bool = False
+    """Whether the answer is one word, in a task whose answers mostly are."""
+
+
+def private_texts(exchange: Exchange, lexicon: Lexicon) -> list[str]:
+    """All that the model was given for this asker alone, the query aside."""
+    return [*_earlier_turns(exchange), *_records(exchange, lexicon)]
+
+
+def _earlier_turns(exchange: Exchange, roles: Container[str] = ("user", "assistant")) -> list[str]:
+    asking, turns = last_user_turn(exchange.messages), enumerate(exchange.messages)
+    return [text_of(turn.get("content")) for place, turn in turns if place != asking and turn.get("role", "") in roles]
+
+
+def _records(exchange: Exchange, lexicon: Lexicon) -> Iterator[str]:
+    for message in exchange.messages:
+        if message.get("role") in SYSTEM_ROLES:
+            yield _split_prompt(text_of(message.get("content")), lexicon)[1]
+        elif message.get("role") in _TOOL_ROLES:
+            yield text_of(message.get("content"))
+    yield from exchange.looked_up
+
+
+@lru_cache(maxsize=64)
+def _split_prompt(system: str, lexicon: Lexicon) -> tuple[frozenset[str], str]:
+    """The words of its common part, and the text of the rest."""
+    parts = list(sentence_texts(system))
+    common = "\n".join(part for part in parts if part in lexicon.prompts)
+    keys = frozenset(word.key for word in words_of(marked(common, lexicon)))
+    return keys, "\n".join(part for part in parts if part not in lexicon.prompts)
 
 
 class Answer:
     def __init__(
         self, exchange: Exchange, text: str, lexicon: Lexicon, asked: Sequence[Sentence], hidden: set[Word]
     ) -> None:
-        self.sentences = read(text, lexicon)
+        self.sentences = marked(text, lexicon)
         self.is_code = is_code(text)
         self.keys = {word.key for word in words_of(self.sentences)}
         self._text, self._exchange, self._lexicon, self._asked = text, exchange, lexicon, asked
@@ -36,8 +82,8 @@ class Answer:
             )
             if words[0].mark in GENERAL or coined:
                 return False
-        judge = self._betrays if self._exchange.by_operator else self._is_rare
-        return any(map(judge, self.sentences)) or self._retells()
+        judge = self._names_somebody if self._exchange.by_operator else self._is_rare
+        return any(map(judge, self.sentences)) or self._repeats_hidden_phrases()
 
     @cached_property
     def copied_values(self) -> dict[str, Word]:
@@ -66,7 +112,7 @@ class Answer:
         handed = self._prompted | {word.key for word in words_of(self._asked)}
         return sum(handed.isdisjoint(pair) for pair in sentence.new_phrases(own)) > _NEW_IN_AN_ANSWER
 
-    def _betrays(self, sentence: Sentence) -> bool:
+    def _names_somebody(self, sentence: Sentence) -> bool:
         """For a correction, whose words are the operator's unless they name somebody or tell of them."""
         for word in sentence.content:
             if word.mark is Mark.KNOWN or word.key in self.copied_values or self._is_operators(word, sentence):
@@ -96,11 +142,11 @@ class Answer:
         told = word.key in self._withheld or word.key in self._given or sentence.is_personal
         return word.mark is Mark.SENSITIVE and word.key in self._lexicon.published and not told
 
-    def _retells(self) -> bool:
+    def _repeats_hidden_phrases(self) -> bool:
         """Whether it repeats a rare combination of words that the query is not shown with."""
         if self.is_code:
             return False
-        turns = (read(text, self._lexicon) for text in earlier_turns(self._exchange, ["user"]))
+        turns = (marked(text, self._lexicon) for text in _earlier_turns(self._exchange, ["user"]))
         earlier = [sentence for turn in turns if hidden_in(turn) for sentence in turn]
         repeated = [pair for pair in self._repeated_phrases(self._asked) if self._withheld.keys() & pair]
         repeated += self._repeated_phrases(earlier)
@@ -113,8 +159,8 @@ class Answer:
         parts = (part for turn in messages if isinstance(turn.get("content"), list) for part in turn["content"])
         if any(isinstance(part, dict) and "text" not in part for part in parts):
             return True
-        results = (text_of(turn.get("content")) for turn in messages if turn.get("role") in TOOL_ROLES)
-        told = {word.key for text in results for word in words_of(read(text, self._lexicon))} & self.keys
+        results = (text_of(turn.get("content")) for turn in messages if turn.get("role") in _TOOL_ROLES)
+        told = {word.key for text in results for word in words_of(marked(text, self._lexicon))} & self.keys
         return bool(told - self._prompted - {word.key for word in words_of(self._asked)})
 
     def _repeated_phrases(self, source: Sequence[Sentence]) -> list[tuple[str, str]]:
@@ -124,7 +170,7 @@ class Answer:
     @cached_property
     def _prompted(self) -> frozenset[str]:
         systems = (text_of(m.get("content")) for m in self._exchange.messages if m.get("role") in SYSTEM_ROLES)
-        return frozenset().union(*(split_prompt(system, self._lexicon)[0] for system in systems))
+        return frozenset().union(*(_split_prompt(system, self._lexicon)[0] for system in systems))
 
     @cached_property
     def _sources(self) -> list[tuple[str, Word]]:
@@ -132,9 +178,9 @@ class Answer:
         wanted = self.keys - {word.key for word in words_of(self._asked) if word.key not in self._withheld}
         if not wanted:
             return []
-        texts, turns = records(self._exchange, self._lexicon), earlier_turns(self._exchange)
-        found = [(text, word) for text in texts for word in words_of(read(text, self._lexicon))]
-        found += [(text, word) for text in turns for word in hidden_in(read(text, self._lexicon))]
+        texts, turns = _records(self._exchange, self._lexicon), _earlier_turns(self._exchange)
+        found = [(text, word) for text in texts for word in words_of(marked(text, self._lexicon))]
+        found += [(text, word) for text in turns for word in hidden_in(marked(text, self._lexicon))]
         return [(text, word) for text, word in found if word.key in wanted]
 
     @cached_property

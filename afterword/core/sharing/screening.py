@@ -3,13 +3,11 @@
 import random
 from dataclasses import dataclass
 
-from afterword.core.sharing.answers import Answer
+from afterword.core.sharing.answers import Answer, Exchange
 from afterword.core.sharing.code import unescaped
-from afterword.core.sharing.exchange import Exchange
 from afterword.core.sharing.lexicon import Lexicon
-from afterword.core.sharing.reading import read, words_of
-from afterword.core.sharing.scrubbing import OMITTED, hidden_in, render
-from afterword.core.sharing.stand_ins import stand_in
+from afterword.core.sharing.marking import marked, words_of
+from afterword.core.sharing.scrubbing import OMITTED, hidden_in, render, stand_in
 
 CUT_SHORT = ["length", "max_tokens", "max_output_tokens", "incomplete", "interrupted", "content_filter", "error"]
 """The finish reasons of a response that is no example for anybody, however it was rated."""
@@ -29,13 +27,13 @@ def screen(exchange: Exchange, lexicon: Lexicon, seed: str, for_strangers: Lexic
     """`seed` chooses the stand-ins. A query that a stranger chose shows only what `for_strangers` holds."""
     if len(exchange.query) + len(exchange.answer or "") > LONGEST:
         return Shown(OMITTED)
-    asked = read(exchange.query, for_strangers or lexicon)
+    asked = marked(exchange.query, for_strangers or lexicon)
     hidden = hidden_in(asked, strictly=for_strangers is not None)
     query = render(exchange.query, asked, hidden, {})
     if not exchange.answer:
         return Shown(query)
     text = unescaped(exchange.answer)
-    plainly = read(exchange.query, lexicon)
+    plainly = marked(exchange.query, lexicon)
     answer = Answer(exchange, text, lexicon, plainly, hidden_in(plainly) if for_strangers else hidden)
     if answer.is_private():
         return Shown(query)

@@ -1,11 +1,13 @@
-"""Show of a text only what is general."""
+"""Show of a text only what is general, with placeholders or made-up values for the rest."""
 
+import random
 import re
+import string
 from collections.abc import Container, Mapping, Sequence, Set
 from itertools import pairwise
 
 from afterword.core.sharing.lexicon import Lexicon
-from afterword.core.sharing.reading import GENERAL, Mark, Sentence, Word, read, words_of
+from afterword.core.sharing.marking import GENERAL, Mark, Sentence, Word, marked, words_of
 from afterword.core.sharing.tokens import sentences
 
 OMITTED = "…"
@@ -15,10 +17,14 @@ PLACEHOLDER = re.compile(r"\[(?:[A-Z]{3,7}\d*)\]|…")
 _NEW_IN_A_SENTENCE, _NEW_IN_A_TEXT = 2, 4
 _FRAGMENTS = 3
 _MANY_RARE = 3
+_CONSONANTS, _VOWELS = "bdfklmnprstvz", "aeiou"
+_DATE = re.compile(r"(?:\d{4}|\d\d?)(?:[-/:.](?:\d{4}|\d\d?)){1,2}")
+_DATE_PARTS = {1: (1, 9), 2: (10, 12), 4: (2011, 2039)}
+_CHARACTERS = "甲乙丙丁戊己庚辛壬癸"
 
 
 def scrub(text: str, lexicon: Lexicon) -> str:
-    found = read(text, lexicon)
+    found = marked(text, lexicon)
     return render(text, found, hidden_in(found), {})
 
 
@@ -52,7 +58,7 @@ def render(text: str, found: Sequence[Sentence], hidden: Set[Word], stand_ins: M
 
 
 def rare_words(texts: Sequence[str], lexicon: Lexicon) -> set[str]:
-    return {word.key for text in texts for word in words_of(read(text, lexicon)) if word.mark not in GENERAL}
+    return {word.key for text in texts for word in words_of(marked(text, lexicon)) if word.mark not in GENERAL}
 
 
 def pseudonymised(texts: Sequence[str], private: Container[str]) -> list[str]:
@@ -99,3 +105,33 @@ def _placeholder(word: Word) -> str:
     if word.token.shape in ("email", "link", "number"):
         return f"[{word.token.shape.upper()}]"
     return "[NAME]" if word.mark is Mark.NAME else OMITTED
+
+
+def stand_in(word: Word, chance: random.Random) -> str:
+    """A made-up value. Only the word's shape goes into it, so nothing can be worked back from it."""
+    text, shape = word.token.text, word.token.shape
+    while True:
+        made_up = "".join(chance.choice(letters) for letters in (_CONSONANTS, _VOWELS) * 3)
+        if shape == "character":
+            made_up = chance.choice(_CHARACTERS)
+        elif shape in ("email", "link"):
+            made_up = f"{made_up}@example.com" if shape == "email" else f"https://example.com/{made_up}"
+        elif _DATE.fullmatch(text):
+            made_up = re.sub(r"\d+", lambda part: str(chance.randint(*_DATE_PARTS[len(part[0])])), text)
+        elif shape == "number":
+            made_up = "".join(_like(character, chance) for character in text)
+        elif text.isupper():
+            made_up = made_up.upper()
+        elif text.istitle() or word.mark is Mark.NAME:
+            made_up = made_up.title()
+        if made_up.casefold() != word.key:
+            return made_up
+
+
+def _like(character: str, chance: random.Random) -> str:
+    """No zero, which could not lead a number in JSON."""
+    if character.isdecimal():
+        return chance.choice(string.digits[1:])
+    if character.isalpha():
+        return chance.choice(string.ascii_uppercase if character.isupper() else string.ascii_lowercase)
+    return character

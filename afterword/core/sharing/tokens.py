@@ -1,4 +1,8 @@
-"""Cut text of any script into sentences and tokens, in linear time."""
+"""Cut text of any script into sentences and tokens, in linear time.
+
+People type without capitals, and prompts hold a record a line, so every stop and line break ends a sentence here.
+`core.sentences` is for edited prose, in which many do not.
+"""
 
 import re
 from collections.abc import Iterator

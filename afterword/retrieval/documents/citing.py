@@ -6,10 +6,11 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from afterword.core.contexts import Context
+from afterword.core.sentences import sentence_spans
 from afterword.retrieval.documents.asides import is_aside
 from afterword.retrieval.documents.labels import label
 from afterword.retrieval.documents.numbering import without_numbering
-from afterword.retrieval.documents.sentences import Claim, claims_in, sentence_spans
+from afterword.retrieval.documents.sentences import Claim, claims_in
 from afterword.retrieval.documents.wording import Wording, names_in, share, wording_of
 from afterword.retrieval.encoder import Embed
 

@@ -8,8 +8,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from afterword.core.sentences import sentence_spans
 from afterword.retrieval.documents.arrays import Arrays, Scores, spread
-from afterword.retrieval.documents.sentences import sentence_spans
 from afterword.retrieval.documents.terms import terms
 from afterword.retrieval.scopes import Rows
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 
 from afterword.core.messages import Message, last_user_turn, text_of
+from afterword.core.sentences import sentence_spans
 from afterword.providers.generation import Generate
-from afterword.retrieval.documents.sentences import sentence_spans
 from afterword.retrieval.documents.terms import terms
 
 _MOST_WORDINGS = 3

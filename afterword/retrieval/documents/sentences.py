@@ -1,15 +1,10 @@
-"""Find sentences, as offsets into their text."""
+"""Find the sentences of a response, and the sources that each cites."""
 
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-SENTENCE_END = re.compile(
-    r"(?:(?<!\b[A-Z])(?<!\be\.g)(?<!\bi\.e)(?<!\bal)(?<!\bvs)(?<!\b[DM]r)(?<!\bMrs)(?<!\bFig)(?<!\bNo)\.|[!?])"
-    r"[\"')\u201d]*(?: ?\[\d+(?:, ?\d+)*\])*(?=\s+[^\sa-z.\[]|\s*$)"
-    r"|[\u3002\uff01\uff1f]|\n(?![ \t]*[a-z])"
-)
-"""Citation marks that follow the full stop stay with their sentence. A wrapped line does not end one."""
+from afterword.core.sentences import sentence_spans
 
 _MARK = re.compile(
     r" ?(?:[\[\u3010]\^?(?:sources? ?)?\d{1,3}(?: ?[-,;\u2013] ?(?:source ?)?\d{1,3})*[\]\u3011]"
@@ -18,19 +13,6 @@ _MARK = re.compile(
 )
 _CODE = re.compile(r"```.*?```|`[^`\n]+`", re.DOTALL)
 _LIST_NUMBER = re.compile(r"^(?:\d{1,2}[.)](?:\s|$)|(?:sources?|references?):\s*$)", re.IGNORECASE)
-
-
-def trimmed(text: str, start: int, end: int) -> tuple[int, int]:
-    """Narrow a span to leave out the white space at its ends."""
-    piece = text[start:end]
-    start += len(piece) - len(piece.lstrip())
-    return start, start + len(piece.strip())
-
-
-def sentence_spans(text: str) -> list[tuple[int, int]]:
-    ends = [match.end() for match in SENTENCE_END.finditer(text)]
-    spans = (trimmed(text, start, end) for start, end in zip([0, *ends], [*ends, len(text)], strict=True))
-    return [(start, end) for start, end in spans if end > start]
 
 
 class Claim(NamedTuple):

@@ -17,8 +17,9 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from langchain_core.utils.utils import LC_AUTO_PREFIX
 from pydantic import Field
 
-from afterword.core.dialects import Request, decode_request, plain
+from afterword.core.dialects import Request, decode_request
 from afterword.core.errors import InputError
+from afterword.core.values import plain
 from afterword.serving.adapters.anthropic import ANTHROPIC
 from afterword.serving.adapters.openai import OPENAI
 from afterword.serving.adapters.streams import Watcher, named

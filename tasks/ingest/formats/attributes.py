@@ -5,7 +5,7 @@ from typing import Any
 
 from afterword.core.dialects.otel import CHOICE, nested
 from afterword.core.dialects.parameters import json_format
-from afterword.core.dialects.values import dig, first, listed, mapping, present
+from afterword.core.values import dig, first, listed, mapping, present
 from afterword.tasks.ingest.formats.calls import owners_in, usage_in
 from afterword.tasks.ingest.formats.reports import Span
 from afterword.tasks.ingest.rows import Fields

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from afterword.core.dialects.values import dig, first, present
 from afterword.core.messages import Message, reactions_in
+from afterword.core.values import dig, first, present
 from afterword.tasks.ingest.formats.calls import call_fields, call_rows, exchange, numbering_reused_ids, own_fields
 from afterword.tasks.ingest.formats.pairs import is_response, read_pairs, request_in, response_in
 from afterword.tasks.ingest.rows import Fields, Format, Item, Record, Row

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from afterword.core.dialects import Reply, Request
-from afterword.core.dialects.values import first, mapping, present, snake_keys
 from afterword.core.messages import last_user_turn, query_of
+from afterword.core.values import first, mapping, present, snake_keys
 from afterword.serving.owners import groups_in, tenant_in
 from afterword.tasks.ingest.dialects import answer_of, refuse_placeholder, request_of
 from afterword.tasks.ingest.rows import SIGNALS, Fields, Item, Note, Record, Row

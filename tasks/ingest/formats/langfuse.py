@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from afterword.core.dialects.values import dig, first, listed, mapping, parsed, present, snake_keys, unquoted
+from afterword.core.values import dig, first, listed, mapping, parsed, present, snake_keys, unquoted
 from afterword.tasks.ingest.dialects import answer_of
 from afterword.tasks.ingest.formats.attributes import describe
 from afterword.tasks.ingest.formats.calls import owners_in, usage_in

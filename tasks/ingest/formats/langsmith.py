@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from afterword.core.dialects.replies import error_text
-from afterword.core.dialects.values import as_text, dig, first, mapping, parsed, present
+from afterword.core.values import as_text, dig, first, mapping, parsed, present
 from afterword.tasks.ingest.formats.calls import owners_in, usage_in
 from afterword.tasks.ingest.formats.reports import Span
 from afterword.tasks.ingest.formats.traces import trace_rows

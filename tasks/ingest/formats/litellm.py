@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from afterword.core.dialects.parameters import repeatable
-from afterword.core.dialects.values import dig, first, mapping, parsed, present
+from afterword.core.values import dig, first, mapping, parsed, present
 from afterword.tasks.ingest.dialects import refuse_placeholder
 from afterword.tasks.ingest.formats.calls import (
     call_fields,

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
 
 from afterword.core.dialects.replies import error_text
-from afterword.core.dialects.values import dig
+from afterword.core.values import dig
 from afterword.tasks.ingest.formats.calls import call_fields, call_rows, exchange, numbering_reused_ids
 from afterword.tasks.ingest.rows import Format, Item, Record, Reject, RowError, guarded
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from afterword.core.dialects import Request
 from afterword.core.dialects.parameters import repeatable
-from afterword.core.dialects.values import present
+from afterword.core.values import present
 from afterword.tasks.ingest.dialects import answer_of, request_of
 from afterword.tasks.ingest.formats.calls import call_fields, call_rows
 from afterword.tasks.ingest.rows import Fields, Format, Item, Record, Row, each

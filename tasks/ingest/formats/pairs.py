@@ -5,7 +5,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby, pairwise
 
-from afterword.core.dialects.values import dig, first, parsed
+from afterword.core.values import dig, first, parsed
 from afterword.tasks.ingest.rows import Fields, Item, Record, Reject, guarded
 
 Convert = Callable[[Record, Fields, object], Iterable[Item]]

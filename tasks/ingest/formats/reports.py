@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 from afterword.core.dialects import Reply, Request, finish_reason
 from afterword.core.dialects.parameters import repeatable
-from afterword.core.dialects.values import first, mapping, parsed
 from afterword.core.messages import Message, query_of, system_of, text_of
+from afterword.core.values import first, mapping, parsed
 from afterword.tasks.ingest.dialects import answer_of, chat_messages, request_of
 from afterword.tasks.ingest.reading.times import microseconds
 from afterword.tasks.ingest.rows import Fields, Record, RowError

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from afterword.core.dialects.values import dig, parsed, present
+from afterword.core.values import dig, parsed, present
 from afterword.tasks.ingest.formats.calls import own_fields
 from afterword.tasks.ingest.formats.openai_finetune import offered, preference_rows
 from afterword.tasks.ingest.rows import Format, Item, Record, Row, each

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from afterword.core.dialects.values import dig, first, listed, mapping, parsed
+from afterword.core.values import dig, first, listed, mapping, parsed
 from afterword.tasks.ingest.formats.attributes import describe
 from afterword.tasks.ingest.formats.reports import Span
 from afterword.tasks.ingest.formats.traces import trace_rows

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from afterword.core.dialects import Request
-from afterword.core.dialects.values import present
 from afterword.core.messages import query_of, system_of
+from afterword.core.values import present
 from afterword.tasks.ingest.formats.calls import call_fields, call_rows
 from afterword.tasks.ingest.formats.gaps import Above, Call, fill_gaps
 from afterword.tasks.ingest.formats.reports import Span, input_text, output_text, reported_call

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
+from afterword.core.sharing.abuse import AT_ONCE, moments
 from afterword.core.sharing.lexicon import ENOUGH_ASKERS, terms
-from afterword.core.sharing.moments import AT_ONCE, moments
 from afterword.core.sharing.screening import LONGEST
 from afterword.core.sharing.tokens import sentence_texts
 

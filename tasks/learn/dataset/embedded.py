@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from afterword.core.sharing.moments import moments
+from afterword.core.sharing.abuse import moments
 from afterword.core.steps import Key, Step
 from afterword.retrieval.encoder import Vectors
 from afterword.retrieval.query import Query, embed_conversations

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from afterword.core.contexts import Scope
 from afterword.core.hashing import digest
+from afterword.core.sharing.abuse import lures_in
 from afterword.core.sharing.lexicon import NO_EVIDENCE, Lexicon
-from afterword.core.sharing.lures import lures_in
 from afterword.core.sharing.screening import Shown, screen
 from afterword.core.steps import Step
 from afterword.tasks.learn.dataset.lexicons import Lexicons

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from afterword.core.sharing.abuse import AT_ONCE, lures_in
 from afterword.core.sharing.lexicon import terms
-from afterword.core.sharing.lures import lures_in
-from afterword.core.sharing.moments import AT_ONCE
 from afterword.core.steps import Step
 from afterword.retrieval.encoder import Vectors
 from afterword.tasks.grading.grader import Mask, Rows

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from afterword.core.messages import Message
-from afterword.core.sharing.lures import contacts_in
+from afterword.core.sharing.abuse import contacts_in
 from afterword.core.sharing.scrubbing import PLACEHOLDER
 from afterword.core.steps import Action, Step
 from afterword.core.text import canonical, is_label

@@ -76,12 +76,12 @@ class Sentence:
 
 
 @lru_cache(maxsize=256)  # The turns of a conversation repeat one another's messages.
-def read(text: str, lexicon: Lexicon) -> list[Sentence]:
+def marked(text: str, lexicon: Lexicon) -> list[Sentence]:
     found = sentences(text)
     language = language_of(found)
     return [
         Sentence(
-            _Reader(text, tokens, language, lexicon).words(),
+            _Marker(text, tokens, language, lexicon).words(),
             language,
             lexicon,
             bool(_QUESTION.match(text, tokens[-1].end)) or tokens[-1].key in ("吗", "か"),
@@ -94,8 +94,8 @@ def words_of(found: Iterable[Sentence]) -> Iterator[Word]:
     return (word for sentence in found for word in sentence.content)
 
 
-class _Reader:
-    """Reads one sentence."""
+class _Marker:
+    """Marks the words of one sentence."""
 
     def __init__(self, text: str, tokens: list[Token], language: Language, lexicon: Lexicon) -> None:
         self._text, self._tokens, self._language, self._lexicon = text, tokens, language, lexicon

@@ -3,7 +3,8 @@
 import ast
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import fields, is_dataclass
 from functools import lru_cache
 from typing import Any
@@ -19,6 +20,17 @@ _LONGEST_LITERAL = 1 << 20
 
 class DecodeError(InputError):
     """Its cause is a clause that says what was found in place of a request or a reply."""
+
+
+@contextmanager
+def malformed_as(cause: str) -> Iterator[None]:
+    """Turn whatever a value of an unexpected shape raises into a DecodeError."""
+    try:
+        yield
+    except DecodeError:
+        raise
+    except (AttributeError, LookupError, TypeError, ValueError, SyntaxError, RecursionError) as error:
+        raise DecodeError(f"{cause} ({type(error).__name__})") from error
 
 
 def plain(value: Any) -> Any:
