@@ -100,7 +100,7 @@ create or replace temp macro document_fingerprint(r) as md5_number(concat(
     to_json(r.groups), chr(31), r.user_id, chr(31), r.metadata
 ));
 
--- A value is plain when native.py would leave it as it is. 91 and 123 are the opening brackets.
+-- A value is plain when normalise.py would leave it as it is. 91 and 123 are the opening brackets.
 create or replace temp macro is_plain_name(x) as
     x is null or (
         ascii(x) between 33 and 126 and ascii(x) not in (91, 123) and ascii(right(x, 1)) between 33 and 126

@@ -57,17 +57,17 @@ calls as (
     from provider_calls
     group by all
 ),
-buried as (
+tombstoned as (
     select hash from store.tombstones where kind = 'interaction'
 )
 select
     calls.tenant, calls.response_id, calls.call_key,
     case
         when known.id is not null then known.id
-        when sha256(suffixed) in (from buried) or sha256(calls.tenant || chr(31) || suffixed) in (from buried) then suffixed
+        when sha256(suffixed) in (from tombstoned) or sha256(calls.tenant || chr(31) || suffixed) in (from tombstoned) then suffixed
         -- Nothing tells which of them was the erased call, so all stay out.
-        when sha256(calls.response_id) in (from buried)
-            or sha256(calls.tenant || chr(31) || calls.response_id) in (from buried) then calls.response_id
+        when sha256(calls.response_id) in (from tombstoned)
+            or sha256(calls.tenant || chr(31) || calls.response_id) in (from tombstoned) then calls.response_id
         when (calls.tenant, calls.response_id) in (select tenant, response_id from holders) then suffixed
         when row_number() over (
             partition by calls.tenant, calls.response_id order by known.id is not null, calls.seq

@@ -1,4 +1,4 @@
--- Stage the rows of a table of typed rows, or of the query in ingest_lines.sql.
+-- Stage the rows of a table of typed rows, or of the query in ingest_fast_path.sql.
 insert into staged_outcomes by name
 select
     seq, file, line, doubtful, repeat, 1 as occurrence, outcome_fingerprint(r) as fingerprint,

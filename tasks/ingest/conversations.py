@@ -1,18 +1,29 @@
-"""Turn calls and whole conversations into interactions, one per assistant turn."""
+"""Turn calls and whole conversations into interactions, one per assistant turn.
 
+The contexts that the composer had added to a request are taken out, so that they are not learned again.
+"""
+
+import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from afterword.core.hashing import digest
 from afterword.core.histories import History, Link
 from afterword.core.messages import SYSTEM_ROLES, Message, reactions_in, text_of
 from afterword.core.values import present
-from afterword.tasks.ingest.dialects import chat_messages
-from afterword.tasks.ingest.injected import Examples, example_turns, own_words
-from afterword.tasks.ingest.reading.json_records import decoded
+from afterword.retrieval.composer import inert
+from afterword.tasks.ingest.files.json_records import decoded
+from afterword.tasks.ingest.formats.calls import chat_messages
 from afterword.tasks.ingest.rows import SIGNALS, Fields, Row, RowError
+from afterword.tasks.warehouse.connection import Connection
+from afterword.tasks.warehouse.tombstones import hashed, tombstones
 
 MAX_MESSAGES = 100_000
+Examples = Mapping[str, Sequence[str]]
+"""The sources of each learned or erased example, by the hash of its query and answer as a prompt shows them."""
+
+_LEADING = re.compile(r'\A<sources>\n<source n="1".*?</source>\n</sources>(?:\n\n?|\Z)', re.DOTALL)
+_TRAILING = (("<examples>\n<query>", "</answer>\n</examples>"), ("<guidance>\n", "\n</guidance>"))
 
 
 class Conversations:
@@ -40,7 +51,7 @@ class Conversations:
         if not fields.get("session_id") and (session := self._sessions.get(follows or "") or fields.get("id")):
             fields["session_id"] = self._sessions[keys[-1]] = session
         if earlier is None:
-            shown = example_turns(messages, self._examples)
+            shown = _example_turns(messages, self._examples)
             del messages[shown.start : shown.stop]
             history = History().extended(messages)
         else:
@@ -64,7 +75,7 @@ class Conversations:
         if not (counted := [place for place in places if weighed[place].get("weight") != 0]):
             raise RowError("each of its answers has the weight 0")
         ids, session = self._name_turns(fields, [keys[place] for place in places])
-        shown = example_turns(messages, self._examples, unless_from=ids[0])
+        shown = _example_turns(messages, self._examples, unless_from=ids[0])
         last = {name: fields.pop(name) for name in (*SIGNALS, "extras") if fields.get(name) is not None}
         fields.setdefault("groups", last.get("extras", {}).get("groups"))
         plain = {key: value for key, value in last.get("extras", {}).items() if not isinstance(value, dict | list)}
@@ -141,3 +152,44 @@ def _turn_keys(messages: Sequence[Message], fields: Fields, start: str | None = 
             key = digest(key, message["role"], text_of(message.get("content")).strip(), calls)
         keys.append(key)
     return keys
+
+
+def learned_examples(db: Connection) -> Examples:
+    rows = db.execute("select text, response, sources from store.contexts where kind = 'example'").fetchall()
+    learned = {hashed(inert(text), inert(response or "")): sources for text, response, sources in rows}
+    return dict.fromkeys(tombstones(db, "example"), ()) | learned
+
+
+def without_blocks(text: str) -> str:
+    text = _LEADING.sub("", text)
+    for opening, closing in _TRAILING:
+        before, found, _ = text.rpartition(opening)
+        if found and text.endswith(closing) and before[-1:] in ("", "\n"):
+            text = before.removesuffix("\n").removesuffix("\n")
+    return text
+
+
+def own_words(messages: Sequence[Message]) -> list[Message]:
+    """Remove the blocks from user and system messages, and a system message that held nothing else."""
+    kept = []
+    for message in messages:
+        content = message.get("content")
+        if message["role"] in ("user", *SYSTEM_ROLES) and isinstance(content, str):
+            message = {**message, "content": without_blocks(content)}
+        elif isinstance(content, list):
+            parts = [part for part in content if "text" not in part or without_blocks(part["text"])]
+            message = {**message, "content": parts}
+        if message.get("content") or message["role"] not in SYSTEM_ROLES:
+            kept.append(message)
+    return kept
+
+
+def _example_turns(messages: Sequence[Message], examples: Examples, *, unless_from: str = "") -> range:
+    """The places of the opening exchanges that are learned examples, each followed by another user message."""
+    start = end = next((place for place, m in enumerate(messages) if m["role"] not in SYSTEM_ROLES), 0)
+    while examples and [message["role"] for message in messages[end : end + 3]] == ["user", "assistant", "user"]:
+        sources = examples.get(hashed(text_of(messages[end]["content"]), text_of(messages[end + 1]["content"])))
+        if sources is None or unless_from in sources:
+            break
+        end += 2
+    return range(start, end)

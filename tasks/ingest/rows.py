@@ -5,9 +5,6 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from afterword.core.values import dig as dig
-from afterword.core.values import first as first
-from afterword.core.values import present as present
 from afterword.serving import events
 
 Fields = dict[str, Any]

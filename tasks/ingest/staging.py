@@ -8,14 +8,18 @@ import polars as pl
 
 from afterword.core.credentials import without_credentials
 from afterword.core.privacy import redact
-from afterword.core.text import storable
+from afterword.core.summary import plural
+from afterword.core.text import storable, strict_json
+from afterword.settings.ingest import ReadOptions
 from afterword.sql import sql_step
-from afterword.tasks.ingest.native import Normaliser
+from afterword.tasks.ingest.normalise import Normaliser
 from afterword.tasks.ingest.rows import FIELDS, Fields, Item, Note, Reject
-from afterword.tasks.warehouse.connection import Connection
-from afterword.tasks.warehouse.conversations import STAGED, store
+from afterword.tasks.ingest.summary import FileReport
+from afterword.tasks.warehouse.connection import Connection, records
+from afterword.tasks.warehouse.conversations import STAGED, histories, store
 from afterword.tasks.warehouse.scrubbing import COLUMNS, scrub_table
 
+_ROWS_SHOWN = 3
 _CHUNK_ROWS = 20_000
 _CHUNK_CHARACTERS = 32 << 20
 _EXTRA_FIELDS = {"interactions": ("aliases", "version", "serving", "turn", "follows", "head", "is_long")}
@@ -35,40 +39,40 @@ _ARRIVING = {
 _ARRIVING["documents"]["groups"] = pl.List(pl.String)
 
 
-class Staging:
-    def __init__(self, db: Connection, normaliser: Normaliser, *, redacting: bool) -> None:
-        self.db = db
+class Batch:
+    """The rows that load together or not at all, and the report on them."""
+
+    def __init__(self, db: Connection, report: FileReport, options: ReadOptions, normaliser: Normaliser) -> None:
+        self.db, self.report, self.options, self.normaliser = db, report, options, normaliser
         self.counts: Counter[str] = Counter()
         """Rows staged, by kind."""
-        self.rejected = self.skipped = 0
-        self.notes: Counter[str] = Counter()
-        self.noted: dict[str, tuple[str, int]] = {}
-        """Where each note first arose."""
+        self.rejected = 0
         self.erased: list[Fields] = []
         """Once loaded: where the rows are that `forget` has erased, or that quote one."""
         self.in_order = True
-        self._normaliser, self._redacting = normaliser, redacting
+        self._notes: Counter[str] = Counter()
+        self._first_noted: dict[str, tuple[str, int]] = {}
         self._rows: defaultdict[str, list[Fields]] = defaultdict(list)
         self._rejects: list[tuple[str, int, str, str]] = []
-        self._waiting = self._characters = 0
+        self._waiting = self._characters = self._skipped = 0
         db.execute(sql_step("ingest_begin"))
 
     def add(self, items: Iterable[Item], *, among_lines: bool = False) -> None:
         """Type and stage rows in Python. With `among_lines` they take their line's place among the fast path's rows."""
         for item in items:
             if isinstance(item, Note):
-                self.notes[item.text] += 1
-                self.noted.setdefault(item.text, (item.record.file, item.record.line))
-                self.skipped += item.skipped
+                self._notes[item.text] += 1
+                self._first_noted.setdefault(item.text, (item.record.file, item.record.line))
+                self._skipped += item.skipped
                 continue
-            for typed in [item] if isinstance(item, Reject) else self._normaliser.rows(item):
+            for typed in [item] if isinstance(item, Reject) else self.normaliser.rows(item):
                 record = typed.record
                 if isinstance(typed, Reject):
                     reason, raw = (self._storable(without_credentials(text)) for text in (typed.reason, record.raw))
                     self._rejects.append((record.file, record.line, reason, raw))
                     self.rejected += 1
                 else:
-                    seq = self._place(record.line) if among_lines else self.counts.total()
+                    seq = self._sequence_number(record.line) if among_lines else self.counts.total()
                     self.counts[typed.kind] += 1
                     self._rows[typed.kind].append(typed.fields | {"seq": seq, "file": record.file, "line": record.line})
                 self._waiting += 1
@@ -84,20 +88,50 @@ class Staging:
         ).fetchall()
         return int(count)
 
-    def settle(self) -> None:
+    def settle(self, *, dry_run: bool) -> None:
         """Call once all rows are staged. The fingerprints are made by then, so no id depends on what this changes."""
+        report = self.report
+        report.read, report.rejected, report.skipped = self.counts.total() + self.rejected, self.rejected, self._skipped
+        if self.rejected:
+            self._note_rejects(dry_run=dry_run)
+        for text, place in self._first_noted.items():
+            report.note(f"{text} ({plural(self._notes[text], 'time')}, first in {self._where(*place)}).")
         for kind in self.counts.keys() & COLUMNS:
             scrub_table(self.db, f"staged_{kind}", COLUMNS[kind])
         if self.db.execute(sql_step("ingest_names_owners")).fetchall()[0][0]:
             self.db.execute(sql_step("ingest_read_owners"))
+        report.preview = self._preview() if dry_run else []
 
-    def _place(self, line: int) -> int:
+    def _note_rejects(self, *, dry_run: bool) -> None:
+        self.db.execute(sql_step("forget_withhold_rejects").replace("{rejects}", "staged_rejects"))
+        query = f"select file, line, reason from staged_rejects order by file, line limit {_ROWS_SHOWN}"
+        for file, line, reason in self.db.execute(query).fetchall():
+            self.report.note(f"Rejected {self._where(file, line)}: {reason}.")
+        if not dry_run:
+            self.report.note('Rejected rows are kept: afterword sql "select * from rejects"')
+
+    def _where(self, file: str, line: int) -> str:
+        return f"line {line}" if file == self.report.file else f"{file}, line {line}"
+
+    def _preview(self) -> list[dict[str, Any]]:
+        """The first rows of each kind as they would be stored, without their empty fields."""
+        rows = []
+        for kind, names in FIELDS.items():
+            for row in records(self.db, f"from staged_{kind} order by seq limit {_ROWS_SHOWN}"):
+                row |= row.get("feedback") or {}
+                if row.get("conversation"):
+                    row["messages"] = strict_json(list(histories(self.db, [row], STAGED)[0]))
+                shown = {name: row[name] for name in names if row.get(name) not in (None, "")}
+                rows.append({"kind": kind, "line": row["line"], **shown})
+        return rows
+
+    def _sequence_number(self, line: int) -> int:
         """A line's number is in the high bits of `seq`, since one line may hold several rows."""
         self.in_order = False
         return (line << 20) + self.counts.total() % (1 << 20)
 
     def _storable(self, text: str) -> str:
-        return storable(redact(text) if self._redacting else text)
+        return storable(redact(text) if self.options.redact else text)
 
     def _flush(self) -> None:
         for kind, rows in self._rows.items():
@@ -107,7 +141,7 @@ class Staging:
             self.add_query(kind, "arriving")
         long = (row for row in self._rows.get("interactions", ()) if row.get("is_long"))
         store(
-            self.db, STAGED, ((row["seq"], row["thread"], row["last"]) for row in long), self._normaliser.stored_message
+            self.db, STAGED, ((row["seq"], row["thread"], row["last"]) for row in long), self.normaliser.stored_message
         )
         if self._rejects:
             self.db.register("arriving", pl.DataFrame(self._rejects, orient="row"))

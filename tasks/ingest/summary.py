@@ -1,7 +1,7 @@
 """What an ingest reports."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -113,6 +113,10 @@ class IngestSummary:
         yield from (source.message for source in self.sources if source.status == "stale" and source.message)
         if self.dry_run:
             yield "This was a dry run: nothing was written."
+
+
+def batch_name(files: Sequence[str]) -> str:
+    return files[0] + (f" and {plural(len(files) - 1, 'more file')}" if files[1:] else "")
 
 
 def _equation(counts: FileReport | IngestSummary) -> str:

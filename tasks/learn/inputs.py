@@ -16,13 +16,13 @@ from afterword.settings import Settings
 from afterword.sql import sql_step
 from afterword.storage.workspace import Workspace
 from afterword.tasks.documents.stage import DocumentUpdate
-from afterword.tasks.ingest.forgotten import tombstones
 from afterword.tasks.learn.examples.drafts import example_id
 from afterword.tasks.learn.utility.measurements import Measurement, read_measurements, setup_of
 from afterword.tasks.models.language import warn_of_language
 from afterword.tasks.run import Run
 from afterword.tasks.warehouse.catalogue import ContextRecord, read_records
 from afterword.tasks.warehouse.steps import load_steps
+from afterword.tasks.warehouse.tombstones import tombstones
 from afterword.tasks.warehouse.versions import VersionRecord, read_versions
 
 _LEARNING_SETTINGS = {"models", "encoder", "examples", "instructions", "utility", "tuning", "gate", "composer"}

@@ -5,18 +5,14 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from afterword.core.errors import InputError
 from afterword.core.messages import query_of
 from afterword.core.steps import Action, Step
 from afterword.serving.request import Request
-from afterword.settings.ingest import ReadOptions
-from afterword.tasks.ingest.detection import LogFile
-from afterword.tasks.ingest.planning import known_columns
-from afterword.tasks.ingest.reading.files import unpack
-from afterword.tasks.ingest.reading.sheets import column_key, find_delimiter
+from afterword.tasks.ingest.files.log_file import read_records
+from afterword.tasks.ingest.files.sheets import column_key
 from afterword.tasks.ingest.rows import Reject
 
 RELEVANT = "relevant"
@@ -32,14 +28,10 @@ def _labelled_rows(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
     """Yield each row's line and its fields, with their names in lower case and the empty ones left out."""
     if not path.is_file():
         raise InputError(f"{path} is not a file.", "Check the path.")
-    with TemporaryDirectory() as scratch:
-        log = LogFile(unpack(path, str(path), Path(scratch)), ReadOptions())
-        if log.plain.shape == "csv":
-            log.delimiter = find_delimiter(log.plain, known_columns(log.options))
-        for record in log.records():
-            if isinstance(record, Reject):
-                raise InputError(f"{path}, line {record.record.line}: {record.reason}", "Correct or remove the line.")
-            yield record.line, {column_key(name): v for name, v in record.value.items() if v is not None and v != ""}
+    for record in read_records(path):
+        if isinstance(record, Reject):
+            raise InputError(f"{path}, line {record.record.line}: {record.reason}", "Correct or remove the line.")
+        yield record.line, {column_key(name): v for name, v in record.value.items() if v is not None and v != ""}
 
 
 def read_labelled(path: Path, *, needs_answers: bool = True) -> list[Step]:

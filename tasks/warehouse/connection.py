@@ -94,6 +94,11 @@ def records(db: Connection, query: str, parameters: Sequence[Any] | dict[str, An
     return [dict(zip(columns, row, strict=True)) for row in result.fetchall()]
 
 
+def count(db: Connection, query: str, *parameters: Any) -> int:
+    [(number,)] = db.execute(query, parameters or None).fetchall()
+    return int(number)
+
+
 def set_variables(db: Connection, **values: Any) -> None:
     """Steps with several statements cannot take parameters, so they read variables."""
     for name, value in values.items():

@@ -7,7 +7,7 @@ import pytest
 from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject, NumberObject
 
 from afterword.core.errors import InputError
-from afterword.tasks.ingest.parsing.parsers import parse_document
+from afterword.tasks.ingest.documents.parse import parse_document
 
 SCAN, LOGO = "q 600 0 0 800 0 0 cm /I Do Q ", "q 60 0 0 40 0 0 cm /I Do Q "
 PROSE = ["Refunds reach your account within five working days, on the card that you paid with."] * 3

@@ -11,8 +11,7 @@ from afterword.core.errors import InputError
 from afterword.retrieval.documents.labels import labelled
 from afterword.settings.models import EncoderSettings
 from afterword.tasks.documents.chunking import Chunker, Document
-from afterword.tasks.ingest.parsing.formats import MAX_MEGABYTES
-from afterword.tasks.ingest.parsing.parsers import parse_document
+from afterword.tasks.ingest.documents.parse import MAX_MEGABYTES, parse_document
 from afterword.tasks.models.export import exported_encoder
 
 

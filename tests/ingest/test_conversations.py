@@ -11,7 +11,7 @@ from afterword.core.histories import History
 from afterword.serving import inbox
 from afterword.serving.recent import QUICK_BYTES, Search
 from afterword.settings.ingest import ReadOptions
-from afterword.tasks.ingest import batches, conversations
+from afterword.tasks.ingest import conversations, loader
 from afterword.tasks.ingest.stage import drain_inbox, ingest_paths
 from afterword.tasks.ops.forget.erasure import Request
 from afterword.tasks.ops.forget.stage import forget
@@ -142,14 +142,14 @@ def test_histories_that_were_stored_whole_are_shared_by_the_next_run(workspace, 
 
 def test_a_file_that_fails_is_named_and_the_others_load(save, new_run, monkeypatch):
     monkeypatch.setattr(conversations, "MAX_MESSAGES", 10)
-    load = batches.load
+    load = loader.merge_batch
 
     def failing(staging, report, **options):
         load(staging, report, **options)
         if "large" in report.file:
             raise duckdb.OutOfMemoryException("no memory")
 
-    monkeypatch.setattr(batches, "load", failing)
+    monkeypatch.setattr(loader, "merge_batch", failing)
     logs = {"large": turns(1, "x"), "long": turns(6), "usual": turns(5)}
     paths = [save([{"id": name, "messages": chat}], f"{name}.jsonl") for name, chat in logs.items()]
     summary = ingest_paths(new_run(), paths, ReadOptions())

@@ -3,8 +3,8 @@
 import json
 from itertools import product
 
-from afterword.tasks.ingest import bookmarks, lines
-from afterword.tasks.ingest.reading import files
+from afterword.tasks.ingest import bookmarks, fast_path
+from afterword.tasks.ingest.files import unpack
 
 HI = {"query": "Hi", "response": "Hello"}
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
@@ -119,7 +119,7 @@ def test_records_past_the_limits_are_rejected_and_large_ordinary_ones_load(inges
     def nested(depth):
         return '{"query": "q", "metadata": {"a": ' + "[" * depth + "]" * depth + "}}"
 
-    huge, large = (json.dumps({"query": "x" * size}) for size in (files.MAX_RECORD_BYTES + 9, 2_000_000))
+    huge, large = (json.dumps({"query": "x" * size}) for size in (unpack.MAX_RECORD_BYTES + 9, 2_000_000))
     assert ingest([HI, nested(50), nested(101), nested(100_000), huge, large]).loaded == 3
     assert rows("select line, reason from rejects order by 1") == [
         (3, "it is nested more than 100 levels deep"),
@@ -148,7 +148,7 @@ def test_the_fast_path_stores_exactly_what_the_python_path_stores(ingest, rows, 
     log = [{"query": f"q{number}", "tenant": f"t{number}", key: value} for number, (key, value) in cells]
     stored = []
     for fast in (True, False):
-        monkeypatch.setattr(lines, "has_fast_path", lambda plan, fast=fast: fast)
+        monkeypatch.setattr(fast_path, "has_fast_path", lambda plan, fast=fast: fast)
         assert ingest([HI | {"score": 0}] * 40 + log, allow=("all",)).loaded > 100
         tables = ("interactions", "outcomes")
         stored.append([row for table in tables for row in rows(f"select * exclude (loaded_at) from store.{table}")])
@@ -157,8 +157,8 @@ def test_the_fast_path_stores_exactly_what_the_python_path_stores(ingest, rows, 
 
 
 def test_lines_keep_their_numbers_and_order_across_blocks(ingest, rows, monkeypatch):
-    monkeypatch.setattr(lines, "_FAST_BLOCK_BYTES", 200)
-    monkeypatch.setattr(lines, "_ROW_GROUP", 3)
+    monkeypatch.setattr(fast_path, "_FAST_BLOCK_BYTES", 200)
+    monkeypatch.setattr(fast_path, "_ROW_GROUP", 3)
     log = [{"id": f" {line}" if line % 5 == 0 else line, **HI} if line != 8 else "broken" for line in range(1, 19)]
     assert ingest(log).loaded == 17
     assert rows("select id::int, line from interactions") == [(line, line) for line in range(1, 19) if line != 8]

@@ -3,8 +3,8 @@ from datetime import UTC, datetime
 import pytest
 
 from afterword.settings.ingest import Conventions
-from afterword.tasks.ingest.reading.values import AmbiguousError, Values
 from afterword.tasks.ingest.rows import RowError
+from afterword.tasks.ingest.values import AmbiguousError, Values
 
 MOMENT = datetime(2025, 3, 14, 15, 30, tzinfo=UTC).timestamp() * 1e6
 

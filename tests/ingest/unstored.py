@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 from afterword.core.values import dig
 from afterword.settings.ingest import ReadOptions
-from afterword.tasks.ingest.detection import open_log
-from afterword.tasks.ingest.native import Normaliser
-from afterword.tasks.ingest.reading.values import Values
+from afterword.tasks.ingest.files.log_file import open_log
+from afterword.tasks.ingest.normalise import Normaliser
 from afterword.tasks.ingest.rows import Note, Record, Reject, Row
+from afterword.tasks.ingest.values import Values
 
 
 @dataclass

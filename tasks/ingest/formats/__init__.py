@@ -4,29 +4,19 @@ from functools import cache
 from importlib.metadata import entry_points
 
 from afterword.core.errors import InputError
-from afterword.tasks.ingest.formats import (
-    bodies,
-    inbox,
-    langfuse,
-    langsmith,
-    litellm,
-    openai_batch,
-    openai_finetune,
-    sharegpt,
-    spans,
-)
+from afterword.tasks.ingest.formats import bodies, finetuning, inbox, langfuse, langsmith, litellm, openai_batch, otel
 from afterword.tasks.ingest.rows import Fields, Format, Record, Reject, Row, each
 
 __all__ = ["Format", "Record", "Reject", "Row", "each"]
 
-NATIVE = "native"
 EDITION = 2
 """Raised when the readers find more in a file than they did, so that one which was loaded before is read again."""
 
 # Those that wrap another format's bodies come before it.
 _BUILT_IN = (
     *(inbox.FORMAT, litellm.FORMAT, openai_batch.FORMAT, langfuse.FORMAT, langsmith.FORMAT),
-    *(spans.OPENINFERENCE, spans.GENAI, sharegpt.FORMAT, openai_finetune.FORMAT, bodies.CHAT, bodies.RESPONSES),
+    *(otel.OPENINFERENCE, otel.GENAI, finetuning.SHAREGPT, finetuning.OPENAI_FINETUNE),
+    *(bodies.CHAT, bodies.RESPONSES),
 )
 
 

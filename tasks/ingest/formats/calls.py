@@ -1,21 +1,62 @@
-"""What the readers of model calls share: the row that a request and its reply make."""
+"""What the readers of model calls share: decoding a request and its reply, and the row that the two make."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from afterword.core.dialects import Reply, Request
-from afterword.core.messages import last_user_turn, query_of
-from afterword.core.values import first, mapping, present, snake_keys
+from afterword.core.dialects import DecodeError, Reply, Request, decode_reply, decode_request
+from afterword.core.messages import Message, last_user_turn, query_of
+from afterword.core.values import dig, first, mapping, present, snake_keys
 from afterword.serving.owners import groups_in, tenant_in
-from afterword.tasks.ingest.dialects import answer_of, refuse_placeholder, request_of
-from afterword.tasks.ingest.rows import SIGNALS, Fields, Item, Note, Record, Row
+from afterword.tasks.ingest.rows import SIGNALS, Fields, Item, Note, Record, Row, RowError
 
 _OWN_FIELDS = ("id", "timestamp", "session_id", "user_id", "tenant", "groups", "task", *SIGNALS, "trusted")
 _TOKEN_NAMES = {
     "input_tokens": ("input_tokens", "prompt_tokens", "prompt_token_count", "prompt", "input"),
     "output_tokens": ("output_tokens", "completion_tokens", "candidates_token_count", "completion", "output"),
 }
+
+# What loggers write in place of a text, and the setting that makes them.
+_PLACEHOLDERS = {
+    "redacted-by-litellm": "turn off LiteLLM's turn_off_message_logging",
+    "__redacted__": "unset OPENINFERENCE_HIDE_INPUTS, OPENINFERENCE_HIDE_OUTPUTS and their like",
+    "<fully masked due to failed mask function>": "repair the mask function of the Langfuse client",
+    "<truncated due to size exceeding limit>": "raise LANGFUSE_MAX_EVENT_SIZE_BYTES",
+    **dict.fromkeys(
+        ("[redacted]", "<redacted>", "[masked]", "<masked>", "[filtered]", "<not serializable>"),
+        "turn off the masking of content where the log is written",
+    ),
+}
+_LONGEST_PLACEHOLDER = 200
+_UNREAD_OBJECT = re.compile(r"<(async_)?generator>|<[\w.]+ object( [\w.<>]+)? at 0x[0-9a-f]+>|\[object Object\]")
+_SHORTENED = "(litellm_truncated "
+
+
+def request_of(value: Any, api: str | None = None) -> Request:
+    """Images and files are named, not kept."""
+    try:
+        request = decode_request(value, api)
+    except DecodeError as error:
+        raise RowError(f"its request cannot be read: {error.cause}") from None
+    for message in request.messages:
+        if isinstance(message["content"], list):
+            message["content"] = [_named(part) for part in message["content"]]
+    return request
+
+
+def answer_of(value: Any, *, structured: bool = False, traced: bool = False) -> Reply:
+    try:
+        reply = decode_reply(value, structured=structured, traced=traced)
+    except DecodeError as error:
+        raise RowError(f"its reply cannot be read: {error.cause}") from None
+    if _SHORTENED in (reply.text or ""):
+        reply.finish_reason = "length"
+    return reply
+
+
+def chat_messages(value: Any) -> list[Message]:
+    return request_of(value).messages
 
 
 def exchange(asked: Any, said: Any) -> tuple[Request, Reply]:
@@ -83,3 +124,18 @@ def usage_in(usage: Any) -> Fields:
     counts = snake_keys(mapping(usage))
     digits = {name: str(first(counts, *names)).removesuffix(".0") for name, names in _TOKEN_NAMES.items()}
     return {name: int(count) for name, count in digits.items() if count.isdecimal()}
+
+
+def refuse_placeholder(field: str, text: object) -> None:
+    short = isinstance(text, str) and len(text) <= _LONGEST_PLACEHOLDER
+    if short and (remedy := _PLACEHOLDERS.get(str(text).strip().lower())):
+        raise RowError(f"{field} is the placeholder {text}; {remedy}")
+    if short and _UNREAD_OBJECT.fullmatch(str(text)):
+        raise RowError(f"{field} is the placeholder {text}; log the text of the stream or object, not its name")
+
+
+def _named(part: Fields) -> Fields:
+    if part["type"] == "text":
+        return part
+    url = str(dig(part, "image_url", "url"))
+    return {"type": part["type"], **({"image_url": {"url": url}} if url.startswith("http") else {})}

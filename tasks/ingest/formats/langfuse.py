@@ -4,10 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from afterword.core.values import dig, first, listed, mapping, parsed, present, snake_keys, unquoted
-from afterword.tasks.ingest.dialects import answer_of
-from afterword.tasks.ingest.formats.attributes import describe
-from afterword.tasks.ingest.formats.calls import owners_in, usage_in
-from afterword.tasks.ingest.formats.reports import Span
+from afterword.tasks.ingest.formats.calls import answer_of, owners_in, usage_in
+from afterword.tasks.ingest.formats.span import Span
+from afterword.tasks.ingest.formats.span_attributes import describe
 from afterword.tasks.ingest.formats.traces import trace_rows
 from afterword.tasks.ingest.rows import Fields, Format, Item, Note, Record, Row, RowError, guarded
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from afterword.core.dialects.replies import error_text
 from afterword.core.values import as_text, dig, first, mapping, parsed, present
 from afterword.tasks.ingest.formats.calls import owners_in, usage_in
-from afterword.tasks.ingest.formats.reports import Span
+from afterword.tasks.ingest.formats.span import Span
 from afterword.tasks.ingest.formats.traces import trace_rows
 from afterword.tasks.ingest.rows import Fields, Format, Item, Record, Reject, Row, guarded
 

@@ -4,16 +4,16 @@ from collections.abc import Iterator
 
 from afterword.core.dialects.parameters import repeatable
 from afterword.core.values import dig, first, mapping, parsed, present
-from afterword.tasks.ingest.dialects import refuse_placeholder
+from afterword.tasks.ingest.files.sheets import column_key
 from afterword.tasks.ingest.formats.calls import (
     call_fields,
     call_rows,
     exchange,
     numbering_reused_ids,
     owners_in,
+    refuse_placeholder,
     usage_in,
 )
-from afterword.tasks.ingest.reading.sheets import column_key
 from afterword.tasks.ingest.rows import Fields, Format, Item, Note, Record, RowError, each
 
 _OTHER_CALLS = ("embedding", "rerank", "image", "speech", "transcription", "moderation", "mcp", "batch", "file")

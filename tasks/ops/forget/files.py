@@ -10,14 +10,14 @@ from afterword.core.messages import Message, logged_request, text_of
 from afterword.retrieval.query import embed_conversations
 from afterword.serving.journal import Journal, Note
 from afterword.storage.workspace import Workspace
-from afterword.tasks.ingest.blanking import blank_lines
-from afterword.tasks.ingest.forgotten import hashed, tombstones
+from afterword.tasks.ingest.inbox import blank_lines
 from afterword.tasks.models.embedder import Embedder
 from afterword.tasks.ops.forget.erasure import Erasure
 from afterword.tasks.release.artifacts import clear_leftovers, cut_retriever, load_or_remove, replace_version
 from afterword.tasks.release.versions import stored_versions
 from afterword.tasks.warehouse.connection import Connection, records
 from afterword.tasks.warehouse.conversations import histories
+from afterword.tasks.warehouse.tombstones import hashed, tombstones
 
 
 @dataclass(frozen=True)

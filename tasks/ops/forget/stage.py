@@ -9,8 +9,8 @@ from afterword.core.summary import plural
 from afterword.serving.inbox import erasing
 from afterword.settings.ingest import ReadOptions
 from afterword.storage.objects import without_password
-from afterword.tasks.ingest.batches import Loader
-from afterword.tasks.ingest.draining import blank_erased, load_inbox
+from afterword.tasks.ingest.inbox import blank_erased, load_inbox
+from afterword.tasks.ingest.loader import Loader
 from afterword.tasks.ingest.stage import drain_inbox
 from afterword.tasks.ops.forget.erasure import Erasure, Request
 from afterword.tasks.ops.forget.files import empty_derived_files, erase_events, erase_notes, erase_versions

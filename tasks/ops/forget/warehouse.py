@@ -10,12 +10,12 @@ import polars as pl
 from afterword.core.histories import History
 from afterword.retrieval.composer import inert
 from afterword.sql import sql_step
-from afterword.tasks.ingest.forgotten import FORGOTTEN, blank_buried_turns, bury, hashed, without_turns
 from afterword.tasks.learn.instructions.sampling import wording_hash
 from afterword.tasks.ops.forget.erasure import Erasure
 from afterword.tasks.warehouse.connection import Connection, records, transaction
 from afterword.tasks.warehouse.conversations import STORED, replace_histories, tidy
 from afterword.tasks.warehouse.scrubbing import rewrite_texts
+from afterword.tasks.warehouse.tombstones import FORGOTTEN, add_tombstones, blank_erased_turns, hashed, without_turns
 
 Histories = Sequence[tuple[Mapping[str, Any], History]]
 
@@ -64,7 +64,7 @@ def erase_rows(db: Connection, erasure: Erasure, histories: Histories, *, learne
         replace_histories(db, STORED, histories)
         db.execute(sql_step("forget_delete"))
         tidy(db, STORED)
-        blank_buried_turns(db, STORED)
+        blank_erased_turns(db, STORED)
         db.execute(sql_step("forget_withhold_rejects").replace("{rejects}", "store.rejects"))
         for table, column in db.execute(_DERIVED_TABLES).fetchall():
             erased = "context_id in (from gone_contexts)"
@@ -85,13 +85,13 @@ def write_tombstones(db: Connection, erasure: Erasure) -> None:
     examples = [record.context for record in erasure.contexts if record.context.kind == "example"]
     shown = {(example.scope.tenant or "", inert(example.text), inert(example.response or "")) for example in examples}
     turns = {*said, *((*turn, turn[1]) for turn in shown if len(turn[1]) >= _SHORTEST_QUERY)}
-    bury(db, "query", (hashed(sign) for *_, sign in turns))
-    bury(db, "turn", (hashed(*turn) for *turn, _ in turns))
-    bury(db, "example", (hashed(query, answer) for _, query, answer in shown))
+    add_tombstones(db, "query", (hashed(sign) for *_, sign in turns))
+    add_tombstones(db, "turn", (hashed(*turn) for *turn, _ in turns))
+    add_tombstones(db, "example", (hashed(query, answer) for _, query, answer in shown))
     rejected = (
         x.context for x in erasure.contexts if x.context.kind == "instruction" and (x.review == "rejected" or x.held)
     )
-    bury(db, "rejected instruction", (wording_hash(context.text) for context in rejected))
+    add_tombstones(db, "rejected instruction", (wording_hash(context.text) for context in rejected))
 
 
 def _trim_contexts(db: Connection, erasure: Erasure, dropped: Sequence[str]) -> None:
