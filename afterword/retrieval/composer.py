@@ -7,7 +7,7 @@ from itertools import zip_longest
 from afterword.core.contexts import SOLE_ANSWER, VOUCHED, Context, Kind
 from afterword.core.messages import SYSTEM_ROLES, Message, last_user_turn, surrounded
 from afterword.core.text import estimate_tokens
-from afterword.retrieval.documents.labels import label
+from afterword.retrieval.chunks import label
 from afterword.settings.layout import Layout
 
 _TOKENS_PER_DELIMITER = 8

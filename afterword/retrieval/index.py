@@ -11,14 +11,16 @@ import numpy as np
 
 from afterword.core.contexts import Context
 from afterword.retrieval.adapter import Adapter
-from afterword.retrieval.arrays import load_array
+from afterword.retrieval.arrays import Rows, load_array
 from afterword.retrieval.context_store import ContextStore
 from afterword.retrieval.encoder import Vectors
 from afterword.retrieval.query import Query
-from afterword.retrieval.scopes import Rows, ScopeFilter
+from afterword.retrieval.scopes import ScopeFilter
 from afterword.retrieval.vectors import VectorSearch
 
 NO_FLOOR = -1e9
+# Each marks a saved index as one of another class: a DocumentIndex, and a RewritingIndex.
+RANKING_FILE, WRITER_FILE = "ranking.json", "writer.json"
 
 _ARRAYS = ("owners", "floors", "biases")
 _ADAPTER = "adapter.npz"

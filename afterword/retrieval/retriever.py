@@ -7,11 +7,9 @@ from typing import Protocol, Self
 
 from afterword.core.contexts import KINDS, Context, Kind
 from afterword.retrieval.composer import select
-from afterword.retrieval.documents.index import DocumentIndex
 from afterword.retrieval.encoder import Embed, Vectors
-from afterword.retrieval.index import ContextIndex
+from afterword.retrieval.index import RANKING_FILE, WRITER_FILE, ContextIndex
 from afterword.retrieval.query import Query
-from afterword.retrieval.rewording import WRITER_FILE, RewordingIndex
 from afterword.settings.layout import Layout
 
 # Asked for beyond the layout's counts, to stand in for contexts that do not fit the token budget.
@@ -59,12 +57,17 @@ class Retriever:
 
 
 def _load_index(folder: Path, embed: Embed) -> Index:
+    """Most artifacts have neither documents nor rewriting, and load faster without their code."""
+    if (folder / RANKING_FILE).exists():
+        from afterword.retrieval.documents.index import DocumentIndex
+
+        return DocumentIndex.load(folder, embed)
     if (folder / WRITER_FILE).exists():
-        return RewordingIndex.open(folder, embed)
-    return DocumentIndex.load(folder, embed) if DocumentIndex.saved_in(folder) else ContextIndex.load(folder)
+        from afterword.retrieval.rewriting import RewritingIndex
+
+        return RewritingIndex.open(folder, embed)
+    return ContextIndex.load(folder)
 
 
 def _without_calls(index: Index) -> Index:
-    if isinstance(index, RewordingIndex):
-        return replace(index, reword=None)
-    return replace(index, generate=None) if isinstance(index, DocumentIndex) else index
+    return index.without_calls() if hasattr(index, "without_calls") else index

@@ -11,10 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from afterword.core.contexts import Scope
-from afterword.retrieval.arrays import load_array
-
-Rows = NDArray[np.int64]
-Mask = NDArray[np.bool_]
+from afterword.retrieval.arrays import Mask, Rows, load_array
 
 _SCOPES = "scopes.json"
 _NUMBERS = "scopes.npy"

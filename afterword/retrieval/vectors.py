@@ -10,10 +10,9 @@ import faiss
 import numpy as np
 
 from afterword.core.progress import log
-from afterword.retrieval.arrays import worth_mapping
-from afterword.retrieval.codes import Codes, add_padded, padded
+from afterword.retrieval.arrays import Rows, worth_mapping
 from afterword.retrieval.encoder import Vectors
-from afterword.retrieval.scopes import Rows, Selection
+from afterword.retrieval.scopes import Selection
 
 EXACT_UP_TO = 20_000
 RECALL_FILE = "recall.json"
@@ -30,10 +29,11 @@ _RESCORED_SPARES = 8
 # From this size the exact vectors would push the encoder's weights out of the processor's cache at every query.
 _CODES_FROM = 2000
 _SHORTLIST_SPARES = 24
+_BLOCK = 65_536
 
 
 class VectorSearch:
-    def __init__(self, exact: Any, lists: Any = None, codes: Codes | None = None) -> None:
+    def __init__(self, exact: Any, lists: Any = None, codes: Any = None) -> None:
         self._exact = exact
         self._lists = lists
         self._codes = codes
@@ -75,7 +75,7 @@ class VectorSearch:
                 return self._best(vector, rows, depth)
         if selection is not None:
             return self._best(vector, selection.rows, depth)
-        if self._codes and (proven := self._from_codes(self._codes, vector, depth)):
+        if self._codes is not None and (proven := self._from_codes(vector, depth)):
             return proven
         with _one_thread():
             scores, rows = self._exact.search(vector[None], depth)
@@ -87,12 +87,16 @@ class VectorSearch:
         kept = kept[np.lexsort((rows[kept], -scores[kept]))]
         return scores[kept], rows[kept]
 
-    def _from_codes(self, codes: Codes, vector: Vectors, depth: int) -> tuple[Vectors, Rows] | None:
-        """None where a row outside the shortlist might belong among the best."""
+    def _from_codes(self, vector: Vectors, depth: int) -> tuple[Vectors, Rows] | None:
+        """Shortlist by 8-bit codes, a quarter of the memory. None where a row outside it might be among the best."""
+        query = _padded(vector[None])
         with _one_thread():
-            rows, ceiling = codes.shortlist(vector, depth + _SHORTLIST_SPARES)
-        if len(rows) < depth:
+            [rough], [rows] = self._codes.search(query, min(depth + _SHORTLIST_SPARES, len(self)))
+        if len(rows := rows[rows >= 0]) < depth:
             return None
+        # The quantiser keeps each dimension's minimum, then its range. A value is off by at most half of 255 steps.
+        half_steps = faiss.vector_to_array(self._codes.sq.trained)[self._codes.d :] / 510
+        ceiling = float(rough[-1] + np.abs(query[0]) @ half_steps) + 1e-5
         scores, rows = self._best(vector, rows, depth)
         return (scores, rows) if scores[-1] > ceiling else None
 
@@ -105,7 +109,7 @@ class VectorSearch:
             parameters = faiss.SearchParametersIVF()
             parameters.sel, parameters.nprobe = selector, lists
         with _one_thread():
-            rows: Rows = self._lists.search(padded(vector[None]), depth, params=parameters)[1][0]
+            rows: Rows = self._lists.search(_padded(vector[None]), depth, params=parameters)[1][0]
         return rows[rows >= 0]
 
     def save(self, folder: Path, probes: Vectors | None = None) -> None:
@@ -114,7 +118,7 @@ class VectorSearch:
         if len(self) > EXACT_UP_TO and self._save_lists(folder, probes):
             return
         if len(self) >= _CODES_FROM:
-            faiss.write_index(Codes.build(self.matrix).index, str(folder / _CODES))
+            faiss.write_index(_quantised(self.matrix), str(folder / _CODES))
 
     def _save_lists(self, folder: Path, probes: Vectors | None) -> bool:
         log.info("Building approximate search over %s vectors", f"{len(self):,}")
@@ -147,19 +151,37 @@ class VectorSearch:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        lists = _read(folder / _LISTS) if (folder / _LISTS).exists() else None
-        return cls(_read(folder / _EXACT), lists, Codes(_read(folder / _CODES)) if (folder / _CODES).exists() else None)
+        lists, codes = (_read(folder / name) if (folder / name).exists() else None for name in (_LISTS, _CODES))
+        return cls(_read(folder / _EXACT), lists, codes)
+
+
+def _quantised(matrix: Vectors) -> Any:
+    extremes = _padded(np.stack([matrix.min(axis=0), matrix.max(axis=0)]))
+    codes = faiss.IndexScalarQuantizer(extremes.shape[1], faiss.ScalarQuantizer.QT_8bit, faiss.METRIC_INNER_PRODUCT)
+    codes.train(extremes)
+    return _filled(codes, matrix)
 
 
 def _inverted_lists(matrix: Vectors) -> Any:
-    size, width = len(matrix), padded(matrix[:1]).shape[1]
+    size, width = len(matrix), _padded(matrix[:1]).shape[1]
     count = int(2 * size**0.5)
     codes = faiss.ScalarQuantizer.QT_8bit
     lists = faiss.IndexIVFScalarQuantizer(faiss.IndexFlatIP(width), width, count, codes, faiss.METRIC_INNER_PRODUCT)
     lists.cp.niter, lists.cp.min_points_per_centroid = 8, 1
-    lists.train(padded(matrix[np.sort(np.random.default_rng(0).permutation(size)[: 40 * count])]))
-    add_padded(lists, matrix)
-    return lists
+    lists.train(_padded(matrix[np.sort(np.random.default_rng(0).permutation(size)[: 40 * count])]))
+    return _filled(lists, matrix)
+
+
+def _filled(index: Any, matrix: Vectors) -> Any:
+    for start in range(0, len(matrix), _BLOCK):
+        index.add(_padded(matrix[start : start + _BLOCK]))
+    return index
+
+
+def _padded(matrix: Vectors) -> Vectors:
+    """FAISS scans 8-bit codes with vector instructions only where the width is a multiple of 16."""
+    zeros = np.zeros((len(matrix), -matrix.shape[1] % 16), dtype=np.float32)
+    return np.concatenate([matrix, zeros], axis=1, dtype=np.float32)
 
 
 def _read(path: Path) -> Any:

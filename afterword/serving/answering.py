@@ -9,8 +9,8 @@ from afterword.core.errors import InputError
 from afterword.core.messages import Message, last_user_turn, surrounded
 from afterword.providers.generation import Generate
 from afterword.retrieval.composer import render
-from afterword.retrieval.documents.asides import DECLINES
-from afterword.retrieval.documents.citing import Citations
+from afterword.retrieval.documents.citations import Citations
+from afterword.retrieval.documents.claims import DECLINES
 from afterword.serving.prompt import Prompt
 from afterword.settings.documents import DocumentSettings
 from afterword.settings.layout import Layout

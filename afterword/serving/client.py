@@ -11,7 +11,7 @@ from afterword.core.dialects import decode_reply
 from afterword.core.errors import InputError
 from afterword.core.messages import query_of, without_reasoning
 from afterword.providers.generation import Generate, generator
-from afterword.retrieval.documents.citing import Citations, cite
+from afterword.retrieval.documents.citations import Citations, cite
 from afterword.serving.adapters import wrap
 from afterword.serving.answering import Answer, answer, grounds
 from afterword.serving.audiences import Audiences

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from afterword.core.contexts import Context, Scope
 from afterword.retrieval.artifact import Artifact
+from afterword.retrieval.chunks import labelled
 from afterword.retrieval.documents.index import DocumentIndex
-from afterword.retrieval.documents.labels import labelled
 from afterword.retrieval.encoder import Encoder, Vectors
 from afterword.retrieval.query import Query
 from afterword.retrieval.retriever import Retriever

@@ -17,8 +17,8 @@ from afterword.settings.documents import DocumentSettings
 from afterword.settings.layout import Layout
 from afterword.storage.workspace import Workspace
 from afterword.tasks.credit.stage import assign_credit
-from afterword.tasks.documents.building import build_index
 from afterword.tasks.documents.chunking import Chunker, Document
+from afterword.tasks.documents.indexing import build_index
 from afterword.tasks.documents.stage import index_documents
 from afterword.tasks.release.artifacts import add_version
 from afterword.tasks.release.versions import serve_version
@@ -43,7 +43,8 @@ def taught(documents: Iterable[Document], log: Iterable[Mapping[str, Any]]) -> D
             afterword(workspace.root, "ingest", path, "--kind", kind)
         with recorded_run(workspace, "benchmark") as run:
             assign_credit(run)
-            index = index_documents(run, shared_embedder()).index
+            vars(run)["embedder"] = shared_embedder()  # Its cache has the chunks already.
+            index = index_documents(run).index
     assert index is not None
     return index
 

@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Mapping
 from dataclasses import replace
 
-from afterword.retrieval.documents.signals import SIGNALS
+from afterword.retrieval.documents.ranking import SIGNALS
 from afterword.tasks.grading.intervals import mean_interval
 from benchmarks.common import CACHE
 from benchmarks.documents.arms import interaction, rankings, read_out, searched, taught, untaught

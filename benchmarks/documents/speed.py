@@ -9,8 +9,8 @@ from afterword.core.sentences import sentence_spans
 from afterword.retrieval.encoder import Vectors, normalise
 from afterword.retrieval.index import ContextIndex, Entry
 from afterword.settings.documents import DocumentSettings
-from afterword.tasks.documents.building import Chunked, build_index
-from afterword.tasks.documents.chunking import Document
+from afterword.tasks.documents.chunking import Chunked, Document
+from afterword.tasks.documents.indexing import build_index
 from benchmarks.documents.arms import serving, untaught
 from benchmarks.documents.corpora import covid_qa, musique, shared_embedder
 

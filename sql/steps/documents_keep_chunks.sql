@@ -1,12 +1,13 @@
 -- Make the document rows of store.contexts match the frame `chunks`. A status that a person set is kept.
+-- Nothing else retires a chunk, so a retired one that is back in its document serves again.
 merge into store.contexts as kept
 using chunks on kept.tenant = chunks.tenant and kept.id = chunks.id
 when matched then update set
     groups = chunks.groups,
     user_id = chunks.user_id,
     details = chunks.details,
-    status = if(kept.reason = $gone, 'active', kept.status),
-    reason = nullif(kept.reason, $gone)
+    status = if(kept.status = 'retired', 'active', kept.status),
+    reason = if(kept.status = 'retired', null, kept.reason)
 when not matched then
     insert (tenant, id, kind, text, sources, groups, user_id, status, details, run_id)
     values (
@@ -14,4 +15,4 @@ when not matched then
         'active', chunks.details, $run_id
     )
 when not matched by source and kept.kind = 'document' and kept.status = 'active' then
-    update set status = 'retired', reason = $gone
+    update set status = 'retired', reason = 'its document changed or was removed'

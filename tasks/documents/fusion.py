@@ -8,14 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from afterword.core.hashing import digest
-from afterword.retrieval.documents.arrays import Scores
-from afterword.retrieval.documents.signals import SIGNALS
-from afterword.retrieval.scopes import Rows
+from afterword.retrieval.arrays import Rows, Scores
+from afterword.retrieval.documents.index import DocumentIndex
+from afterword.retrieval.documents.ranking import SIGNALS
 from afterword.settings.documents import Signal
-from afterword.tasks.documents.evidence import Examiner
-from afterword.tasks.documents.lessons import Lesson
-from afterword.tasks.documents.memory import remembered
-from afterword.tasks.documents.trust import weighed
+from afterword.tasks.documents.attribution import Attribution
+from afterword.tasks.documents.feedback import build_feedback, weigh_verdicts
 
 _FOLDS = 5
 _FEWEST, _MOST = 30, 2000
@@ -41,7 +39,7 @@ class Fusion:
 
 
 @dataclass(frozen=True)
-class _Contest:
+class _TrainingSet:
     """The candidates of many questions, one question after another."""
 
     signals: Scores
@@ -66,53 +64,55 @@ class _Contest:
         return float(-(mask * wanted) @ log_chances), gradient
 
 
-def learn_fusion(examiner: Examiner, lessons: Sequence[Lesson]) -> Fusion | None:
+def learn_fusion(index: DocumentIndex, attributions: Sequence[Attribution]) -> Fusion | None:
     """None with too few questions to tell."""
-    contest, index = _contest(examiner, lessons), examiner.index
-    if contest is None:
+    data = _training_set(index, attributions)
+    if data is None:
         return None
     start = index.weights.astype(float)
     bounds = [
         _bounds(name, weight, name in index.settings.weights) for name, weight in zip(SIGNALS, start, strict=True)
     ]
-    before, after = contest.reciprocal_ranks(start), np.zeros(len(contest.folds))
+    before, after = data.reciprocal_ranks(start), np.zeros(len(data.folds))
     for fold in range(_FOLDS):
-        aside = contest.folds == fold
-        after[aside] = contest.reciprocal_ranks(_fitted(contest, ~aside, start, bounds))[aside]
+        aside = data.folds == fold
+        after[aside] = data.reciprocal_ranks(_fitted(data, ~aside, start, bounds))[aside]
     weights = {}
     if after.mean() > before.mean():
-        weights = dict(zip(SIGNALS, _fitted(contest, contest.folds >= 0, start, bounds).round(4).tolist(), strict=True))
+        weights = dict(zip(SIGNALS, _fitted(data, data.folds >= 0, start, bounds).round(4).tolist(), strict=True))
     return Fusion(len(before), float(before.mean()), float(after.mean()), weights)
 
 
-def _contest(examiner: Examiner, lessons: Sequence[Lesson]) -> _Contest | None:
-    """Each question is searched with the experience of the other folds alone, as a new question would be."""
+def _training_set(index: DocumentIndex, attributions: Sequence[Attribution]) -> _TrainingSet | None:
+    """Each question is searched with the feedback of the other folds alone, as a new question would be."""
     chosen, said = set[int](), Counter[tuple[str | None, str]]()
-    heard = {v.lesson.step.key for v in weighed(lessons) if v.shared and v.row in v.lesson.answering}
-    for number in reversed(range(len(lessons))):
-        step = lessons[number].step
+    heard = {v.step.key for v in weigh_verdicts(attributions) if v.shared and v.row in v.attribution.answering}
+    for number in reversed(range(len(attributions))):
+        step = attributions[number].step
         if step.key in heard and len(chosen) < _MOST:
             said[step.asker.tenant, step.voter] += 1
             if said[step.asker.tenant, step.voter] <= _MOST_FROM_ONE_VOTER:
                 chosen.add(number)
     if len(chosen) < _FEWEST:
         return None
-    folds = [int(digest(lesson.step.session), 16) % _FOLDS for lesson in lessons]
+    folds = [int(digest(attribution.step.session), 16) % _FOLDS for attribution in attributions]
     entries = []
     for fold in range(_FOLDS):
-        others = [lesson for lesson, own in zip(lessons, folds, strict=True) if own != fold]
-        index = replace(examiner.index, experience=remembered(examiner.index.collection, others))
-        for lesson in (lessons[number] for number in sorted(chosen) if folds[number] == fold):
-            search = index.searching(examiner.query(lesson.step, lesson.vector))
-            found = search.described(search.found(1))
-            if (answers := np.isin(found.rows, lesson.answering)).any():
+        others = [attribution for attribution, own in zip(attributions, folds, strict=True) if own != fold]
+        tuned = replace(index, feedback=build_feedback(index.collection, others))
+        for attribution in (attributions[number] for number in sorted(chosen) if folds[number] == fold):
+            search = tuned.prepare(attribution.query)
+            found = search.describe(search.gather(1))
+            if (answers := np.isin(found.rows, attribution.answering)).any():
                 entries.append((found.signals, answers, fold))
     if len(entries) < _FEWEST:
         return None
     signals, flags, kept = zip(*entries, strict=True)
     sizes = [len(each) for each in flags]
     owners = np.repeat(np.arange(len(sizes)), sizes)
-    return _Contest(np.concatenate(signals), np.concatenate(flags), np.cumsum([0, *sizes[:-1]]), owners, np.array(kept))
+    return _TrainingSet(
+        np.concatenate(signals), np.concatenate(flags), np.cumsum([0, *sizes[:-1]]), owners, np.array(kept)
+    )
 
 
 def _bounds(name: Signal, start: float, fixed: bool) -> tuple[float, float]:
@@ -122,14 +122,14 @@ def _bounds(name: Signal, start: float, fixed: bool) -> tuple[float, float]:
 
 
 def _fitted(
-    contest: _Contest, counted: NDArray[np.bool_], start: Weights, bounds: Sequence[tuple[float, float]]
+    data: _TrainingSet, counted: NDArray[np.bool_], start: Weights, bounds: Sequence[tuple[float, float]]
 ) -> Weights:
     from scipy.optimize import minimize
 
     pull = (_SHARPNESS / _LEEWAY) ** 2
 
     def objective(weights: Weights) -> tuple[float, Weights]:
-        loss, gradient = contest.loss(weights, counted)
+        loss, gradient = data.loss(weights, counted)
         return loss + pull * float(((weights - start) ** 2).sum()) / 2, gradient + pull * (weights - start)
 
     return np.asarray(minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-6).x)

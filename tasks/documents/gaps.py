@@ -7,13 +7,11 @@ from typing import Any
 import numpy as np
 
 from afterword.core.hashing import digest
-from afterword.core.steps import Step
 from afterword.core.text import is_label
+from afterword.retrieval.arrays import Rows
 from afterword.retrieval.documents.index import DocumentIndex
 from afterword.retrieval.encoder import Vectors, normalise
-from afterword.retrieval.scopes import Rows
-from afterword.tasks.documents.evidence import Finding
-from afterword.tasks.documents.study import Examined
+from afterword.tasks.documents.attribution import Attribution
 
 _GAP = "gap-"
 """Begins the id of a gap, which is also the id of the document that answers it."""
@@ -23,35 +21,34 @@ _SAME_GAP = 0.55
 _ABSENT = 0.3
 
 
-def find_gaps(index: DocumentIndex, examined: Sequence[Examined]) -> Iterator[dict[str, Any]]:
+def find_gaps(index: DocumentIndex, attributions: Sequence[Attribution]) -> Iterator[dict[str, Any]]:
     """Yield a row for each query in a gap. A gap is named after its oldest query, so that it keeps its id."""
-    by_tenant: dict[str, list[Examined]] = defaultdict(list)
-    for step, vector, finding in examined:
-        nearest = None if finding.nearest is None else index.contexts[finding.nearest].sources[0]
-        if _uncovered(step, finding, nearest, index.settings.enough_relevance(finding.searched)):
-            by_tenant[step.key[0]].append((step, vector, finding))
+    by_tenant: dict[str, list[Attribution]] = defaultdict(list)
+    for each in attributions:
+        if _uncovered(each, index.settings.enough_relevance(each.searched)):
+            by_tenant[each.step.key[0]].append(each)
     for tenant, failed in by_tenant.items():
-        vectors = np.array([vector for _, vector, _ in failed])
+        vectors = np.array([each.query.vector for each in failed])
         for members in _clusters(index, vectors):
-            name = _GAP + digest(failed[members[0]][0].key, length=10)
+            name = _GAP + digest(failed[members[0]].step.key, length=10)
             middle = normalise(vectors[members].mean(axis=0))
-            for step, vector, finding in (failed[member] for member in members):
-                nearest = None if finding.nearest is None else index.contexts[finding.nearest].sources[0]
+            for each in (failed[member] for member in members):
                 yield {
                     "tenant": tenant,
-                    "interaction_id": step.id,
+                    "interaction_id": each.step.id,
                     "gap_id": name,
-                    "centrality": float(vector @ middle),
-                    "nearest_document": nearest,
-                    "relevance": finding.relevance,
+                    "centrality": float(each.query.vector @ middle),
+                    "nearest_document": each.nearest_document,
+                    "relevance": each.relevance,
                 }
 
 
-def _uncovered(step: Step, finding: Finding, nearest: str | None, enough: float) -> bool:
-    if finding.answering or (step.good and not step.corrected):
+def _uncovered(found: Attribution, enough: float) -> bool:
+    step = found.step
+    if found.answering or (step.good and not step.corrected):
         return False
-    absent = step.good and not is_label(step.good.text) and finding.backing is not None and finding.backing < _ABSENT
-    return finding.relevance < enough or (bool(absent) and not (nearest or "").startswith(_GAP))
+    absent = step.good and not is_label(step.good.text) and found.backing is not None and found.backing < _ABSENT
+    return found.relevance < enough or (bool(absent) and not (found.nearest_document or "").startswith(_GAP))
 
 
 def _clusters(index: DocumentIndex, vectors: Vectors) -> list[Rows]:

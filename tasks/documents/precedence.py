@@ -6,10 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from afterword.core.contexts import Context, Scope
-from afterword.retrieval.documents.lexicon import Lexicon
-from afterword.retrieval.documents.sentences import claims_in
+from afterword.retrieval.documents.bm25 import Bm25Index
+from afterword.retrieval.documents.claims import (
+    Statement,
+    claims_in,
+    share,
+    statement_of,
+    statement_without_labels,
+    units_of,
+)
 from afterword.retrieval.documents.terms import terms
-from afterword.retrieval.documents.wording import Wording, claim_of, share, units_of, wording_of
 
 SYSTEM_PROMPT = "the system prompt"
 
@@ -44,12 +50,12 @@ class _Rule:
     sentence: str
 
     @property
-    def wording(self) -> Wording:
-        return claim_of(self.sentence)
+    def statement(self) -> Statement:
+        return statement_without_labels(self.sentence)
 
     @property
     def words(self) -> frozenset[str]:
-        return self.wording.words | wording_of(self.of.label).words
+        return self.statement.words | statement_of(self.of.label).words
 
     @property
     def key(self) -> tuple[str, Scope, str]:
@@ -62,7 +68,7 @@ class Precedence:
         rules = [_Rule(text, claim.words) for text in texts for claim in claims_in(text.text)]
         self._rules = list({rule.key: rule for rule in sorted(rules, key=lambda rule: rule.of.current)}.values())
         labels, sentences = [rule.of.label for rule in self._rules], [rule.sentence for rule in self._rules]
-        self._lexicon = Lexicon.build(labels, sentences) if rules else None
+        self._bm25 = Bm25Index.build(labels, sentences) if rules else None
         self._reasons: dict[str, str | None] = {}
         self._prompts = [text for text in texts if text.origin == SYSTEM_PROMPT]
 
@@ -73,9 +79,9 @@ class Precedence:
         return self._reasons.get(context.id)
 
     def _reason(self, context: Context) -> str | None:
-        question = wording_of(_question(context))
+        question = statement_of(_question(context))
         for claim in claims_in(context.response or context.text):
-            stated, related = claim_of(claim.words), list(self._related(context, claim.words))
+            stated, related = statement_without_labels(claim.words), list(self._related(context, claim.words))
             current = [rule for rule in related if rule.of.current]
             if rule := _contradicting(claim.words, question, current):
                 return f'{rule.of.origin} says: "{rule.sentence}"'
@@ -85,7 +91,7 @@ class Precedence:
 
     def reference(self, context: Context) -> tuple[float, Text] | None:
         """The current text that a judge should hold the context against, and how closely it bears on it."""
-        said = wording_of(f"{context.text}\n{context.response or ''}").words
+        said = statement_of(f"{context.text}\n{context.response or ''}").words
         rules = (rule for rule in self._related(context, context.response or context.text) if rule.of.current)
         bearing = [(share(said, rule.words), rule.of) for rule in rules if rule.of.origin != SYSTEM_PROMPT]
         prompts = [text for text in self._prompts if text.governs(context.scope)]
@@ -94,9 +100,9 @@ class Precedence:
         return max((pair for pair in bearing if pair[0] >= _RESTS_ON / 2), key=lambda pair: pair[0], default=None)
 
     def _related(self, context: Context, claim: str) -> Iterator[_Rule]:
-        if self._lexicon is None:
+        if self._bm25 is None:
             return
-        scores = self._lexicon.bm25(self._lexicon.weighed(terms(f"{_question(context)}\n{claim}")))
+        scores = self._bm25.scores(self._bm25.weighed(terms(f"{_question(context)}\n{claim}")))
         rows, left = np.flatnonzero(scores), _RELATED
         for row in rows[np.argsort(-scores[rows], kind="stable")]:
             if self._rules[row].of.governs(context.scope):
@@ -112,43 +118,45 @@ def _question(context: Context) -> str:
     return context.text if context.kind == "example" else ""
 
 
-def _matter(stated: Wording, question: Wording, rule: _Rule) -> float:
+def _matter(stated: Statement, question: Statement, rule: _Rule) -> float:
     """How far a rule is about what is stated. A terse answer takes its subject from the question."""
     subjects = (stated.words, stated.words | question.words)
     return max(share(words, rule.words) * (len(words & rule.words) > 1) for words in subjects)
 
 
-def _contradicting(claim: str, question: Wording, current: Sequence[_Rule]) -> _Rule | None:
+def _contradicting(claim: str, question: Statement, current: Sequence[_Rule]) -> _Rule | None:
     """A rule on the same matter gives another figure of that kind or denies it, and none that is as close agrees."""
-    stated = claim_of(claim)
+    stated = statement_without_labels(claim)
     matters = [(_matter(stated, question, rule), rule) for rule in current]
     least = max([_SAME_MATTER, *(matter - _AS_CLOSE for matter, _ in matters)])
     close = [rule for matter, rule in sorted(matters, key=lambda pair: -pair[0]) if matter >= least]
-    unbacked = stated.figures - question.figures - {figure for rule in close for figure in rule.wording.figures}
+    unbacked = stated.figures - question.figures - {figure for rule in close for figure in rule.statement.figures}
     for rule in close if unbacked else ():
-        if other := rule.wording.figures - stated.figures:
+        if other := rule.statement.figures - stated.figures:
             ours, theirs = units_of(claim, unbacked), units_of(rule.sentence, other)
             if ours & theirs or None in ours | theirs:
                 return rule
     same = [
         rule
         for rule in close
-        if share(stated.words, rule.words) >= _SAME_WORDS and share(rule.wording.words, stated.words) >= _SAME_MATTER
+        if share(stated.words, rule.words) >= _SAME_WORDS and share(rule.statement.words, stated.words) >= _SAME_MATTER
     ]
-    return same[0] if same and all(rule.wording.negated != stated.negated for rule in same) else None
+    return same[0] if same and all(rule.statement.negated != stated.negated for rule in same) else None
 
 
-def _withdrawn(stated: Wording, question: Wording, current: Sequence[_Rule], former: Sequence[_Rule]) -> _Rule | None:
+def _withdrawn(
+    stated: Statement, question: Statement, current: Sequence[_Rule], former: Sequence[_Rule]
+) -> _Rule | None:
     """A sentence that is gone had much of what is stated, and some of it that nothing current on the matter has."""
     added = stated.terms - question.terms
     for old in former:
-        taken = added & old.wording.terms
+        taken = added & old.statement.terms
         if share(added, taken) < _RESTS_ON or len((stated.terms | question.terms) & (old.words | taken)) < 2:
             continue
-        successors = [rule for rule in current if share(old.wording.words, rule.words) >= _RESTS_ON / 2]
+        successors = [rule for rule in current if share(old.statement.words, rule.words) >= _RESTS_ON / 2]
         # Some apps fill their system prompt anew for each request. Only a sentence that was reworded is a change.
-        reworded = any(share(old.wording.words, rule.words) >= _RESTS_ON for rule in successors)
-        kept = {term for rule in successors for term in rule.words | rule.wording.figures}
+        reworded = any(share(old.statement.words, rule.words) >= _RESTS_ON for rule in successors)
+        kept = {term for rule in successors for term in rule.words | rule.statement.figures}
         if taken - kept and (reworded or old.of.origin != SYSTEM_PROMPT):
             return old
     return None

@@ -8,7 +8,7 @@ import numpy as np
 from afterword.core.progress import log
 from afterword.retrieval.index import ContextIndex, Entry
 from afterword.retrieval.retriever import Retriever
-from afterword.retrieval.rewording import RewordingIndex
+from afterword.retrieval.rewriting import RewritingIndex
 from afterword.tasks.learn.candidate import Candidate
 from afterword.tasks.learn.closed_set.checks import mend
 from afterword.tasks.learn.examples.pool import curate
@@ -91,7 +91,7 @@ def _example_index(run: Run, candidate: Candidate) -> ContextIndex | None:
     if not tuning.query_rewriting:
         return index
     impatient = {"timeout": tuning.query_timeout, "retries": 0, "max_tokens": 96}
-    return RewordingIndex.around(index, run.settings.models.of("writer").model_copy(update=impatient))
+    return RewritingIndex.around(index, run.settings.models.of("writer").model_copy(update=impatient))
 
 
 def _entries(candidate: Candidate, floor: float) -> Iterator[Entry]:

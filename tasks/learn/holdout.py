@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from afterword.retrieval.retriever import Index
-from afterword.tasks.documents.stage import index_documents
 from afterword.tasks.grading.match import MatchGrader
 from afterword.tasks.learn.allowance import Allowance
 from afterword.tasks.learn.dataset.dataset import Dataset
@@ -35,5 +34,5 @@ def split_holdout(run: Run, inputs: Inputs, allowance: Allowance) -> Split:
     train, holdout = split_newest(everything, allowance.holdout, spent=inputs.learned)
     if not len(holdout):
         return Split(inputs, everything, everything, holdout, inputs.documents.index, allowance)
-    documents = inputs.documents.index and index_documents(run, held_out=holdout.row_of.keys()).index
+    documents = inputs.documents.index_without(holdout.row_of.keys())
     return Split(inputs, everything, train, holdout, documents, allowance)

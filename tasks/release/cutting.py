@@ -6,15 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from afterword.core.contexts import Context
+from afterword.retrieval.arrays import Mask
 from afterword.retrieval.context_store import ContextStore
 from afterword.retrieval.documents.collection import Collection
 from afterword.retrieval.documents.graph import Graph
 from afterword.retrieval.documents.index import DocumentIndex
-from afterword.retrieval.documents.labels import label
-from afterword.retrieval.documents.lexicon import Lexicon
 from afterword.retrieval.encoder import Vectors
 from afterword.retrieval.index import ContextIndex
-from afterword.retrieval.scopes import Mask, ScopeFilter
+from afterword.retrieval.scopes import ScopeFilter
 from afterword.retrieval.vectors import VectorSearch
 
 _SAME_VECTOR = 0.9995
@@ -48,31 +47,23 @@ def cut_contexts(
 
 
 def cut_chunks(index: DocumentIndex, remainders: Sequence[Context | None], *, asked: bool) -> DocumentIndex | None:
-    """`asked`: interactions are erased. The index's experience holds their vectors, and is left to the next run."""
+    """`asked`: interactions are erased. The index's feedback holds their vectors, and is left to the next run."""
     chunks = [chunk for chunk in remainders if chunk]
     if not chunks:
         return None
     if len(chunks) == len(remainders):
-        return replace(index, experience=None) if asked and index.experience else index
+        return replace(index, feedback=None) if asked and index.feedback else index
     old, rows = index.collection, np.array([chunk is not None for chunk in remainders])
-    documents, numbers, sizes = np.unique(old.facts.documents[rows], return_inverse=True, return_counts=True)
-    lexicon = Lexicon.build([label(chunk.details) for chunk in chunks], [chunk.text for chunk in chunks])
-    facts = replace(
-        old.facts,
-        documents=numbers,
-        document_starts=np.cumsum([0, *sizes], dtype=np.int32),
-        label_idf=lexicon.label_idf(),
+    documents, sizes = np.unique(old.facts.documents[rows], return_counts=True)
+    collection = Collection.build(
+        chunks,
+        old.vectors.matrix[rows],
+        sizes=sizes.tolist(),
+        metadata=old.metadata.only(documents.tolist()),
         priors=old.facts.priors[documents],
+        background=old.facts.background,
     )
-    collection = Collection(
-        ContextStore.build(chunks),
-        VectorSearch.build(old.vectors.matrix[rows]),
-        ScopeFilter.build(chunk.scope for chunk in chunks),
-        old.metadata.only(documents.tolist()),
-        lexicon,
-        facts,
-    )
-    return replace(index, collection=collection, experience=None, graph=index.graph and _cut_graph(index.graph, rows))
+    return replace(index, collection=collection, feedback=None, graph=index.graph and _cut_graph(index.graph, rows))
 
 
 def _cut_graph(graph: Graph, rows: Mask) -> Graph:

@@ -16,8 +16,8 @@ from afterword.core.steps import Step
 from afterword.core.summary import plural
 from afterword.core.text import estimate_tokens
 from afterword.retrieval.artifact import Artifact, current_version
-from afterword.retrieval.documents.citing import cite
-from afterword.retrieval.documents.labels import labelled
+from afterword.retrieval.chunks import labelled
+from afterword.retrieval.documents.citations import cite
 from afterword.retrieval.encoder import Embed
 from afterword.retrieval.index import ContextIndex, Entry
 from afterword.retrieval.query import Query, embed_conversations

@@ -3,7 +3,6 @@ from datetime import UTC, datetime
 
 import pytest
 
-from afterword.tasks.documents import evidence, stage
 from tests.support.handbook import HANDBOOK, add_documents, add_outcomes, found, search, update
 from tests.support.workspaces import insert, select
 
@@ -69,16 +68,13 @@ def test_a_measured_gain_counts_too(run):
     ]
 
 
-def test_held_out_outcomes_are_not_learned_from_and_a_repeat_call_redoes_nothing(run, monkeypatch):
-    untaught = update(run).fingerprint
+def test_held_out_outcomes_are_not_learned_from(run):
+    untaught = update(run)
     add_outcomes(run, [CORRECTED])
-    gated = update(run, held_out={("", "i0")})
-    assert (found(gated.index, QUERY)[0], gated.fingerprint) == ("old", untaught)
-    for owner, name in ((stage, "Chunker"), (stage, "build_index"), (evidence.Examiner, "examine")):
-        monkeypatch.delattr(owner, name)
-    final = update(run)
-    assert found(final.index, QUERY)[0] == "new"
-    assert final.fingerprint != untaught
+    taught = update(run)
+    assert search(taught.index_without({("", "i0")}), QUERY) == search(untaught.index, QUERY)
+    assert found(taught.index_without({("", "another")}), QUERY)[0] == "new"
+    assert untaught.fingerprint != taught.fingerprint == update(run).fingerprint
 
 
 def test_learning_can_be_turned_off(run, new_run):
@@ -152,9 +148,14 @@ def test_an_edit_replaces_its_chunk_and_the_others_keep_their_utility(workspace,
     )
 
 
-def test_a_rejected_chunk_stays_out(run):
+def test_an_undone_edit_brings_a_chunk_back_unless_it_was_rejected(run):
     select(run.workspace, "update store.contexts set status = 'rejected' where sources = ['old']")
     assert "old" not in found(update(run).index, QUERY)
+    add_documents(run.workspace, {"old": "Edited.", "new": "Edited too."})
+    assert update(run).retired == 1
+    select(run.workspace, "update store.contexts set reason = 'in other words' where status = 'retired'")
+    add_documents(run.workspace, {"old": OLD, "new": NEW})
+    assert {"old", "new"} & set(found(update(run).index, QUERY)) == {"new"}
 
 
 def test_learned_weights_carry_over_to_questions_that_had_no_outcome(workspace, new_run):

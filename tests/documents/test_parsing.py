@@ -8,7 +8,7 @@ from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
 from tokenizers import Tokenizer
 
 from afterword.core.errors import InputError
-from afterword.retrieval.documents.labels import labelled
+from afterword.retrieval.chunks import labelled
 from afterword.settings.models import EncoderSettings
 from afterword.tasks.documents.chunking import Chunker, Document
 from afterword.tasks.ingest.documents.parse import MAX_MEGABYTES, parse_document

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -145,3 +147,14 @@ def test_search_through_codes_is_exact(tmp_path, spread):
     for query in normalise(random.normal(size=(30, 32))):
         scores = [context.score for context in index.search(Query("q", query), 10)]
         assert scores == pytest.approx(np.sort(keys @ query)[::-1][:10], abs=1e-6)
+
+
+def test_an_artifact_without_documents_loads_no_document_search(tmp_path):
+    saved_index(tmp_path / "examples", near_one_another(3))
+    program = (
+        "import pathlib, sys; from afterword.retrieval.artifact import Layout, Retriever;"
+        "print(*Retriever.load(pathlib.Path(), Layout(), None).without_calls().indexes);"
+        "print(*(name for name in sys.modules if 'retrieval.documents' in name))"
+    )
+    result = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert result.stdout.split() == ["example"]

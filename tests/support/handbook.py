@@ -42,9 +42,9 @@ def add_outcomes(run, rows):
         assign_credit(run)
 
 
-def update(run, **options):
+def update(run):
     with kept_open(run.workspace):
-        return index_documents(run, **options)
+        return index_documents(run)
 
 
 def publish_documents(run):

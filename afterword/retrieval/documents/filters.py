@@ -12,8 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from afterword.core.errors import InputError
-from afterword.retrieval.arrays import load_bytes
-from afterword.retrieval.scopes import Mask
+from afterword.retrieval.arrays import Mask, load_bytes
 
 Where = Mapping[str, Any]
 _Value = str | float | bool

@@ -4,10 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from afterword.retrieval.documents.arrays import Arrays, Scores, best_of_each, spread
-from afterword.retrieval.documents.ranking import Ranking
-from afterword.retrieval.documents.signals import Search
-from afterword.retrieval.scopes import Rows
+from afterword.retrieval.arrays import Arrays, Rows, Scores, best_of_each, spread
+from afterword.retrieval.documents.ranking import Ranking, Search
 
 _FOLLOWED = 2
 _FOR_LINK = 0.3
@@ -47,7 +45,7 @@ class Graph(Arrays):
         rows, strengths = self.neighbours(int(trail[-1]))
         kept = np.flatnonzero(search.admitted[rows] & ~np.isin(documents[rows], documents[trail]))[:_MOST_NEIGHBOURS]
         rows, strengths = rows[kept], strengths[kept]
-        found = search.described(rows)
+        found = search.describe(rows)
         found = replace(found, relevance=np.maximum(found.relevance, strengths * last.relevance[0]))
         gains = strengths * (_FOR_LINK + _FOR_OPEN_TERMS * _open_share(search, trail, rows))
         best = Ranking.of(found, weights, hop=gains).take(slice(_FOLLOWED))
@@ -57,8 +55,8 @@ class Graph(Arrays):
 
 def _open_share(search: Search, trail: Rows, rows: Rows) -> Scores:
     """How much each row has of the part of the question that the trail leaves open."""
-    lexicon, terms = search.collection.lexicon, search.terms
+    bm25, terms = search.collection.bm25, search.terms
     still_open = terms.shares.copy()
-    still_open[lexicon.hits(terms, trail).term] = 0
-    shares: Scores = lexicon.presence(terms, rows) @ still_open / max(still_open.sum(), _LITTLE_OPEN)
+    still_open[bm25.hits(terms, trail).term] = 0
+    shares: Scores = bm25.presence(terms, rows) @ still_open / max(still_open.sum(), _LITTLE_OPEN)
     return shares

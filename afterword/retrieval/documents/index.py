@@ -14,23 +14,22 @@ import numpy as np
 from afterword.core.contexts import Context
 from afterword.core.errors import ModelError
 from afterword.providers.generation import Generate, generator
+from afterword.retrieval.arrays import Scores
+from afterword.retrieval.chunks import labelled
 from afterword.retrieval.context_store import ContextStore
-from afterword.retrieval.documents.arrays import Scores
 from afterword.retrieval.documents.collection import Collection
-from afterword.retrieval.documents.experience import Experience
+from afterword.retrieval.documents.feedback import Feedback
 from afterword.retrieval.documents.graph import Graph
-from afterword.retrieval.documents.labels import labelled
-from afterword.retrieval.documents.queries import history_of, parts_of, rewrites_of
-from afterword.retrieval.documents.ranking import PARTS, Ranking
+from afterword.retrieval.documents.ranking import PARTS, SIGNALS, Ranking, Search, default_weights
 from afterword.retrieval.documents.reranker import Reranker
-from afterword.retrieval.documents.sections import widened
-from afterword.retrieval.documents.signals import SIGNALS, Search, default_weights
 from afterword.retrieval.encoder import Embed, Vectors, normalise
+from afterword.retrieval.index import RANKING_FILE
 from afterword.retrieval.query import Query
+from afterword.retrieval.rewriting import history_of, parts_of, rewrites_of
+from afterword.retrieval.scopes import ScopeFilter
 from afterword.settings.documents import DocumentSettings, Signal
 from afterword.settings.models import ModelSettings
 
-_FILE = "ranking.json"
 _PER_LOGIT = 0.03
 # How far the best result of another wording ranks under the best of the query itself.
 _PART_BEHIND, _REWRITE_BEHIND = 1e-3, 0.03
@@ -44,7 +43,7 @@ class DocumentIndex:
     settings: DocumentSettings
     embed: Embed
     learned: Mapping[Signal, float] = field(default_factory=dict)
-    experience: Experience | None = None
+    feedback: Feedback | None = None
     graph: Graph | None = None
     reranker: Reranker | None = None
     writer: ModelSettings | None = None
@@ -59,6 +58,10 @@ class DocumentIndex:
         return self.collection.contexts
 
     @property
+    def scopes(self) -> ScopeFilter:
+        return self.collection.scopes
+
+    @property
     def needs_network(self) -> list[str]:
         return [f"query rewrites from {self.writer.base_url}"] if self.writer and self.writer.base_url else []
 
@@ -67,9 +70,12 @@ class DocumentIndex:
         weights = {**default_weights(self.collection), **self.learned, **self.settings.weights}
         return np.array([weights[name] for name in SIGNALS], dtype=np.float32)
 
+    def without_calls(self) -> Self:
+        return replace(self, generate=None)
+
     def search(self, query: Query, count: int) -> list[Context]:
         """Return up to `count` relevant chunks that the asker may see, best first."""
-        if not self.settings.serves(query.scope.task) or not (search := self.searching(query)).selection.count:
+        if not self.settings.serves(query.scope.task) or not (search := self.prepare(query)).selection.count:
             return []
         ranking = self._fused(search, count)
         # Withdrawn chunks are known by id alone. If one is among the best, there may be many.
@@ -83,12 +89,12 @@ class DocumentIndex:
             ranking = self.graph.followed(search, self.weights, ranking, self.settings.hops)
         return list(islice(self._results(search, self._relevant(ranking)), count))
 
-    def searching(self, query: Query) -> Search:
+    def prepare(self, query: Query) -> Search:
         history, reliance = self._history(query)
-        terms = self.collection.lexicon.parse(query.text, history, reliance)
+        terms = self.collection.bm25.parse(query.text, history, reliance)
         if history:
             query = replace(query, vector=normalise(query.vector + reliance * self.embed([history])[0]))
-        return Search(self.collection, self.experience, query, terms, self.collection.admitted(query))
+        return Search(self.collection, self.feedback, query, terms, self.collection.admitted(query))
 
     def _history(self, query: Query) -> tuple[str, float]:
         return history_of(query.messages, query.text) if self.settings.follow_ups else ("", 0.0)
@@ -97,14 +103,14 @@ class DocumentIndex:
         return ranking.take(np.flatnonzero(ranking.relevance >= self.settings.min_relevance))
 
     def _fused(self, search: Search, count: int) -> Ranking:
-        return self._relevant(Ranking.of(search.described(search.found(count)), self.weights))
+        return self._relevant(Ranking.of(search.describe(search.gather(count)), self.weights))
 
     def _expanded(self, query: Query, first: Ranking, count: int) -> Ranking:
         """The best for each part of a query follows the best for the whole. What a rewrite finds is never raised."""
         parts = parts_of(query.text)
         texts, rankings = [*parts, *self._rewrites(query)], [first]
         for text, vector in zip(texts, self.embed(texts) if texts else (), strict=True):
-            other = self._fused(self.searching(replace(query, text=text, vector=vector, messages=())), count)
+            other = self._fused(self.prepare(replace(query, text=text, vector=vector, messages=())), count)
             lead = first.scores[0] - other.scores[0] if len(first) and len(other) else 0.0
             if text in parts:
                 rankings.append(other.take(slice(1)).adjusted("other wording", lead - _PART_BEHIND))
@@ -140,8 +146,8 @@ class DocumentIndex:
                 continue
             texts.add(text)
             if settings.section_tokens:
-                chunk, rows = widened(
-                    store, row, settings.section_tokens, lambda at, it: at not in given and it.id not in excluded
+                chunk, rows = self.collection.section_around(
+                    row, settings.section_tokens, lambda at, it: at not in given and it.id not in excluded
                 )
                 given.update(rows)
             why = {name: part for name, part in zip(PARTS, ranking.parts[place].tolist(), strict=True) if part}
@@ -153,8 +159,8 @@ class DocumentIndex:
     def save(self, folder: Path, queries: Vectors | None = None) -> None:
         folder.mkdir(parents=True)
         self.collection.save(folder, queries)
-        if self.experience:
-            self.experience.save(folder / "experience", queries)
+        if self.feedback:
+            self.feedback.save(folder / "experience", queries)
         if self.graph:
             self.graph.save(folder / "graph")
         if self.reranker:
@@ -162,22 +168,20 @@ class DocumentIndex:
         # Every weight is written, so that a release with other defaults serves this version as it was gated.
         weights = dict(zip(SIGNALS, self.weights.tolist(), strict=True))
         fields = {"settings": self.settings.model_dump(), "weights": weights}
-        (folder / _FILE).write_text(json.dumps(fields | {"writer": self.writer and self.writer.model_dump()}), "utf-8")
-
-    @staticmethod
-    def saved_in(folder: Path) -> bool:
-        return (folder / _FILE).exists()
+        (folder / RANKING_FILE).write_text(
+            json.dumps(fields | {"writer": self.writer and self.writer.model_dump()}), "utf-8"
+        )
 
     @classmethod
     def load(cls, folder: Path, embed: Embed) -> Self:
-        fields = json.loads((folder / _FILE).read_bytes())
+        fields = json.loads((folder / RANKING_FILE).read_bytes())
         writer = ModelSettings(**fields["writer"]) if fields["writer"] else None
         return cls(
             Collection.load(folder),
             DocumentSettings(**fields["settings"]),
             embed,
             fields["weights"],
-            Experience.load(folder / "experience") if (folder / "experience").exists() else None,
+            Feedback.load(folder / "experience") if (folder / "experience").exists() else None,
             Graph.load(folder / "graph") if (folder / "graph").exists() else None,
             Reranker(folder / "reranker") if (folder / "reranker").exists() else None,
             writer,

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from afterword.retrieval.documents.arrays import Scores
+from afterword.retrieval.arrays import Scores
 from afterword.retrieval.encoder import MODEL_FILE, TOKENIZER_FILE, encodable, open_model
 
 

@@ -1,6 +1,5 @@
 """Have the writer reword examples' queries, so that each is found by more of the queries that it helps."""
 
-import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,6 +9,7 @@ from afterword.core.sharing.scrubbing import PLACEHOLDER
 from afterword.core.steps import Key
 from afterword.retrieval.composer import inert
 from afterword.retrieval.encoder import Vectors
+from afterword.retrieval.rewriting import parse_rewrites
 from afterword.tasks.learn.candidate import Candidate
 from afterword.tasks.models.client import Llm
 from afterword.tasks.models.embedder import Embedder
@@ -36,14 +36,14 @@ def rewrite_queries(candidate: Candidate, writer: Llm, embedder: Embedder) -> di
     drafts = [example.draft for example in wanted[:_MOST_EXAMPLES]]
     prompts = [[*_PROMPT, {"role": "user", "content": f"<query>{inert(d.context.text)}</query>"}] for d in drafts]
     wordings = {
-        draft.row: [re.sub(r"^\W*\d*\W+", "", f" {line}") for line in reply.text.splitlines() if line.strip()]
+        draft.row: parse_rewrites(reply.text)[:_WORDINGS]
         for draft, reply in zip(drafts, writer.generate(prompts, max_tokens=64), strict=True)
         if reply and reply.finish == "stop"
     }
-    vectors = iter(embedder.queries([line for lines in wordings.values() for line in lines[:_WORDINGS]]))
+    vectors = iter(embedder.queries([line for lines in wordings.values() for line in lines]))
     rewrites = {}
     for row, lines in wordings.items():
-        alike = [v for v in (next(vectors) for _ in lines[:_WORDINGS]) if v @ data.vectors[row] >= _LEAST_SIMILARITY]
+        alike = [v for v in (next(vectors) for _ in lines) if v @ data.vectors[row] >= _LEAST_SIMILARITY]
         if alike:
             rewrites[data.steps[row].key] = np.array(alike)
     return rewrites

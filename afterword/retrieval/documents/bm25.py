@@ -9,9 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from afterword.core.sentences import sentence_spans
-from afterword.retrieval.documents.arrays import Arrays, Scores, spread
+from afterword.retrieval.arrays import Arrays, Rows, Scores, spread
 from afterword.retrieval.documents.terms import terms
-from afterword.retrieval.scopes import Rows
 
 _SATURATION = 1.0
 _LENGTH_NORMALISATION = 0.6
@@ -46,7 +45,7 @@ class Hits:
 
 
 @dataclass(frozen=True, eq=False)
-class Lexicon(Arrays):
+class Bm25Index(Arrays):
     keys: NDArray[np.uint64]
     posting_starts: Rows
     posting_rows: NDArray[np.int32]
@@ -127,7 +126,7 @@ class Lexicon(Arrays):
     def rows_with(self, term: int) -> NDArray[np.int32]:
         return self.posting_rows[self.posting_starts[term] : self.posting_starts[term + 1]]
 
-    def bm25(self, query: QueryTerms) -> Scores:
+    def scores(self, query: QueryTerms) -> Scores:
         """Every chunk's score, as a share of the most that the query could give."""
         scores = np.zeros(len(self), dtype=np.float32)
         for term, share in zip(query.ids.tolist(), query.shares, strict=True):

@@ -1,19 +1,25 @@
-"""Build the graph that multi-hop retrieval follows, from links and from the names that chunks mention."""
+"""Connect documents by their links, and chunks by the names that they share, for centrality and multi-hop search."""
 
 import math
+import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any
+from urllib.parse import unquote, urljoin
 
 import numpy as np
 
 from afterword.core.contexts import Context
+from afterword.retrieval.arrays import Rows, Scores
 from afterword.retrieval.documents.graph import Graph
 from afterword.retrieval.documents.terms import terms
-from afterword.retrieval.scopes import Rows
-from afterword.tasks.documents.links import Links
+from afterword.tasks.documents.chunking import Document
+
+_LINK = re.compile(r"\]\(<?([^\s()<>]+)|^\[[^\]\n]+\]: +<?([^\s<>]+)|\[\[([^\[\]|#\n]+)", re.MULTILINE)
+_DAMPING = 0.85
+_ROUNDS = 30
 
 _CAPITALISED = r"[A-Z\u00c0-\u00de\u0100-\u017f\u0391-\u03a9\u0410-\u042f][\w'\u2019-]*"
 _NAME = re.compile(rf"\b{_CAPITALISED}(?: (?:(?:of|the|de|la|van|von|and) ){{0,2}}{_CAPITALISED})*")
@@ -24,6 +30,56 @@ _MOST_TARGETS = 40
 _SHARED_NAME = 0.6
 
 Name = tuple[str, ...]
+
+
+class Links:
+    """A link leads only to a document of the same tenant, or to a shared one."""
+
+    def __init__(self, documents: Sequence[Document]) -> None:
+        self._documents = documents
+        self._numbers = {
+            (document.scope.tenant, _address(name)): number
+            for field in ("title", "source", "id")
+            for number, document in enumerate(documents)
+            if (name := getattr(document, field))
+        }
+
+    def from_text(self, number: int, text: str) -> set[int]:
+        """The documents that a part of this one links to. Links that its parser set aside count for every part."""
+        document = self._documents[number]
+        stated = document.metadata.get("links")
+        written = ["".join(groups) for groups in _LINK.findall(text)] + (stated if isinstance(stated, list) else [])
+        return {target for link in written if (target := self._resolve(document, str(link))) is not None} - {number}
+
+    def centrality(self) -> Scores:
+        """PageRank on a log scale: 0 for a document that nothing links to, 1 for the most central."""
+        size = len(self._documents)
+        edges = [(n, target) for n, each in enumerate(self._documents) for target in self.from_text(n, each.text)]
+        if not edges:
+            return np.zeros(size, dtype=np.float32)
+        sources, targets = np.array(sorted(edges)).T
+        shares, ranks = _DAMPING / np.bincount(sources)[sources], np.ones(size)
+        for _ in range(_ROUNDS):
+            ranks[:] = 1 + np.bincount(targets, ranks[sources] * shares, minlength=size)
+        scaled: Scores = (np.log(ranks) / np.log(ranks.max())).astype(np.float32)
+        return scaled
+
+    def _resolve(self, document: Document, link: str) -> int | None:
+        keys = ((tenant, place) for place in _places(document, link) for tenant in (document.scope.tenant, None))
+        return next((self._numbers[key] for key in keys if key in self._numbers), None)
+
+
+def _places(document: Document, link: str) -> Iterator[str]:
+    for base in filter(None, (document.id, document.source)):
+        try:
+            yield _address(urljoin(base, link))
+        except ValueError:
+            continue
+    yield _address(link)
+
+
+def _address(name: str) -> str:
+    return posixpath.normpath(unquote(name.partition("#")[0]).strip().replace("\\", "/")).casefold()
 
 
 def build_graph(chunks: Sequence[Context], documents: Rows, links: Links) -> Graph:

@@ -7,11 +7,9 @@ from typing import Any
 
 from afterword.core.contexts import Context
 from afterword.core.sentences import sentence_spans
-from afterword.retrieval.documents.asides import is_aside
-from afterword.retrieval.documents.labels import label
+from afterword.retrieval.chunks import label
+from afterword.retrieval.documents.claims import Claim, Statement, claims_in, is_aside, names_in, share, statement_of
 from afterword.retrieval.documents.numbering import without_numbering
-from afterword.retrieval.documents.sentences import Claim, claims_in
-from afterword.retrieval.documents.wording import Wording, names_in, share, wording_of
 from afterword.retrieval.encoder import Embed
 
 _ATTRIBUTION = re.compile(
@@ -98,7 +96,7 @@ class _Window:
 
     def terms(self, text: str) -> frozenset[str]:
         heading = self.context.text if self.context.response else label(self.context.details)
-        return wording_of(text).terms | wording_of(heading).terms
+        return statement_of(text).terms | statement_of(heading).terms
 
     def passage(self) -> Passage:
         context, offset = self.context, self.context.details.get("start")
@@ -138,7 +136,7 @@ def _statement(claim: Claim) -> str:
 
 def _states_something(claim: Claim, *, last: bool) -> bool:
     words = _statement(claim)
-    return not is_aside(words, last=last or bool(claim.cited)) and bool(wording_of(words).terms)
+    return not is_aside(words, last=last or bool(claim.cited)) and bool(statement_of(words).terms)
 
 
 class _Check:
@@ -146,7 +144,7 @@ class _Check:
 
     def __init__(self, claim: Claim, query: str, embed: Embed) -> None:
         self._text, self._embed = _statement(claim), embed
-        self._stated, asked = wording_of(self._text), wording_of(query).terms
+        self._stated, asked = statement_of(self._text), statement_of(query).terms
         # A sentence that only confirms what was asked vouches for all of it.
         self._added = self._stated.terms - asked or self._stated.terms
         self._exact = (self._stated.figures | names_in(self._text)) & self._added
@@ -183,8 +181,8 @@ class _Check:
 
     def _denies(self, group: Sequence[_Window]) -> bool:
         """A long sentence may negate something else than is stated, so its clauses are looked at."""
-        clauses = [wording_of(c) for window in group for c in re.split(r"[,;:.!?] | but ", window.text)]
-        closest: Wording = max(clauses, key=lambda clause: len(clause.words & self._stated.words))
+        clauses = [statement_of(c) for window in group for c in re.split(r"[,;:.!?] | but ", window.text)]
+        closest: Statement = max(clauses, key=lambda clause: len(clause.words & self._stated.words))
         if self._stated.negated:
             return not any(clause.negated for clause in clauses)
         return closest.negated and share(self._stated.words, closest.words) >= _RESTATES
