@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 from afterword.core.errors import AfterwordError, ArtifactError, InputError
 
 if TYPE_CHECKING:
-    from afterword.serving.client import Afterword
-    from afterword.serving.loading import load
+    from afterword.serving.client import Afterword, load
     from afterword.serving.prompt import Prompt
 
 __all__ = ["Afterword", "AfterwordError", "ArtifactError", "InputError", "Prompt", "load"]
@@ -17,7 +16,7 @@ __all__ = ["Afterword", "AfterwordError", "ArtifactError", "InputError", "Prompt
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 # Imported on first use, so that commands which do not serve start without FAISS.
-_MODULES = {"Afterword": "client", "Prompt": "prompt", "load": "loading"}
+_MODULES = {"Afterword": "client", "Prompt": "prompt", "load": "client"}
 
 
 def __getattr__(name: str) -> Any:

@@ -14,9 +14,9 @@ from afterword.core.errors import AfterwordError, InputError
 from afterword.core.messages import text_of
 from afterword.core.progress import log
 from afterword.core.text import decode
-from afterword.serving.loading import load
+from afterword.serving.client import load
+from afterword.serving.messages import content_of, role_of
 from afterword.serving.moderation import Moderator
-from afterword.serving.placing import content_of, role_of
 from afterword.serving.prompt import Prompt
 from afterword.serving.request import Options, Request
 from afterword.storage.objects import is_store_url

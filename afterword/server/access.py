@@ -1,17 +1,16 @@
-"""Who may call the server, and how much they may send."""
+"""Who may call the server."""
 
 import hmac
 import ipaddress
-import json
 import os
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 from urllib.parse import urlsplit
 
 from fastapi import Request
 
 from afterword.core.errors import InputError
-from afterword.serving.connection import KEY_VARIABLE
+from afterword.serving.remote.server import KEY_VARIABLE
 
 _TRUSTED_KEY_VARIABLE = "AFTERWORD_TRUSTED_KEY"
 NEEDS_TRUST = f"Send the key in {_TRUSTED_KEY_VARIABLE}, which the server must have been started with."
@@ -61,28 +60,6 @@ def _is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
-
-
-async def read_bytes(request: Request, limit: int) -> bytes:
-    too_large = Refusal(413, f"The body is over {limit:,} bytes.", "Send less, or raise `serving.max_body_bytes`.")
-    if int(request.headers.get("content-length") or 0) > limit:
-        raise too_large
-    data = bytearray()
-    async for piece in request.stream():
-        data += piece
-        if len(data) > limit:
-            raise too_large
-    return bytes(data)
-
-
-async def read_object(request: Request, limit: int) -> dict[str, Any]:
-    try:
-        body = json.loads(await read_bytes(request, limit))
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"The body is not JSON ({error}).", "Send one JSON object.") from None
-    if not isinstance(body, dict):
-        raise InputError("The body is not a JSON object.", "Send one.")
-    return body
 
 
 def _presents(request: Request, key: str | None) -> bool:

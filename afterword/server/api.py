@@ -11,7 +11,7 @@ from fastapi.concurrency import run_in_threadpool
 from afterword.core.errors import InputError
 from afterword.server.access import NEEDS_TRUST, Refusal
 from afterword.server.service import Service, json_response
-from afterword.serving.memory import Memory
+from afterword.serving.concurrency import BoundedCache
 from afterword.serving.prompt import Prompt
 from afterword.serving.request import GENERATED_ID, check_options, name_from
 
@@ -20,15 +20,15 @@ _REMEMBERED_PROMPTS = 10_000
 
 def routes(service: Service) -> APIRouter:
     router, afterword = APIRouter(prefix="/v1"), service.afterword
-    prompts: Memory[tuple[str | None, str], Prompt] = Memory(_REMEMBERED_PROMPTS)
+    prompts: BoundedCache[tuple[str | None, str], Prompt] = BoundedCache(_REMEMBERED_PROMPTS)
 
     def acknowledged(**fields: str) -> Response:
         """202 means that the disk refused the event, which waits in memory."""
-        return json_response(fields, 202 if service.recorder.backlog.lines else 200)
+        return json_response(fields, 202 if afterword.recorder.backlog.lines else 200)
 
     @router.post("/compose")
     async def compose(request: Request) -> Response:
-        body = await service.body_of(request)
+        body = await service.read_object(request)
         check_options(body.keys() - {"query", "messages", "system", "explain"})
         [prompt] = await run_in_threadpool(afterword.compose_many, [body])
         prompts[_key(prompt.request.scope.tenant, prompt.id)] = replace(prompt, messages=[], passed_over=())
@@ -36,7 +36,7 @@ def routes(service: Service) -> APIRouter:
 
     @router.post("/record")
     async def record(request: Request) -> Response:
-        body = await service.body_of(request)
+        body = await service.read_object(request)
         key = _key(name_from("tenant", body.pop("tenant", None)), name_from("id", body.pop("id", None)) or "")
         if (prompt := prompts.get(key)) is None:
             raise Refusal(
@@ -48,7 +48,7 @@ def routes(service: Service) -> APIRouter:
 
     @router.post("/feedback")
     async def feedback(request: Request) -> Response:
-        body = await service.body_of(request)
+        body = await service.read_object(request)
         if body.get("trusted") is True and not service.keys.trusts(request):
             raise Refusal(403, "This key cannot send trusted feedback. Nothing was recorded.", NEEDS_TRUST)
         await _called(afterword.feedback, body)
@@ -58,7 +58,7 @@ def routes(service: Service) -> APIRouter:
     async def add_document(request: Request) -> Response:
         if not service.keys.trusts(request):
             raise Refusal(403, "This key cannot add documents.", NEEDS_TRUST)
-        return acknowledged(id=await _called(afterword.add_document, await service.body_of(request)))
+        return acknowledged(id=await _called(afterword.add_document, await service.read_object(request)))
 
     return router
 

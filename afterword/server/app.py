@@ -14,7 +14,12 @@ from afterword.server.access import Keys, Refusal
 from afterword.server.metrics import Health, Measured
 from afterword.server.proxy import Proxy
 from afterword.server.service import Service, json_response
+from afterword.serving.client import Afterword
 from afterword.serving.moderation import Moderator
+from afterword.serving.recorder import LocalRecorder
+from afterword.serving.remote.store import StoreSource
+from afterword.serving.source import local_source
+from afterword.serving.versions import Versions
 from afterword.storage.workspace import Workspace
 
 
@@ -26,8 +31,10 @@ def create_app(
     moderator: Moderator | None = None,
 ) -> FastAPI:
     """`upstream` is the model's base URL, in place of `models.target.base_url`. Versions come from `store`."""
-    service, registry = Service(workspace, keys, store, moderator), CollectorRegistry()
-    target = service.releases.lineup.settings.models.target
+    registry = CollectorRegistry()
+    versions = Versions(StoreSource(store, workspace) if store else local_source(workspace), strict=False)
+    service = Service(Afterword(versions, LocalRecorder(versions), moderator=moderator), keys)
+    target = versions.lineup.settings.models.target
     proxy = Proxy(service, target.model_copy(update={"base_url": upstream or target.base_url}))
     registry.register(Health(service.afterword))
 

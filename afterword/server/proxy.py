@@ -9,11 +9,11 @@ import httpx2
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from afterword.server.access import Refusal, read_bytes
+from afterword.server.access import Refusal
 from afterword.server.relay import Relay, is_stream, screened
 from afterword.server.service import Service
-from afterword.serving.calls import OPTIONS_FIELD, Call
-from afterword.serving.placing import Dialect
+from afterword.serving.adapters.calls import OPTIONS_FIELD, Call, Calls
+from afterword.serving.messages import Dialect
 from afterword.settings.models import Endpoint
 
 _ID_HEADER = "x-afterword-id"
@@ -35,6 +35,7 @@ _READ_SECONDS = 600
 class Proxy:
     def __init__(self, service: Service, upstream: Endpoint) -> None:
         self._service = service
+        self._calls = Calls.of(service.afterword)
         self._upstream = upstream
         self.client = httpx2.AsyncClient(
             timeout=httpx2.Timeout(max(upstream.timeout, _READ_SECONDS), connect=10),
@@ -69,17 +70,17 @@ class Proxy:
             if {".", ".."} & set(name.split("/")):
                 raise Refusal(404, f"{name!r} is not an id.", "Give the id of a model or a response.")
             path = request.scope["route"].path_format.removeprefix("/v1/").format(name=quote(name, safe="/:"))
-            answer = await self._send(request, path, await read_bytes(request, self._service.body_limit))
+            answer = await self._send(request, path, await self._service.read_bytes(request))
             if path.startswith("responses/") and answer.is_success:
-                return await _answered(self._service.calls.resumed(name), answer)
+                return await _answered(self._calls.resumed(name), answer)
             return Response(answer.content, answer.status_code, _passed_back(answer))
 
         return router
 
     async def _composed(self, request: Request, path: str, dialect: Dialect) -> Response:
-        body = await self._service.body_of(request)
+        body = await self._service.read_object(request)
         options = body.pop(OPTIONS_FIELD, None)
-        call = await run_in_threadpool(self._service.calls.begin, dialect, body, _options_in(request), options)
+        call = await run_in_threadpool(self._calls.begin, dialect, body, _options_in(request), options)
         try:
             answer = await self._send(request, path, json.dumps(call.body).encode())
             if call.falls_back(answer.status_code):

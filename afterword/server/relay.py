@@ -12,8 +12,8 @@ from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from afterword.server.access import Refusal
-from afterword.serving.calls import Call
-from afterword.serving.screening import screen
+from afterword.serving.adapters.calls import Call
+from afterword.serving.moderation import moderate_reply
 
 _BLANK_LINE = re.compile(rb"(?:\r\n|\n|\r(?!\n)){2}")
 _DONE = b"[DONE]"
@@ -70,7 +70,7 @@ async def screened(call: Call, documents: list[bytes]) -> list[bytes]:
     assert call.calls.moderator is not None
     try:
         pieces = [json.loads(data) if data not in (b"", _DONE) else None for data in documents]
-        changed = await run_in_threadpool(screen, pieces, call.calls.moderator)
+        changed = await run_in_threadpool(moderate_reply, pieces, call.calls.moderator)
     except Exception as error:
         call.finish(error)
         call.calls.problems.warn(f"An answer was withheld, since moderating it raised {type(error).__name__}.")

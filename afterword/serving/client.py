@@ -1,32 +1,38 @@
-"""The object that an app holds."""
+"""The object that an app holds, and `load`, which makes it.
+
+Whatever only some apps use is imported on first use: remote sources, adapters, decoding, citing and answering.
+"""
 
 import atexit
+import os
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Self, TypeVar, Unpack, cast
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar, Unpack, cast
 
 from pydantic import BaseModel
 
-from afterword.core.dialects import decode_reply
 from afterword.core.errors import InputError
 from afterword.core.messages import query_of, without_reasoning
-from afterword.providers.generation import Generate, generator
-from afterword.retrieval.documents.citations import Citations, cite
-from afterword.serving.adapters import wrap
-from afterword.serving.answering import Answer, answer, grounds
-from afterword.serving.audiences import Audiences
-from afterword.serving.background import Poller
-from afterword.serving.calls import Calls, facts_of, text_in
-from afterword.serving.composing import compose_all, unchanged
-from afterword.serving.events import document_event, interaction_event, outcome_event
-from afterword.serving.latest import expect_calls, get_latest
+from afterword.serving.compose import compose_all, unchanged
+from afterword.serving.concurrency import Poller
+from afterword.serving.events import Audiences, document_event, facts_of, interaction_event, outcome_event, text_in
+from afterword.serving.health import log
+from afterword.serving.messages import storable
 from afterword.serving.moderation import Moderator, moderated
-from afterword.serving.problems import Problems
 from afterword.serving.prompt import Prompt
-from afterword.serving.recorder import Recorder
-from afterword.serving.releases import Releases
+from afterword.serving.recorder import LocalRecorder, Recorder
 from afterword.serving.request import Chat, Name, Options, Request, check_options, groups_from, metadata_from
-from afterword.serving.values import storable
+from afterword.serving.source import Source, is_store_folder, is_undecided, local_source
+from afterword.serving.versions import Versions
+from afterword.storage.objects import is_store_url
+from afterword.storage.workspace import Workspace
+
+if TYPE_CHECKING:
+    from afterword.providers.generation import Generate
+    from afterword.retrieval.documents.citations import Citations
+    from afterword.serving.answers import Answer
 
 Client = TypeVar("Client")
 
@@ -35,30 +41,87 @@ _open: "weakref.WeakSet[Afterword]" = weakref.WeakSet()
 _delivering: "set[Afterword]" = set()
 
 
+def load(
+    source: str | os.PathLike[str] | None = None,
+    *,
+    key: str | None = None,
+    shadow: bool | None = None,
+    strict: bool = False,
+    moderate: Moderator | None = None,
+) -> "Afterword":
+    """Serve from `source`: a workspace, the URL of `afterword serve` or of a store, or one artifact folder.
+
+    The events of a store or a single artifact go to the default workspace. `key` is the server's, by default from
+    AFTERWORD_API_KEY. `shadow` overrides the setting of that name. With `strict`, a damaged version, an unreachable
+    server or store and a failure to compose raise, where they would be logged and worked around.
+    `moderate(text, kind)` sees each context and response, and returns the text to use, or None to drop it.
+    """
+    recorder: Recorder
+    if isinstance(source, str) and source.lower().startswith(("http://", "https://")):
+        from afterword.serving.remote.server import ServerRecorder, ServerSource
+
+        server = ServerSource(source, key)
+        versions = Versions(server, strict=strict)
+        recorder = ServerRecorder(server, versions.problems)
+    else:
+        versions = Versions(_source_at(source), strict=strict)
+        recorder = LocalRecorder(versions)
+    return Afterword(versions, recorder, shadow=shadow, strict=strict, moderator=moderate)
+
+
+def _source_at(location: str | os.PathLike[str] | None) -> Source:
+    if location and not is_store_url(location) and is_store_folder(folder := Path(location).expanduser()):
+        location = f"file://{folder.resolve()}"
+    if is_store_url(location):
+        from afterword.serving.remote.store import StoreSource
+
+        return StoreSource(str(location), Workspace.locate())
+    workspace = Workspace.locate(location)
+    if not workspace.root.exists():
+        log.warning("The workspace %s does not exist yet, so prompts pass through unchanged.", workspace.root)
+    if location and is_undecided(workspace.root):
+        from afterword.serving.remote.store import UndecidedSource
+
+        return UndecidedSource(workspace)
+    return local_source(workspace)
+
+
+class OpenCalls(Protocol):
+    """What the client needs of `adapters.calls.Calls`, which attaches itself when a first client is wrapped."""
+
+    def last_id(self) -> str | None: ...
+
+    def finish_abandoned(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
 class Afterword:
-    """Made by `afterword.load`. Share one between threads and tasks; it keeps working in a forked worker."""
+    """Made by `afterword.load`. Share one between threads and tasks; it keeps working in a forked worker.
+
+    Its attributes and `compose_requests` are for the adapters and the server, not for apps.
+    """
 
     def __init__(
         self,
-        releases: Releases,
+        versions: Versions,
         recorder: Recorder,
-        problems: Problems,
         *,
-        shadow: bool | None,
-        strict: bool,
+        shadow: bool | None = None,
+        strict: bool = False,
         moderator: Moderator | None = None,
     ) -> None:
-        self._releases = releases
-        self._recorder = recorder
-        self._problems = problems
+        self.versions = versions
+        self.recorder = recorder
+        self.problems = versions.problems
+        self.moderator = moderator
+        self.calls: OpenCalls | None = None
         self._shadow = shadow
         self._strict = strict
-        self.calls = Calls(self._compose, self.record, problems, releases.workspace.inbox, moderator)
-        self._moderator = moderator
         self._audiences = Audiences()
         # Two threads, so that loading a large version holds up neither feedback nor events.
         self._pollers = [
-            Poller(self._follow_versions, recorder.pull_seconds),
+            Poller(self._follow_versions, versions.source.pull_seconds),
             Poller(self._follow_feedback, recorder.poll_seconds),
         ]
         self._keep_polling()
@@ -68,14 +131,14 @@ class Afterword:
     def version(self) -> str | None:
         """The version that is serving; None until one is published."""
         self._keep_polling()
-        return self._releases.lineup.current.version
+        return self.versions.lineup.current.name
 
     def compose(self, query: Chat, **options: Unpack[Options]) -> Prompt:
         """Add the most useful contexts to a query or a list of messages.
 
         Only a wrong argument raises. After any other failure, which is logged, the prompt is the query unchanged.
         """
-        return self._compose([Request.of(query, options)])[0]
+        return self.compose_requests([Request.of(query, options)])[0]
 
     def compose_many(self, queries: Iterable[Chat | Mapping[str, Any]], **options: Unpack[Options]) -> list[Prompt]:
         """Compose a batch. An item may also be a mapping with `query` or `messages`, and options of its own."""
@@ -83,7 +146,7 @@ class Afterword:
             raise InputError("`compose_many` takes a list of queries.", "Use `compose` for a single one.")
         if options.get("id") is not None:
             raise InputError("Every prompt needs an id of its own.", 'Give items such as {"query": ..., "id": ...}.')
-        return self._compose(
+        return self.compose_requests(
             [Request.from_record(q, options) if isinstance(q, Mapping) else Request.of(q, options) for q in queries]
         )
 
@@ -105,12 +168,14 @@ class Afterword:
             )
         metadata = metadata_from(metadata)
         if isinstance(response, BaseModel):
+            from afterword.core.dialects import decode_reply
+
             reply = decode_reply(storable(response))
             response, model, metadata = text_in(reply), model or reply.model, facts_of(reply) | metadata
         elif isinstance(response, str):
             response = without_reasoning(response)
         event = interaction_event(prompt, response, model, metadata)
-        self._audiences.narrow(event, lambda: self._releases.has_private_documents(prompt.request.scope))
+        self._audiences.narrow(event, lambda: self.versions.has_private_documents(prompt.request.scope))
         self._accept(event)
         return prompt.id
 
@@ -166,43 +231,48 @@ class Afterword:
             raise InputError("Every call needs an id of its own.", 'Give extra_body={"afterword": {"id": ...}}.')
         if "groups" in options:
             options["groups"] = groups_from(options["groups"])
-        expect_calls()
-        return cast(Client, wrap(self.calls, client, options))
+        return cast(Client, import_module("afterword.serving.adapters").wrap(self, client, options))
 
     @property
     def last_interaction_id(self) -> str | None:
         """The id of the latest wrapped call that this thread or task made or awaited. None after parallel calls."""
-        return get_latest()
+        return self.calls.last_id() if self.calls else None
 
-    def cite(self, prompt: Prompt, response: str) -> Citations:
+    def cite(self, prompt: Prompt, response: str) -> "Citations":
         """Tie each sentence to the passage in the prompt that supports it, and flag those that have none."""
         if not isinstance(prompt, Prompt) or not isinstance(response, str):
             raise InputError("`cite` takes a prompt and a response.", "Give what `compose` returned, and a string.")
-        lineup, query = self._releases.lineup, query_of(prompt.request.messages)
+        from afterword.retrieval.documents.citations import cite
+        from afterword.serving.answers import grounds
+
+        lineup, query = self.versions.lineup, query_of(prompt.request.messages)
         embed, enough = lineup.current.embed_queries, lineup.settings.documents.min_support
         return cite(grounds(prompt.contexts), query, response, embed, enough)
 
-    def answer(self, query: Chat, *, generate: Generate | None = None, **options: Unpack[Options]) -> Answer:
+    def answer(self, query: Chat, *, generate: "Generate | None" = None, **options: Unpack[Options]) -> "Answer":
         """Compose, generate, check and record an answer, or abstain if no document is relevant.
 
         `generate` takes the messages and returns the reply's text. Without it, the target model is called.
         """
-        prompt, settings = self.compose(query, **options), self._releases.lineup.settings
+        from afterword.providers.generation import generator
+        from afterword.serving.answers import answer
+
+        prompt, settings = self.compose(query, **options), self.versions.lineup.settings
         target = settings.models.target
         model = None if generate else target.model
         return answer(self, prompt, generate or generator(target), model, settings.documents)
 
     def moderate(self, response: str) -> str | None:
         """Pass a response through the hook that `load` was given. None means that it must not be shown."""
-        return moderated(self._moderator, response, "response")
+        return moderated(self.moderator, response, "response")
 
     def health(self) -> dict[str, Any]:
         """What is serving, and what is going wrong."""
         self._keep_polling()
-        lineup, backlog, problems = self._releases.lineup, self._recorder.backlog, dict(self._problems.current)
+        lineup, backlog, problems = self.versions.lineup, self.recorder.backlog, dict(self.problems.current)
         return {
             "status": "degraded" if problems else "ok",
-            "version": lineup.current.version,
+            "version": lineup.current.name,
             "canary": lineup.canary[0].model_dump(include={"version", "share"}) if lineup.canary else None,
             "overlay": len(lineup.current.overlay),
             "waiting_events": len(backlog.lines),
@@ -220,8 +290,9 @@ class Afterword:
         _open.discard(self)
         for poller in self._pollers:
             poller.stop()
-        self.calls.close()
-        self._recorder.close()
+        if self.calls:
+            self.calls.close()
+        self.recorder.close()
         _delivering.discard(self)
 
     def __enter__(self) -> Self:
@@ -230,24 +301,24 @@ class Afterword:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _compose(self, requests: Sequence[Request]) -> list[Prompt]:
+    def compose_requests(self, requests: Sequence[Request]) -> list[Prompt]:
         self._keep_polling()
-        lineup = self._releases.lineup
+        lineup = self.versions.lineup
         shadow = lineup.settings.serving.shadow if self._shadow is None else self._shadow
         if self._strict:
-            return compose_all(requests, lineup, shadow=shadow, moderator=self._moderator)
-        with self._problems.surviving("compose a prompt, and passed it on unchanged"):
-            return compose_all(requests, lineup, shadow=shadow, moderator=self._moderator)
-        return [unchanged(request, lineup.current.version) for request in requests]
+            return compose_all(requests, lineup, shadow=shadow, moderator=self.moderator)
+        with self.problems.surviving("compose a prompt, and passed it on unchanged"):
+            return compose_all(requests, lineup, shadow=shadow, moderator=self.moderator)
+        return [unchanged(request, lineup.current.name) for request in requests]
 
     def _accept(self, event: dict[str, Any]) -> None:
         self._keep_polling()
-        self._recorder.accept(event)
+        self.recorder.accept(event)
         self._stay_while_delivering()
 
     def _stay_while_delivering(self) -> None:
         _delivering.discard(self)
-        if self._recorder.backlog.lines:
+        if self.recorder.backlog.lines:
             _delivering.add(self)
 
     def _keep_polling(self) -> None:
@@ -255,14 +326,15 @@ class Afterword:
             poller.ensure_running()
 
     def _follow_versions(self) -> None:
-        self._recorder.pull_versions()
-        self._releases.refresh()
+        self.versions.pull()
+        self.versions.refresh()
 
     def _follow_feedback(self) -> None:
-        self.calls.finish_abandoned()
-        self._recorder.tick()
+        if self.calls:
+            self.calls.finish_abandoned()
+        self.recorder.tick()
         self._stay_while_delivering()
-        self._releases.follow_journal()
+        self.versions.follow_journal()
 
 
 @atexit.register

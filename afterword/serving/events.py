@@ -2,10 +2,10 @@
 
 import json
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from afterword.core.contexts import Context, Scope
 from afterword.core.credentials import without_credentials
@@ -14,14 +14,22 @@ from afterword.core.hashing import digest
 from afterword.core.histories import since_reply, system_prompt
 from afterword.core.messages import SYSTEM_ROLES, Message, query_of, reactions_in, text_of
 from afterword.core.text import strict_json
-from afterword.serving.owners import groups_in, tenant_in
-from afterword.serving.prompt import Prompt
-from afterword.serving.request import groups_from, metadata_from, name_from, new_id
+from afterword.serving.concurrency import BoundedCache
+from afterword.serving.prompt import Prompt, exposures
+from afterword.serving.request import groups_from, groups_in, metadata_from, name_from, new_id, tenant_in
+
+if TYPE_CHECKING:
+    from afterword.core.dialects import Reply
 
 Event = dict[str, Any]
 
 FORMAT = 2
 SIGNALS = ("score", "correction", "comment", "follow_up", "tool_output")
+
+_REMEMBERED_TURNS = 20_000
+
+Groups = list[str] | None
+"""None restricts nobody. With no group, only the asker is left."""
 
 
 def encoded(event: Mapping[str, Any]) -> bytes:
@@ -106,11 +114,20 @@ def reaction_event(later: Event, earlier: Event) -> Event:
     }
 
 
-def exposures(contexts: Sequence[Context], propensities: Mapping[str, float]) -> list[dict[str, Any]]:
-    return [
-        {"id": c.id, "kind": c.kind, "position": place, "propensity": propensities.get(c.id, 1.0), "score": c.score}
-        for place, c in enumerate(contexts, start=1)
-    ]
+def facts_of(reply: "Reply") -> dict[str, Any]:
+    """What `metadata` keeps of a reply. A provider's words for an error may quote a key, so they are left out."""
+    facts = {
+        "tool_calls": reply.tool_calls,
+        "finish_reason": None if reply.error else reply.finish_reason,
+        "error": reply.error and "the model reported an error",
+        "usage": reply.usage,
+        "response_id": reply.id,
+    }
+    return {name: value for name, value in facts.items() if value}
+
+
+def text_in(reply: "Reply") -> str | None:
+    return None if reply.error else reply.text or ("" if reply.tool_calls else None)
 
 
 def _turn_key(scope: Scope, messages: Sequence[Message]) -> str:
@@ -164,3 +181,24 @@ def _score(value: object) -> float:
             f"`score` is {value!r}, but scores run from 0 to 1.", "Convert it: for five stars, (stars - 1) / 4."
         )
     return float(value)
+
+
+class Audiences:
+    """Who may see an answer. It can repeat any context of its conversation, not only those of its own prompt."""
+
+    def __init__(self) -> None:
+        self._turns: BoundedCache[str, tuple[Groups]] = BoundedCache(_REMEMBERED_TURNS)
+
+    def narrow(self, interaction: Event, has_private_documents: Callable[[], bool]) -> None:
+        """Limit its `visible_to` to that of the turn before."""
+        serving = interaction["serving"]
+        if follows := serving.get("follows"):
+            (earlier,) = self._turns.get(follows) or (_assumed(serving.get("groups"), has_private_documents()),)
+            if earlier is not None:
+                serving["visible_to"] = [group for group in earlier if group in serving.get("visible_to", earlier)]
+        self._turns[serving["turn"]] = (serving.get("visible_to"),)
+
+
+def _assumed(groups: Groups, has_private_documents: bool) -> Groups:
+    """A turn that another process served may have had the asker's own documents, or contexts of any of their groups."""
+    return [] if has_private_documents or (groups and len(groups) > 1) else groups

@@ -57,6 +57,13 @@ class Prompt:
         return "\n".join(lines)
 
 
+def exposures(contexts: Sequence[Context], propensities: Mapping[str, float]) -> list[dict[str, Any]]:
+    return [
+        {"id": c.id, "kind": c.kind, "position": place, "propensity": propensities.get(c.id, 1.0), "score": c.score}
+        for place, c in enumerate(contexts, start=1)
+    ]
+
+
 def _described(context: Context, mark: str, remark: str) -> list[str]:
     parts = ", ".join(f"{name} {value:.3f}" for name, value in context.why.items())
     limits = ", ".join(f"{name} {value}" for name, value in context.scope.to_dict().items())

@@ -8,16 +8,12 @@ from typing import Protocol
 from afterword.core.errors import AfterwordError
 from afterword.core.messages import logged_request
 from afterword.retrieval.query import embed_conversations
-from afterword.serving.background import Forkable
+from afterword.serving.concurrency import BoundedCache, Forkable
 from afterword.serving.events import SIGNALS, Event, reaction_event
-from afterword.serving.inbox import Backlog, InboxWriter
-from afterword.serving.journal import Journal, Note
-from afterword.serving.lessons import changes_serving, document_note, lesson_from
-from afterword.serving.memory import Memory
-from afterword.serving.problems import Problems
-from afterword.serving.recent import QUICK_BYTES, THOROUGH_BYTES, Search
-from afterword.serving.releases import Releases
+from afterword.serving.inbox import QUICK_BYTES, THOROUGH_BYTES, Backlog, InboxWriter, Search
+from afterword.serving.overlay.journal import Note
 from afterword.serving.request import GENERATED_ID
+from afterword.serving.versions import Versions
 
 _WRITING = "record events"
 _APPLYING = "apply feedback at once (the next run still learns from it)"
@@ -33,16 +29,14 @@ _SECONDS_PER_TICK = 0.1
 
 
 class Recorder(Protocol):
+    """`LocalRecorder`, or `remote.server.ServerRecorder`."""
+
     poll_seconds: float
-    pull_seconds: float
 
     @property
     def backlog(self) -> Backlog: ...
 
     def accept(self, event: Event) -> None: ...
-
-    def pull_versions(self) -> None:
-        """Bring the workspace's artifacts up to date, where they come from elsewhere."""
 
     def tick(self) -> None:
         """Do the work that no request should wait for."""
@@ -58,16 +52,17 @@ class _Waiting:
 
 
 class LocalRecorder(Forkable):
-    poll_seconds = pull_seconds = 0.2
+    poll_seconds = 0.2
 
-    def __init__(self, releases: Releases, problems: Problems) -> None:
+    def __init__(self, versions: Versions) -> None:
         super().__init__()
-        self._releases = releases
-        self._problems = problems
-        self._journal = Journal(releases.workspace)
-        self._writer = InboxWriter(releases.workspace.inbox)
+        self._versions = versions
+        self._problems = versions.problems
+        self._journal = versions.source.journal
+        self._inbox = versions.source.workspace.inbox
+        self._writer = InboxWriter(self._inbox)
         self._waiting: deque[_Waiting] = deque(maxlen=_MOST_WAITING)
-        self._turns: Memory[str, Event] = Memory(_REMEMBERED_TURNS)
+        self._turns: BoundedCache[str, Event] = BoundedCache(_REMEMBERED_TURNS)
 
     @property
     def backlog(self) -> Backlog:
@@ -82,15 +77,12 @@ class LocalRecorder(Forkable):
         except Exception as error:
             self._problems.report(_APPLYING, error)
 
-    def pull_versions(self) -> None:
-        return
-
     def tick(self) -> None:
         with self._problems.surviving(_WRITING):
             self._writer.flush()
         with self.lock:
             self._retry(time.monotonic() + _SECONDS_PER_TICK)
-            lineup = self._releases.lineup
+            lineup = self._versions.lineup
             size = lineup.settings.serving.overlay_size
             if lineup.current.overlay.stored > size * 1.25:
                 with self._problems.surviving("trim the overlay"):
@@ -123,9 +115,12 @@ class LocalRecorder(Forkable):
         """Return false if the interaction that the event refers to was not found in `budget` bytes of the inbox."""
         if event["event"] == "interaction":
             return self._link(event, budget)
-        settings = self._releases.lineup.settings
+        settings = self._versions.lineup.settings
         if not settings.serving.overlay:
             return True
+        # Late, since it brings in the rules on sharing text.
+        from afterword.serving.overlay.feedback import changes_serving, document_note, feedback_note
+
         if event["event"] == "document":
             self._note(document_note(event), None, since)
         elif changes_serving(event):
@@ -135,7 +130,7 @@ class LocalRecorder(Forkable):
                     self._problems.warn(_AMBIGUOUS.format(event["interaction_id"]))
                 return bool(found)
             interaction = found[0]
-            if note := lesson_from(event, interaction, needs_approval=settings.optimize.require_approval):
+            if note := feedback_note(event, interaction, needs_approval=settings.optimize.require_approval):
                 # Found by what was asked, since the note's own text may be masked.
                 self._note(note, logged_request(interaction["query"], interaction.get("messages")), since)
         return True
@@ -143,7 +138,7 @@ class LocalRecorder(Forkable):
     def _interactions_of(self, outcome: Event, budget: int) -> list[Event]:
         """Several tenants may use an app's own id, and a provider may reuse its own. Nothing, while that is unknown."""
         wanted, tenant = outcome["interaction_id"], outcome.get("tenant")
-        search = Search(self._releases.workspace.inbox, "id", wanted, budget)
+        search = Search(self._inbox, "id", wanted, budget)
         named: dict[object, Event] = {}
         answered: dict[object, Event] = {}
         for event in (event for event in search if tenant in (None, event.get("tenant"))):
@@ -163,7 +158,7 @@ class LocalRecorder(Forkable):
         serving = interaction.get("serving", {})
         follows, earlier = serving.get("follows"), None
         if follows:
-            found = Search(self._releases.workspace.inbox, "turn", follows, budget) if budget else ()
+            found = Search(self._inbox, "turn", follows, budget) if budget else ()
             earlier = self._turns.get(follows) or next(
                 (e for e in found if e.get("serving", {}).get("turn") == follows), None
             )
@@ -176,7 +171,7 @@ class LocalRecorder(Forkable):
         return not follows or earlier is not None
 
     def _note(self, note: Note, messages: list[Event] | None, since: float) -> None:
-        lineup = self._releases.lineup
+        lineup = self._versions.lineup
         if len(note.texts) > lineup.settings.serving.overlay_size:
             raise AfterwordError(
                 f"The document {note.source} has {len(note.texts):,} chunks, more than the overlay holds.",
@@ -184,5 +179,5 @@ class LocalRecorder(Forkable):
             )
         vectors = embed_conversations(lineup.current.embed_queries, [messages]) if messages else None
         self._journal.append(replace(lineup.current.embedded(note, vectors), at=since).line())
-        self._releases.follow_journal()
+        self._versions.follow_journal()
         self._problems.current.pop(_APPLYING, None)

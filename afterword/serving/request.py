@@ -1,25 +1,33 @@
 """What an app asks for, checked once at the edge."""
 
 import numbers
+import re
 import uuid
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypedDict
 
 from afterword.core.contexts import Scope
-from afterword.core.dialects import DecodeError, chat_format, chat_tools
 from afterword.core.errors import InputError
 from afterword.core.messages import SYSTEM_ROLES, Message, query_of
-from afterword.retrieval.documents.filters import Where, checked_filter
-from afterword.serving.conversations import dialect_of, in_chat_shape, is_plain_chat, own_messages
-from afterword.serving.owners import groups_in, tenant_in
-from afterword.serving.placing import Dialect, role_of
-from afterword.serving.values import storable
+from afterword.serving.messages import (
+    Dialect,
+    dialect_of,
+    in_chat_shape,
+    is_plain_chat,
+    own_messages,
+    role_of,
+    storable,
+)
 
 GENERATED_ID = "aw_"
 
 Chat = str | Sequence[Any]
 Name = str | int | uuid.UUID
+
+_BLANKS = {"", "NULL", "null", "\\N", "N/A", "n/a", "#N/A", "NaN", "nan", "-"}
+_TENANT = re.compile(r"\s*(metadata[._])?tenant([ _-]?id)?\s*", re.IGNORECASE)
+_GROUPS = re.compile(r"\s*(metadata[._])?groups\s*", re.IGNORECASE)
 
 
 class Options(TypedDict, total=False):
@@ -32,7 +40,7 @@ class Options(TypedDict, total=False):
     user_id: Name | None
     session_id: Name | None
     metadata: Mapping[str, Any] | None
-    where: Where | None
+    where: Mapping[str, Any] | None
     tools: Sequence[Any] | None
     response_format: Mapping[str, Any] | type | None
     api: Dialect | None
@@ -45,7 +53,7 @@ class Request:
     """In chat shape: what is searched with, and recorded."""
     scope: Scope
     metadata: Mapping[str, Any]
-    where: Where | None = None
+    where: Mapping[str, Any] | None = None
     given: Sequence[Any] = ()
     """The app's own messages, which are sent."""
     dialect: Dialect = "chat"
@@ -55,7 +63,7 @@ class Request:
         if options.get("api") is None and is_plain_chat(chat):
             return cls.decoded([dict(message) for message in chat], options)
         given = own_messages(chat)
-        messages = given if isinstance(chat, str) else _readable(given)
+        messages = given if isinstance(chat, str) else in_chat_shape(given)
         return replace(cls.decoded(messages, options), given=given, dialect=dialect_of(given, options.get("api")))
 
     @classmethod
@@ -72,7 +80,7 @@ class Request:
             messages,
             Scope(groups=groups_from(options.get("groups")) or tuple(groups_in(metadata)), **names),
             metadata,
-            checked_filter(options.get("where")),
+            _filter(options.get("where")),
             messages,
         )
 
@@ -83,7 +91,7 @@ class Request:
         if chat is None:
             raise InputError("There is neither `query` nor `messages`.", "Give one of them.")
         chat, query = own_messages(chat), record.get("query")
-        if query and role_of(chat[-1]) in ("assistant", *SYSTEM_ROLES) and query != query_of(_readable(chat)):
+        if query and role_of(chat[-1]) in ("assistant", *SYSTEM_ROLES) and query != query_of(in_chat_shape(chat)):
             chat += own_messages(query)
         if record.get("system") and not any(role_of(message) in SYSTEM_ROLES for message in chat):
             chat.insert(0, {"role": "system", "content": record["system"]})
@@ -119,16 +127,21 @@ def metadata_from(value: object) -> dict[str, Any]:
     return dict(storable(value or {}))
 
 
-def _readable(given: list[Any]) -> list[Message]:
-    try:
-        return in_chat_shape(given)
-    except DecodeError as error:
-        raise InputError(f"The messages cannot be read: {error.cause}.", error.remedy) from None
+def _filter(where: Any) -> Mapping[str, Any] | None:
+    if where is None:
+        return None
+    from afterword.retrieval.documents.filters import checked_filter
+
+    return checked_filter(where)
 
 
 def _shape(options: Mapping[str, Any]) -> dict[str, Any]:
     """What the answer may call and how it must look, as a replay sends them."""
     tools, wanted = storable(options.get("tools") or None), storable(options.get("response_format") or None)
+    if tools is None and wanted is None:
+        return {}
+    from afterword.core.dialects import chat_format, chat_tools
+
     if tools is not None and not (isinstance(tools, list) and all(isinstance(tool, dict) for tool in tools)):
         raise InputError("`tools` is not a list of tools.", 'Give [{"type": "function", "function": {"name": ...}}].')
     if not isinstance(wanted, dict | type | None):
@@ -139,3 +152,26 @@ def _shape(options: Mapping[str, Any]) -> dict[str, Any]:
     shape = {"tools": chat_tools(tools), "response_format": chat_format(wanted)}
     given = {name: value for name, value in shape.items() if value}
     return given and given | {"api": "chat"}
+
+
+def tenant_in(metadata: Mapping[str, Any]) -> str | None:
+    """As `store.tenant_in` does in SQL."""
+    names = (cell.get("id", cell) if isinstance(cell, Mapping) else cell for cell in _cells(metadata, _TENANT))
+    return next((text for name in names if (text := str(name).strip()) not in _BLANKS), None)
+
+
+def groups_in(metadata: Mapping[str, Any]) -> list[str]:
+    """As `store.groups_in` does in SQL."""
+    return sorted({name for cell in _cells(metadata, _GROUPS) for name in _names(cell)} - _BLANKS)
+
+
+def _names(cell: object) -> list[str]:
+    if isinstance(cell, list | tuple | set | frozenset):
+        return [str(name).strip() for name in cell if name is not None]
+    return [name.strip(" \t\r[]{}\"'") for name in re.split(r"[,;|\n]", str(cell))]
+
+
+def _cells(metadata: Mapping[str, Any], name: re.Pattern[str]) -> Iterator[Any]:
+    inner = metadata.get("metadata")
+    for cells in (metadata, inner if isinstance(inner, Mapping) else {}):
+        yield from (cell for key, cell in cells.items() if cell is not None and name.fullmatch(str(key)))

@@ -11,8 +11,7 @@ from afterword.core.contexts import Context
 from afterword.retrieval.documents.index import DocumentIndex
 from afterword.retrieval.query import Query
 from afterword.retrieval.retriever import Index, Retriever
-from afterword.serving.client import Afterword
-from afterword.serving.loading import load
+from afterword.serving.client import Afterword, load
 from afterword.settings.documents import DocumentSettings
 from afterword.settings.layout import Layout
 from afterword.storage.workspace import Workspace

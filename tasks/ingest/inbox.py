@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from afterword.serving.inbox import erasing
-from afterword.serving.journal import Journal
+from afterword.serving.overlay.journal import Journal
 from afterword.tasks.ingest.bookmarks import Bookmark, find_bookmark, measure
 from afterword.tasks.ingest.files.json_records import line_record, read_lines
 from afterword.tasks.ingest.files.unpack import blocks, lines

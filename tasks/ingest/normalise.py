@@ -12,7 +12,7 @@ from afterword.core.messages import text_of, without_reasoning
 from afterword.core.privacy import has_private_data, redact_all
 from afterword.core.text import storable, strict_json
 from afterword.core.values import as_text, dig, parsed, present
-from afterword.serving.owners import groups_in, tenant_in
+from afterword.serving.request import groups_in, tenant_in
 from afterword.settings.ingest import ReadOptions
 from afterword.tasks.ingest.conversations import (
     Conversations,

@@ -5,7 +5,7 @@ import json
 from afterword.core.errors import AfterwordError
 from afterword.core.steps import Step
 from afterword.core.summary import plural
-from afterword.serving.store import Store
+from afterword.serving.remote.store import Store
 from afterword.settings import Settings
 from afterword.settings.models import ModelSettings
 from afterword.storage.workspace import Workspace

@@ -7,8 +7,8 @@ from pathlib import Path
 from afterword.core.contexts import QUESTION, question_key
 from afterword.core.errors import DamagedArtifactError
 from afterword.retrieval.artifact import CANARY, SHARING, read_manifest
-from afterword.serving.journal import Journal, Note, Position, notes_in
-from afterword.serving.lessons import for_others
+from afterword.serving.overlay.feedback import for_others
+from afterword.serving.overlay.journal import Journal, Note, Position, notes_in
 from afterword.tasks.release.artifacts import clear_leftovers, cut_retriever, load_or_remove, replace_version
 from afterword.tasks.release.object_store import try_to_update_store
 from afterword.tasks.release.versions import artifacts_lock, stored_versions

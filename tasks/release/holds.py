@@ -13,7 +13,7 @@ from afterword.core.progress import log
 from afterword.core.summary import plural
 from afterword.core.text import canonical
 from afterword.retrieval.artifact import Artifact, Manifest, read_manifest
-from afterword.serving.journal import Journal, lessons_behind, withdraw, withdrawn_ids
+from afterword.serving.overlay.journal import Journal, lessons_behind, withdraw, withdrawn_ids
 from afterword.sql import sql_step
 from afterword.tasks.release.artifacts import cut_retriever, replace_version
 from afterword.tasks.release.versions import version_contexts

@@ -13,10 +13,9 @@ from afterword.core.progress import log
 from afterword.core.summary import plural
 from afterword.retrieval.artifact import CURRENT, MANIFEST, current_version, read_manifest, verify
 from afterword.serving.experiments import Canary
-from afterword.serving.journal import withdrawn_ids
-from afterword.serving.mirror import state_of
-from afterword.serving.notices import Notices
-from afterword.serving.store import FORMAT, Store, folder_of
+from afterword.serving.overlay.journal import withdrawn_ids
+from afterword.serving.remote.mirror import state_of
+from afterword.serving.remote.store import FORMAT, Notices, Store, folder_of
 from afterword.settings import Settings
 from afterword.sql import sql_step
 from afterword.storage.objects import VERSIONS, StoreError, opened_store

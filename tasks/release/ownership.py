@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from filelock import FileLock
 
-from afterword.serving.store import Store
+from afterword.serving.remote.store import Store
 from afterword.settings.reading import read_settings
 from afterword.storage.files import replacing, write_text
 from afterword.storage.objects import StoreError

@@ -4,7 +4,7 @@ import pytest
 
 from afterword.core.contexts import Context
 from afterword.core.steps import Step
-from afterword.serving.lexical import LexicalEncoder
+from afterword.serving.overlay.search import LexicalEncoder
 from afterword.settings.layout import Layout
 from afterword.tasks.learn.replay import Trial
 from afterword.tasks.release.evaluation import faithfulness, ranking_scores

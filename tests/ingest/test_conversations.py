@@ -9,7 +9,7 @@ import pytest
 import afterword
 from afterword.core.histories import History
 from afterword.serving import inbox
-from afterword.serving.recent import QUICK_BYTES, Search
+from afterword.serving.inbox import QUICK_BYTES, Search
 from afterword.settings.ingest import ReadOptions
 from afterword.tasks.ingest import conversations, loader
 from afterword.tasks.ingest.stage import drain_inbox, ingest_paths

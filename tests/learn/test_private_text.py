@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from afterword.serving.journal import Journal, Note
+from afterword.serving.overlay.journal import Journal, Note
 from tests.support.app import corrected, rated
 
 pytestmark = pytest.mark.real_encoder

@@ -10,8 +10,8 @@ import pytest
 
 import afterword
 from afterword.cli.main import main
-from afterword.serving import mirror
-from afterword.serving.store import StoreRecorder
+from afterword.serving.remote import mirror
+from afterword.serving.remote.store import StoreSource
 from afterword.storage.objects import StoreError
 from afterword.storage.workspace import Workspace
 from tests.support.app import queries, rated
@@ -52,7 +52,7 @@ def stored(bucket):
 
 
 def test_an_app_follows_publishing_rollback_and_promotion_by_itself(app, url, s3, cli, monkeypatch):
-    monkeypatch.setattr(StoreRecorder, "pull_seconds", 0.1)
+    monkeypatch.setattr(StoreSource, "pull_seconds", 0.1)
     with afterword.load(url, strict=True) as aw:
         assert (aw.version, answers(aw, "I forgot my PIN")) == ("v0001", {"pin"})
         s3.requests.clear()
@@ -84,7 +84,7 @@ def test_the_last_good_version_serves_while_the_store_is_down_even_after_a_resta
 
 
 def test_a_cut_download_or_a_changed_object_is_never_served(app, url, bucket, s3, monkeypatch):
-    monkeypatch.setattr("afterword.serving.mirror._RETRY_SECONDS", 0)
+    monkeypatch.setattr("afterword.serving.remote.mirror._RETRY_SECONDS", 0)
     with afterword.load(url) as aw:
         s3.fault = lambda method, path: "cut" if method == "GET" and "/example" in path else None
         teach(app)

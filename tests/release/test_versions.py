@@ -1,7 +1,7 @@
 import pytest
 
 import afterword
-from afterword.serving.journal import Journal
+from afterword.serving.overlay.journal import Journal
 from afterword.settings import Settings
 from afterword.tasks.documents.stage import NO_DOCUMENTS
 from afterword.tasks.learn.inputs import read_inputs

@@ -15,9 +15,8 @@ from afterword.retrieval.encoder import OnnxEncoder, normalise
 from afterword.retrieval.index import ContextIndex, Entry
 from afterword.retrieval.query import Query
 from afterword.retrieval.retriever import Retriever
-from afterword.serving.blending import blended
-from afterword.serving.journal import Note
-from afterword.serving.overlay import Overlay
+from afterword.serving.overlay.journal import Note
+from afterword.serving.overlay.search import Overlay, blended
 from afterword.settings.layout import Layout
 from afterword.settings.models import EncoderSettings
 from afterword.tasks.models.embedder import Embedder

@@ -8,7 +8,7 @@ import pytest
 from openai import APIError, OpenAI
 
 from afterword.server import relay
-from afterword.serving.values import CUT
+from afterword.serving.messages import CUT
 from tests.support.desk import events
 
 ASK = {"model": "m", "messages": [{"role": "user", "content": "Where is my card?"}]}

@@ -11,9 +11,9 @@ import pytest
 import afterword
 from afterword import AfterwordError, InputError
 from afterword.server import replicas
-from afterword.serving.connection import Connection
 from afterword.serving.events import encoded, outcome_event
-from afterword.serving.recent import QUICK_BYTES, Search
+from afterword.serving.inbox import QUICK_BYTES, Search
+from afterword.serving.remote.server import Connection
 from afterword.tasks.release.versions import serve_version
 from tests.support.desk import CARD, PIN, answers, correct, events
 from tests.support.servers import eventually

@@ -84,6 +84,11 @@ def test_proxy_takes_options_from_headers_and_returns_the_id_in_one(workspace, s
     assert (event["tenant"], event["serving"]["groups"], event["session_id"]) == ("caf\xe9", ["a", "b"], "s")
 
 
+def test_a_mistyped_option_is_refused_before_the_model_is_called(serve, model):
+    answer = post(serve(model.base_url), "chat/completions", ASK | {"afterword": {"tennant": "a"}})
+    assert (answer.status_code, "`tennant`" in answer.json()["error"]["message"], model.requests) == (400, True, [])
+
+
 def test_id_that_cannot_be_a_header_stays_out_of_the_headers(serve, model):
     answer = post(serve(model.base_url), "chat/completions", ASK | {"afterword": {"id": "a\r\nx-other: 1"}})
     assert answer.status_code == 200

@@ -8,7 +8,7 @@ import pytest
 from anthropic import Anthropic, APIStatusError, AsyncAnthropic, AuthenticationError, beta_tool
 from pydantic import BaseModel
 
-from afterword.serving.apis import with_contexts
+from afterword.serving.placement import with_contexts
 from afterword.settings.layout import Layout
 from tests.support.desk import CARD, DESK, RULE, answers, events
 from tests.support.upstream import ANTHROPIC_TOOL, THINKING

@@ -187,10 +187,10 @@ def test_prompt_refused_for_its_contexts_is_sent_again_without_them(workspace, c
 def test_call_goes_through_unchanged_when_afterword_fails(workspace, client, model, monkeypatch):
     monkeypatch.setattr(OnnxEncoder, "encode", lambda *_: 1 / 0)
     workspace.inbox.write_text("a file, where the folder should be")
-    for options in ({}, {"no such option": 1}, "nonsense"):
+    for options in ({}, {"tenant": 1.5}):
         reply = client.chat.completions.create(model="m", messages=ASK, extra_body={"afterword": options})
         assert reply.choices[0].message.content == model.text
-    assert model.requests == [{"model": "m", "messages": ASK}] * 3
+    assert model.requests == [{"model": "m", "messages": ASK}] * 2
 
 
 def test_response_is_recorded_by_the_time_its_last_event_is_read(workspace, client):

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 import pytest
 
 from afterword.core.contexts import Context
-from afterword.serving.journal import Journal, restore, withdraw
+from afterword.serving.overlay.journal import Journal, restore, withdraw
 from afterword.settings.layout import Layout
 from tests.support.desk import CARD, DESK, answers, correct, events
 from tests.support.handbook import add_documents, publish_documents

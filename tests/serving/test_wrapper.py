@@ -93,11 +93,17 @@ def test_concurrent_async_calls_each_get_their_own_id(workspace, aw, model):
     assert all("<guidance>" in str(sent) for sent in model.requests)
 
 
-def test_failure_of_afterword_is_logged(aw, plain, monkeypatch):
-    logged = []
-    monkeypatch.setattr("afterword.serving.problems.log.error", lambda *parts, **_: logged.append(parts))
-    aw.wrap(plain).chat.completions.create(**ASK, extra_body={"afterword": {"tennant": "a"}})
-    assert "`tennant` is not an option" in str(logged)
+def test_a_mistyped_option_raises_before_the_call_is_sent(aw, plain, model):
+    for options, named in (({"tennant": "a"}, "`tennant`"), ("acme", "`afterword`")):
+        with pytest.raises(InputError, match=named):
+            aw.wrap(plain).chat.completions.create(**ASK, extra_body={"afterword": options})
+    assert model.requests == []
+
+
+def test_an_option_with_an_unusable_value_is_reported_and_the_call_goes_on(aw, plain, model):
+    aw.wrap(plain).chat.completions.create(**ASK, extra_body={"afterword": {"tenant": 1.5}})
+    assert model.requests == [ASK]
+    assert "`tenant`" in aw.health()["problems"][0]
 
 
 def test_wrapping_something_else_says_what_is_wanted(aw):

@@ -5,7 +5,7 @@ import threading
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from afterword.serving.lexical import LexicalEncoder
+from afterword.serving.overlay.search import LexicalEncoder
 
 TOOL = {"type": "function", "function": {"name": "track", "parameters": {"type": "object"}}}
 TOOL_CALL = {"id": "call_1", "type": "function", "function": {"name": "track", "arguments": '{"card": 1}'}}

@@ -5,9 +5,9 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from afterword.core.values import Body
+from afterword.serving.adapters.calls import Calls
 from afterword.serving.adapters.sdk import Library
-from afterword.serving.apis import Body
-from afterword.serving.calls import Calls
 
 
 def wrap(calls: Calls, client: Any, options: Mapping[str, Any]) -> Any:

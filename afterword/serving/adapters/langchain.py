@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any, Self
 
-from anyio import to_thread
 from langchain_core.language_models import BaseChatModel
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.runnables import RunnableBinding, ensure_config
@@ -19,17 +18,14 @@ from pydantic import Field
 
 from afterword.core.dialects import Request, decode_request
 from afterword.core.errors import InputError
-from afterword.core.values import plain
+from afterword.core.values import Body, plain
 from afterword.serving.adapters.anthropic import ANTHROPIC
+from afterword.serving.adapters.calls import OPTIONS_FIELD, Call, Calls, begun, begun_async
+from afterword.serving.adapters.last_id import set_last_id
 from afterword.serving.adapters.openai import OPENAI
 from afterword.serving.adapters.streams import Watcher, named
-from afterword.serving.apis import Body
-from afterword.serving.calls import OPTIONS_FIELD, Call, Calls
-from afterword.serving.conversations import in_chat_shape
-from afterword.serving.latest import set_latest
+from afterword.serving.messages import Dialect, in_chat_shape, storable
 from afterword.serving.moderation import Moderator, moderated
-from afterword.serving.placing import Dialect
-from afterword.serving.values import storable
 
 _ID = "interaction_id"
 
@@ -136,8 +132,7 @@ def _read(model: Any, stop: Any, arguments: Body, _: Dialect, body: Body) -> Req
 
 
 def _generate(model: Any, messages: list[Any], stop: Any = None, run_manager: Any = None, **arguments: Any) -> Any:
-    call = _begin(model, messages, stop, run_manager, arguments)
-    set_latest(call.id)
+    call = begun(_begin, model, messages, stop, run_manager, arguments)
     generate = partial(_unwrapped(model)._generate_with_cache, stop=stop, run_manager=_listener(call, run_manager))
     return _recorded(call, call.send(lambda body: generate(body["messages"], **arguments)))
 
@@ -145,9 +140,7 @@ def _generate(model: Any, messages: list[Any], stop: Any = None, run_manager: An
 async def _generate_async(
     model: Any, messages: list[Any], stop: Any = None, run_manager: Any = None, **arguments: Any
 ) -> Any:
-    set_latest(None)
-    call = await to_thread.run_sync(_begin, model, messages, stop, run_manager, arguments)
-    set_latest(call.id)
+    call = await begun_async(_begin, model, messages, stop, run_manager, arguments)
     generate = partial(_unwrapped(model)._agenerate_with_cache, stop=stop, run_manager=_listener(call, run_manager))
     return _recorded(call, await call.send_async(lambda body: generate(body["messages"], **arguments)))
 
@@ -155,7 +148,7 @@ async def _generate_async(
 async def _invoke_async(model: Any, *positional: Any, **arguments: Any) -> Any:
     """LangChain makes the call in a task of its own."""
     reply = await model.afterword.kind.ainvoke(model, *positional, **arguments)
-    set_latest(reply.response_metadata.get(_ID))
+    set_last_id(reply.response_metadata.get(_ID))
     return reply
 
 
@@ -170,11 +163,8 @@ def _recorded(call: Call, result: ChatResult) -> ChatResult:
     for choice, generation in enumerate(result.generations):
         message = generation.message.model_copy()
         if call.calls.moderator:
-            try:
+            with call.failing():
                 message = _moderated(message, call.calls.moderator)
-            except Exception as error:
-                call.finish(error)
-                raise
         generations.append(ChatGeneration(message=message, generation_info=generation.generation_info))
         _seen(call, generations[-1], choice, result.llm_output, first=True)
     call.finish()
@@ -208,8 +198,7 @@ def _seen(call: Call, generation: Any, choice: int = 0, output: Body | None = No
 def _stream(
     model: Any, messages: list[Any], stop: Any = None, run_manager: Any = None, **arguments: Any
 ) -> Iterator[Any]:
-    call = _begin(model, messages, stop, run_manager, arguments)
-    set_latest(call.id)
+    call = begun(_begin, model, messages, stop, run_manager, arguments)
 
     def start(body: Body) -> tuple[Any, Any]:
         chunks = iter(_unwrapped(model)._stream(body["messages"], stop=stop, run_manager=run_manager, **arguments))
@@ -225,9 +214,7 @@ def _stream(
 async def _stream_async(
     model: Any, messages: list[Any], stop: Any = None, run_manager: Any = None, **arguments: Any
 ) -> AsyncIterator[Any]:
-    set_latest(None)
-    call = await to_thread.run_sync(_begin, model, messages, stop, run_manager, arguments)
-    set_latest(call.id)
+    call = await begun_async(_begin, model, messages, stop, run_manager, arguments)
 
     async def start(body: Body) -> tuple[Any, Any]:
         chunks = aiter(_unwrapped(model)._astream(body["messages"], stop=stop, run_manager=run_manager, **arguments))

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from afterword.core.dialects import chat_format
+from afterword.core.values import Body
+from afterword.serving.adapters.calls import Calls
 from afterword.serving.adapters.sdk import Library
-from afterword.serving.apis import Body
-from afterword.serving.calls import Calls
 
 
 def wrap(calls: Calls, client: Any, options: Mapping[str, Any]) -> Any:

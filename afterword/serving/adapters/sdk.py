@@ -9,15 +9,11 @@ from functools import partial, reduce, wraps
 from types import MethodType
 from typing import Any
 
-from anyio import to_thread
-
 from afterword.core.dialects import Request
+from afterword.core.values import Body
+from afterword.serving.adapters.calls import OPTIONS_FIELD, Call, Calls, begun, begun_async
 from afterword.serving.adapters.streams import Begin, Helper, watched
-from afterword.serving.apis import Body
-from afterword.serving.calls import OPTIONS_FIELD, Call, Calls
-from afterword.serving.conversations import read_body
-from afterword.serving.latest import set_latest
-from afterword.serving.placing import Dialect
+from afterword.serving.messages import Dialect, read_body
 
 _ORIGIN = "_afterword_origin"
 _LISTS = (Iterator, ValuesView, deque)
@@ -112,8 +108,7 @@ def _resource(calls: Calls, resource: Any, begin: Begin) -> Any:
 def _sending(method: Callable[..., Any], begin: Begin) -> Callable[..., Any]:
     @wraps(method)
     def send(*positional: Any, **arguments: Any) -> Any:
-        call = begin(arguments)
-        set_latest(call.id)
+        call = begun(begin, arguments)
         return watched(call, call.send(lambda body: method(*positional, **body)), stream=arguments.get("stream"))
 
     return send
@@ -122,9 +117,7 @@ def _sending(method: Callable[..., Any], begin: Begin) -> Callable[..., Any]:
 def _sending_async(method: Callable[..., Any], begin: Begin) -> Callable[..., Any]:
     @wraps(method)
     async def send(*positional: Any, **arguments: Any) -> Any:
-        set_latest(None)
-        call = await to_thread.run_sync(begin, arguments)
-        set_latest(call.id)
+        call = await begun_async(begin, arguments)
         result = await call.send_async(lambda body: method(*positional, **body))
         return watched(call, result, stream=arguments.get("stream"))
 

@@ -5,13 +5,9 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import suppress
 from typing import Any, Self
 
-from anyio import to_thread
-
-from afterword.serving.apis import Body
-from afterword.serving.calls import Call, Calls
-from afterword.serving.latest import set_latest
-from afterword.serving.moderation import Moderator
-from afterword.serving.screening import screen
+from afterword.core.values import Body
+from afterword.serving.adapters.calls import Call, Calls, begun, begun_async
+from afterword.serving.moderation import Moderator, moderate_reply
 
 Begin = Callable[[Body], Call]
 
@@ -25,11 +21,8 @@ def watched(call: Call, result: Any, *, stream: object = False) -> Any:
     if stream and hasattr(result, "__iter__"):
         return _Stream(call, result)
     if call.calls.moderator:
-        try:
-            screen([result], call.calls.moderator)
-        except Exception as error:
-            call.finish(error)
-            raise
+        with call.failing():
+            moderate_reply([result], call.calls.moderator)
     call.observe(lambda: result)
     call.finish()
     return named(call, result)
@@ -71,8 +64,7 @@ class Helper:
         self._begin: Begin = (lambda _: calls.resumed(earlier)) if earlier else begin
 
     def __enter__(self) -> Any:
-        self._call = self._begin(self._arguments)
-        set_latest(self._call.id)
+        self._call = begun(self._begin, self._arguments)
         helper = self._watched(self._call.send(lambda body: self._opened(body).__enter__()))
         helper._iterator = (named(self._call, event) for event in helper._iterator)
         return helper
@@ -82,9 +74,7 @@ class Helper:
         self._manager.__exit__(*failure)
 
     async def __aenter__(self) -> Any:
-        set_latest(None)
-        self._call = await to_thread.run_sync(self._begin, self._arguments)
-        set_latest(self._call.id)
+        self._call = await begun_async(self._begin, self._arguments)
         helper = self._watched(await self._call.send_async(lambda body: self._opened(body).__aenter__()))
         helper._iterator = (named(self._call, event) async for event in helper._iterator)
         return helper
@@ -203,12 +193,12 @@ class _AsyncStream(Watcher):
 def _held(stream: Any, moderator: Moderator) -> Iterator[Any]:
     """The hook judges a whole text, and what has been shown cannot be taken back."""
     events = list(stream)
-    screen(events, moderator)
+    moderate_reply(events, moderator)
     yield from events
 
 
 async def _held_async(stream: Any, moderator: Moderator) -> AsyncIterator[Any]:
     events = [event async for event in stream]
-    screen(events, moderator)
+    moderate_reply(events, moderator)
     for event in events:
         yield event

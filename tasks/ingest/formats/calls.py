@@ -8,7 +8,7 @@ from typing import Any
 from afterword.core.dialects import DecodeError, Reply, Request, decode_reply, decode_request
 from afterword.core.messages import Message, last_user_turn, query_of
 from afterword.core.values import dig, first, mapping, present, snake_keys
-from afterword.serving.owners import groups_in, tenant_in
+from afterword.serving.request import groups_in, tenant_in
 from afterword.tasks.ingest.rows import SIGNALS, Fields, Item, Note, Record, Row, RowError
 
 _OWN_FIELDS = ("id", "timestamp", "session_id", "user_id", "tenant", "groups", "task", *SIGNALS, "trusted")

@@ -6,7 +6,7 @@ from itertools import groupby
 
 from afterword.core.errors import AfterwordError
 from afterword.serving import events
-from afterword.serving.threads import ThreadReader, UnknownHistoryError
+from afterword.serving.thread_encoding import ThreadReader, UnknownHistoryError
 from afterword.tasks.ingest.rows import FIELDS, Fields, Format, Item, Record, Reject, Row, RowError, each
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from afterword.core.messages import Message, logged_request, text_of
 from afterword.retrieval.query import embed_conversations
-from afterword.serving.journal import Journal, Note
+from afterword.serving.overlay.journal import Journal, Note
 from afterword.storage.workspace import Workspace
 from afterword.tasks.ingest.inbox import blank_lines
 from afterword.tasks.models.embedder import Embedder

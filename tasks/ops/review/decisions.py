@@ -7,7 +7,7 @@ from afterword.core.contexts import Context, Scope
 from afterword.core.errors import InputError
 from afterword.core.progress import log
 from afterword.core.summary import plural
-from afterword.serving.journal import lessons_behind, restore, withdraw
+from afterword.serving.overlay.journal import lessons_behind, restore, withdraw
 from afterword.tasks.learn.examples.drafts import example_id
 from afterword.tasks.learn.instructions.sampling import instruction_context
 from afterword.tasks.ops.review.reading import find_listing

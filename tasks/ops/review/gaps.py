@@ -10,7 +10,7 @@ from afterword.core.errors import InputError
 from afterword.core.hashing import digest
 from afterword.core.sharing.lexicon import Lexicon, terms
 from afterword.core.sharing.scrubbing import scrub
-from afterword.serving.loading import load
+from afterword.serving.client import load
 from afterword.tasks.documents.indexing import AUTHORITATIVE
 from afterword.tasks.run import Run
 from afterword.tasks.warehouse.connection import Connection, records

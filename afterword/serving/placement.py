@@ -1,13 +1,74 @@
-"""The ways to ask a model, and where the body of each takes contexts."""
+"""Put contexts among an app's messages, or into the body of a call, in the app's own dialect.
 
-from collections.abc import Sequence
+`retrieval.composer.render` decides the words and the order. A message that gains nothing goes out as it came.
+"""
+
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from afterword.core.contexts import Context
-from afterword.serving.placing import Dialect, field_of, placed, preceded, role_of
+from afterword.core.messages import Message, surrounded
+from afterword.core.values import Body
+from afterword.retrieval.composer import render
+from afterword.serving.messages import (
+    Dialect,
+    content_of,
+    field_of,
+    is_langchain_object,
+    is_pair,
+    is_tool_result,
+    role_of,
+)
 from afterword.settings.layout import Layout
 
-Body = dict[str, Any]
+_PLACE = "afterword_place"
+
+
+def placed(messages: Sequence[Any], contexts: Sequence[Context], layout: Layout, dialect: Dialect) -> list[Any]:
+    """The composer works on stand-ins in chat shape, and what it changes in them is carried over."""
+    if not contexts:
+        return [dict(message) if isinstance(message, Mapping) else message for message in messages]
+    stand_ins = [{"role": role_of(m), "content": content_of(m), _PLACE: place} for place, m in enumerate(messages)]
+    result = []
+    for rendered in render(stand_ins, contexts, layout):
+        place, content = rendered.get(_PLACE), rendered.get("content")
+        if place is None:
+            result.append(_new(rendered, dialect, messages))
+        elif content is stand_ins[place]["content"]:
+            result.append(dict(messages[place]) if isinstance(messages[place], Mapping) else messages[place])
+        else:
+            result.append(_with_content(messages[place], _in_dialect(content, dialect)))
+    return result
+
+
+def _preceded(message: Any, text: str, dialect: Dialect) -> Any:
+    content = surrounded({"content": content_of(message)}, before=text)["content"]
+    return _with_content(message, _in_dialect(content, dialect))
+
+
+def _in_dialect(content: Any, dialect: Dialect) -> Any:
+    if not isinstance(content, list):
+        return content
+    if dialect == "responses":
+        return [{**part, "type": "input_text"} if field_of(part, "type") == "text" else part for part in content]
+    # Anthropic refuses text that stands before the result of a tool.
+    return sorted(content, key=lambda part: not is_tool_result(part))
+
+
+def _with_content(message: Any, content: Any) -> Any:
+    if isinstance(message, Mapping):
+        return {**message, "content": content}
+    if hasattr(message, "model_copy"):
+        return message.model_copy(update={"content": content})
+    return (message[0], content) if is_pair(message) else content
+
+
+def _new(message: Message, dialect: Dialect, beside: Sequence[Any]) -> Any:
+    if dialect != "langchain" or not any(map(is_langchain_object, beside)):
+        return message
+    from langchain_core.messages import convert_to_messages
+
+    return convert_to_messages([message])[0]
 
 
 def with_contexts(dialect: Dialect, body: Body, contexts: Sequence[Context], layout: Layout) -> Body:
@@ -40,7 +101,7 @@ def _in_thread(messages: Sequence[Any], contexts: Sequence[Context], layout: Lay
     )
     asked = [place for place, turn in enumerate(turns) if role_of(turn) == "user"]
     if block and asked:
-        turns[asked[-1]] = preceded(turns[asked[-1]], block, "anthropic")
+        turns[asked[-1]] = _preceded(turns[asked[-1]], block, "anthropic")
     return turns
 
 

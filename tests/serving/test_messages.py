@@ -2,7 +2,7 @@
 
 import random
 
-from afterword.serving.conversations import in_chat_shape, is_plain_chat
+from afterword.serving.messages import in_chat_shape, is_plain_chat
 
 CALL = {"id": "c1", "type": "function", "function": {"name": "look", "arguments": '{"a": 1}'}}
 TEXTS = ["Hi", " padded\n", "", None, "<think>hm</think>Yes", '[{"type": "text", "text": "x"}]', "user: a\nai: b"]

@@ -43,7 +43,7 @@ class Answer:
 
 
 class Serving(Protocol):
-    """What answering needs of the object that an app holds."""
+    """What answering needs of the client, which imports this module."""
 
     @property
     def record(self) -> Callable[..., str]: ...

@@ -1,16 +1,24 @@
-"""Rank the overlay's fresh contexts among an artifact's, and lower the contexts that recently failed."""
+"""The overlay in memory: the notes that one version has not learned yet, and how they rank among its contexts.
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+Fresh contexts take their places among the artifact's, and contexts that recently failed are lowered.
+"""
+
+import re
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
-from afterword.core.contexts import KINDS, QUESTION, Context, Kind, question_key
-from afterword.retrieval.documents.filters import meets
+import numpy as np
+
+from afterword.core.contexts import KINDS, QUESTION, Context, Kind, Scope, question_key
+from afterword.retrieval.artifact import Artifact
+from afterword.retrieval.chunks import labelled
+from afterword.retrieval.encoder import Encoder, Vectors, encodable, normalise
 from afterword.retrieval.query import Query
 from afterword.retrieval.retriever import Retriever
-from afterword.serving.journal import Note
-from afterword.serving.overlay import Match, Overlay
+from afterword.serving.overlay.journal import Note
 
 # A correction outranks an example that is this much more similar to the query.
 _CORRECTION_LEAD = 0.1
@@ -19,6 +27,77 @@ _MOST_PENALTY = 0.6
 _MOST_MATCHES = 200
 # A query is less similar to the passage that answers it than to a paraphrase.
 _DOCUMENT_FLOOR_SHARE = 0.4
+
+_WIDTH = 1024
+
+
+@dataclass(frozen=True)
+class Match:
+    note: Note
+    part: int
+    similarity: float
+    vector: Vectors
+
+
+class Overlay:
+    """One thread at a time adds; any number search meanwhile, because rows are only ever appended."""
+
+    def __init__(self, vectors_of: Callable[[Note], Vectors], learned_until: float) -> None:
+        self.withdrawn: frozenset[str] = frozenset()
+        self.stored = 0
+        """How many texts the journal holds, learned and replaced ones included."""
+        self._vectors_of = vectors_of
+        self._learned_until = learned_until
+        self._latest: dict[str, Note] = {}
+        self._documents: dict[tuple[str | None, str], Note] = {}
+        self._rows: list[tuple[Note, int]] = []
+        self._matrix = np.empty((0, 0), dtype=np.float32)
+
+    def __len__(self) -> int:
+        return sum(len(note.texts) for note in list(self._latest.values()))
+
+    def add(self, notes: Iterable[Note]) -> None:
+        withdrawn = set(self.withdrawn)
+        for note in notes:
+            self.stored += len(note.texts)
+            if note.role == "withdrawal":
+                withdrawn.add(note.source)
+            elif note.role == "restoration":
+                withdrawn.discard(note.source)
+            elif note.at >= self._learned_until:
+                self._append(note, self._vectors_of(note))
+        self.withdrawn = frozenset(withdrawn)
+
+    def replaces_document(self, tenant: str | None, document_id: str) -> bool:
+        return (tenant, document_id) in self._documents
+
+    def has_private_documents(self, asker: Scope) -> bool:
+        return any(note.scope.user_id and note.scope.admits(asker) for note in list(self._documents.values()))
+
+    def matches(self, query: Query, floor: float) -> Iterator[Match]:
+        """Yield what the asker may see and is at least `floor` similar, nearest first."""
+        count = len(self._rows)
+        if not count:
+            return
+        matrix = self._matrix[:count]
+        similarities = np.einsum("ij,j->i", matrix, query.vector)  # Unlike `@`, this starts no BLAS threads.
+        near = np.flatnonzero(similarities >= floor)
+        for row in near[np.argsort(-similarities[near], kind="stable")].tolist():
+            note, part = self._rows[row]
+            if note.scope.admits(query.scope) and self._latest.get(note.key) == note:
+                yield Match(note, part, float(similarities[row]), matrix[row])
+
+    def _append(self, note: Note, vectors: Vectors) -> None:
+        start, end = len(self._rows), len(self._rows) + len(vectors)
+        if end > len(self._matrix):
+            grown = np.empty((2 * end, vectors.shape[1]), dtype=np.float32)
+            grown[:start] = self._matrix[:start].reshape(start, vectors.shape[1])
+            self._matrix = grown
+        self._matrix[start:end] = vectors
+        self._rows.extend([(note, part) for part in range(len(vectors))])
+        self._latest[note.key] = note
+        if note.role == "document":
+            self._documents[note.scope.tenant, note.source] = note
 
 
 def blended(retriever: Retriever, overlay: Overlay, query: Query, floor: float) -> list[Context]:
@@ -44,8 +123,11 @@ def _relevant(overlay: Overlay, query: Query, floor: float) -> list[Match]:
 
 
 def _passes_filter(note: Note, query: Query) -> bool:
-    fields = {"id": note.source, **note.details, **note.details.get("metadata", {})}
-    return note.role != "document" or meets(query.where, fields)
+    if note.role != "document" or not query.where:
+        return True
+    from afterword.retrieval.documents.filters import meets
+
+    return meets(query.where, {"id": note.source, **note.details, **note.details.get("metadata", {})})
 
 
 def _kind(match: Match) -> Kind | None:
@@ -139,3 +221,36 @@ def _lowered(contexts: Sequence[Context], matches: Sequence[Match], floor: float
             context = replace(context, score=context.score - penalty, why={**context.why, "recent failures": -penalty})
         result.append(context)
     return sorted(result, key=lambda context: -context.score)
+
+
+class Embedding:
+    """Embeds notes and queries with a version's encoder, or by their words until a first artifact brings one."""
+
+    def __init__(self, artifact: Artifact | None) -> None:
+        self.name = artifact.manifest.encoder_fingerprint if artifact else "lexical"
+        self._encoder: Encoder = artifact.encoder if artifact else LexicalEncoder()
+        self.queries = artifact.embed_queries if artifact else self._encoder.encode
+        self._passage_prefix = artifact.manifest.encoder.passage_prefix if artifact else ""
+
+    def of_note(self, note: Note) -> Vectors:
+        if note.encoder == self.name:
+            return note.vectors
+        if note.role != "document":
+            return self.queries(note.texts)
+        return self._encoder.encode([self._passage_prefix + labelled(text, note.details) for text in note.texts])
+
+
+class LexicalEncoder:
+    """Matches words and their parts."""
+
+    def encode(self, texts: Sequence[str]) -> Vectors:
+        counts = np.zeros((len(texts), _WIDTH), dtype=np.float32)
+        for row, text in enumerate(texts):
+            for code in map(zlib.crc32, _pieces(text)):
+                counts[row, code % _WIDTH] += 1 if code & _WIDTH else -1
+        return normalise(counts)
+
+
+def _pieces(text: str) -> set[bytes]:
+    words = (f" {word} " for word in re.findall(r"\w+", encodable(text).casefold()))
+    return {word[start : start + 3].encode() for word in words for start in range(len(word) - 2)}

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal, Protocol, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -70,10 +70,6 @@ class Position:
 
     generation: str = ""
     offset: int = 0
-
-
-class Notes(Protocol):
-    def read(self, since: Position) -> tuple[bytes, Position]: ...
 
 
 class Journal:

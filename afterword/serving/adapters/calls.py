@@ -2,24 +2,29 @@
 
 import time
 from collections import defaultdict, deque
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
+
+from anyio import to_thread
 
 from afterword.core.dialects import DecodeError, Reply, Stream
 from afterword.core.dialects import Request as Asked
-from afterword.serving.apis import Body, continued_id, conversation_id, with_contexts
-from afterword.serving.background import Forkable
-from afterword.serving.conversations import read_body
-from afterword.serving.histories import Histories
-from afterword.serving.moderation import Moderator
-from afterword.serving.placing import Dialect, field_of
-from afterword.serving.problems import Problems
+from afterword.core.errors import InputError
+from afterword.core.messages import SYSTEM_ROLES, logged_request, system_of
+from afterword.core.values import Body
+from afterword.serving.adapters.last_id import get_last_id, set_last_id
+from afterword.serving.client import Afterword
+from afterword.serving.concurrency import BoundedCache, Forkable
+from afterword.serving.events import facts_of, text_in
+from afterword.serving.inbox import QUICK_BYTES, Search
+from afterword.serving.messages import Dialect, field_of, read_body, storable
+from afterword.serving.placement import continued_id, conversation_id, with_contexts
 from afterword.serving.prompt import Prompt
-from afterword.serving.request import Request
-from afterword.serving.values import storable
+from afterword.serving.request import Request, check_options
 
 OPTIONS_FIELD = "afterword"
 
@@ -31,51 +36,35 @@ _RECORDING = "record a call"
 
 Result = TypeVar("Result")
 
+_attaching = Forkable()
 
-class Record(Protocol):
-    def __call__(
-        self, prompt: Prompt, response: str | None, *, model: str | None, metadata: Mapping[str, Any]
-    ) -> str: ...
-
-
-def facts_of(reply: Reply) -> Body:
-    """What `metadata` keeps of a reply. A provider's words for an error may quote a key, so they are left out."""
-    facts = {
-        "tool_calls": reply.tool_calls,
-        "finish_reason": None if reply.error else reply.finish_reason,
-        "error": reply.error and "the model reported an error",
-        "usage": reply.usage,
-        "response_id": reply.id,
-    }
-    return {name: value for name, value in facts.items() if value}
-
-
-def text_in(reply: Reply) -> str | None:
-    return None if reply.error else reply.text or ("" if reply.tool_calls else None)
+_REMEMBERED_RESPONSES = 1000
 
 
 class Calls(Forkable):
-    """Nothing here raises: whatever fails is reported, and the call goes on as the app made it."""
+    """Only a mistyped option raises. Any other failure is reported, and the call goes on as the app made it."""
 
-    def __init__(
-        self,
-        compose: Callable[[list[Request]], list[Prompt]],
-        record: Record,
-        problems: Problems,
-        inbox: Path,
-        moderator: Moderator | None = None,
-    ) -> None:
+    def __init__(self, aw: Afterword) -> None:
         super().__init__()
-        self.moderator = moderator
-        self.problems = problems
+        self.moderator = aw.moderator
+        self.problems = aw.problems
         self.abandoned: deque[Call] = deque()
         """Streams dropped unfinished. A finaliser may run in the middle of a write, so it only leaves them here."""
         self.streaming: WeakValueDictionary[int, Call] = WeakValueDictionary()
         self.background: dict[str, Call] = {}
         """Responses that the provider is still writing, by their ids."""
-        self._compose = compose
-        self._record = record
-        self._histories = Histories(inbox)
+        self._aw = aw
+        self._histories = HostedHistory(aw.versions.source.workspace.inbox)
+
+    @staticmethod
+    def of(aw: Afterword) -> "Calls":
+        """All the clients that `aw` wraps share one, since a response may be fetched or continued through another."""
+        with _attaching.lock:
+            calls = aw.calls = aw.calls if isinstance(aw.calls, Calls) else Calls(aw)
+        return calls
+
+    def last_id(self) -> str | None:
+        return get_last_id()
 
     def begin(
         self,
@@ -86,6 +75,9 @@ class Calls(Forkable):
         read: Callable[[Dialect, Body], Asked] = read_body,
     ) -> "Call":
         """`options` are this call's own. `read` decodes a body that holds a library's own kinds of argument."""
+        if not isinstance(options or {}, Mapping):
+            raise InputError(f"`{OPTIONS_FIELD}` is of type {type(options).__name__}.", 'Give {"user_id": ...}.')
+        check_options(options or ())
         with self.problems.surviving(_PREPARING):
             asked, thread = read(dialect, body), conversation_id(body)
             asked.parameters.pop("thread", None)  # A replay must not continue the app's own.
@@ -95,7 +87,7 @@ class Calls(Forkable):
                 asked = self._histories.completed(request.scope.tenant, earlier, asked)
                 request = replace(request, messages=asked.messages, given=asked.messages)
             if request.messages:
-                [prompt] = self._compose([request])
+                [prompt] = self._aw.compose_requests([request])
                 layout = prompt.layout if prompt.contexts else None
                 sent = with_contexts(dialect, body, prompt.contexts, layout) if layout else body
                 return Call(self, body, sent, prompt, asked)
@@ -115,7 +107,7 @@ class Calls(Forkable):
                     reply.id = reply.usage = None
                 metadata = {"request": call.asked.recorded(), **facts_of(reply), **({"error": error} if error else {})}
                 own = replace(prompt, id=call.id_of(choice) or prompt.id)
-                self._record(own, text_in(reply), model=call.asked.model or reply.model, metadata=metadata)
+                self._aw.record(own, text_in(reply), model=call.asked.model or reply.model, metadata=metadata)
                 if (call.asked.api == "responses" or call.original.get("thread")) and not reply.error:
                     for name in filter(None, (reply.id, conversation_id(call.original))):
                         self._histories.remember(prompt.request.scope.tenant, name, call.asked, reply)
@@ -194,6 +186,15 @@ class Call:
         self.body, self.prompt = self.original, replace(self.prompt, contexts=[], arm="failed")
         return True
 
+    @contextmanager
+    def failing(self) -> Iterator[None]:
+        """Record the call as failed if the block raises. So an error of the moderation hook reaches the app."""
+        try:
+            yield
+        except Exception as error:
+            self.finish(error)
+            raise
+
     def observe(self, piece: Callable[[], Any], choice: int = 0) -> None:
         """`piece` returns a whole answer, or one event of a stream."""
         try:
@@ -232,3 +233,56 @@ def _user_in(dialect: Dialect, body: Body) -> Any:
     if dialect == "anthropic":
         return field_of(body.get("metadata"), "user_id")
     return body.get("safety_identifier") or body.get("user") or None
+
+
+def begun(begin: Callable[..., Call], *arguments: Any) -> Call:
+    """Begin a call as the latest of this thread or task."""
+    call = begin(*arguments)
+    set_last_id(call.id)
+    return call
+
+
+async def begun_async(begin: Callable[..., Call], *arguments: Any) -> Call:
+    """Composes in a thread, so that the event loop goes on."""
+    set_last_id(None)
+    call = await to_thread.run_sync(begin, *arguments)
+    set_last_id(call.id)
+    return call
+
+
+class HostedHistory:
+    """The earlier turns of conversations that the provider holds, and that a call therefore does not repeat."""
+
+    def __init__(self, inbox: Path) -> None:
+        self._inbox = inbox
+        self._known: BoundedCache[tuple[str | None, str], Asked] = BoundedCache(_REMEMBERED_RESPONSES)
+
+    def remember(self, tenant: str | None, name: str, asked: Asked, reply: Reply) -> None:
+        self._known[tenant, name] = _answered(asked, reply)
+
+    def completed(self, tenant: str | None, name: str, asked: Asked) -> Asked:
+        """Anthropic also holds the system prompt and the tools. OpenAI takes them anew with each call."""
+        earlier = self._known.get((tenant, name)) or self._recorded(tenant, name)
+        if asked.api == "anthropic":
+            tools = {"tools": earlier.parameters["tools"]} if "tools" in earlier.parameters else {}
+            return replace(asked, messages=earlier.messages + asked.messages, parameters=tools | asked.parameters)
+        own = asked.messages
+        start = next((place for place, one in enumerate(own) if one["role"] not in SYSTEM_ROLES), len(own))
+        turns = [one for one in earlier.messages if one.get("role") not in SYSTEM_ROLES]
+        return replace(asked, messages=own[:start] + turns + own[start:])
+
+    def _recorded(self, tenant: str | None, name: str) -> Asked:
+        """Another process may have seen them."""
+        for event in Search(self._inbox, "response_id", name, QUICK_BYTES):
+            if event.get("tenant") == tenant:
+                facts: dict[str, Any] = event.get("metadata", {})
+                messages = logged_request(event["query"], event.get("messages"))
+                if event.get("system") and not system_of(messages):
+                    messages = [{"role": "system", "content": event["system"]}, *messages]
+                reply = Reply(event.get("response"), facts.get("tool_calls", []))
+                return _answered(Asked(messages, parameters=facts.get("request", {})), reply)
+        return Asked([])
+
+
+def _answered(asked: Asked, reply: Reply) -> Asked:
+    return replace(asked, messages=[*asked.messages, reply.message or {"role": "assistant", "content": ""}])

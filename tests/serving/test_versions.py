@@ -55,7 +55,7 @@ def test_no_request_fails_or_mixes_versions_through_publishes_and_rollbacks(work
 def test_bad_version_is_refused_and_the_last_good_one_serves_even_after_a_restart(workspace, aw, load, cause):
     folder = shutil.copytree(workspace.artifacts / "v0001", workspace.artifacts / "v0002")
     edit_manifest(folder, version="v0002")
-    with aw._releases.lock:
+    with aw.versions.lock:
         serve_version(workspace, "v0002")
         DAMAGE[cause](folder)
     aw.refresh()

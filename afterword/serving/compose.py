@@ -5,15 +5,16 @@ from typing import Any
 
 from afterword.core.contexts import Context
 from afterword.core.messages import SYSTEM_ROLES, query_of
+from afterword.retrieval.encoder import Vectors
 from afterword.retrieval.query import Query, embed_conversations
-from afterword.serving.events import exposures
 from afterword.serving.experiments import Choice, draw
+from afterword.serving.messages import role_of
 from afterword.serving.moderation import Moderator, moderated_contexts
-from afterword.serving.placing import placed, role_of
-from afterword.serving.prompt import Arm, Prompt
-from afterword.serving.release import Release
-from afterword.serving.releases import Lineup
+from afterword.serving.placement import placed
+from afterword.serving.prompt import Arm, Prompt, exposures
 from afterword.serving.request import Request
+from afterword.serving.versions import Lineup, LoadedVersion
+from afterword.settings import Settings
 from afterword.settings.layout import Layout
 
 _UNSENT = {"control": "withheld from the control group", "shadow": "would have been served"}
@@ -22,20 +23,16 @@ _UNSENT = {"control": "withheld from the control group", "shadow": "would have b
 def compose_all(
     requests: Sequence[Request], lineup: Lineup, *, shadow: bool, moderator: Moderator | None = None
 ) -> list[Prompt]:
-    canary = lineup.canary
-    releases = [canary[1] if canary and canary[0].includes(request) else lineup.current for request in requests]
+    """The requests of one version are embedded together."""
+    versions = [lineup.version_for(request) for request in requests]
     prompts: dict[int, Prompt] = {}
-    for release in set(releases):
-        rows = [row for row, chosen in enumerate(releases) if chosen is release]
-        vectors = embed_conversations(release.embed_queries, [requests[row].messages for row in rows])
+    for version in set(versions):
+        rows = [row for row, chosen in enumerate(versions) if chosen is version]
+        vectors = embed_conversations(version.embed_queries, [requests[row].messages for row in rows])
         for row, vector in zip(rows, vectors, strict=True):
-            request = requests[row]
-            query = Query(query_of(request.messages), vector, request.scope, request.messages, where=request.where)
-            candidates = release.candidates(query, lineup.settings.serving) if query.text.strip() else []
-            if not lineup.settings.documents.serves(request.scope.task):
-                candidates = [context for context in candidates if context.kind != "document"]
+            candidates = _candidates(requests[row], vector, version, lineup.settings)
             candidates = moderated_contexts(moderator, candidates) if moderator else candidates
-            prompts[row] = _prompt(request, candidates, release, lineup, shadow)
+            prompts[row] = _prompt(requests[row], candidates, version, lineup, shadow)
     return [prompts[row] for row in range(len(requests))]
 
 
@@ -43,15 +40,24 @@ def unchanged(request: Request, version: str | None) -> Prompt:
     return Prompt(request.id, version, placed(request.given, [], Layout(), request.dialect), [], "failed", request)
 
 
-def _prompt(request: Request, candidates: list[Context], release: Release, lineup: Lineup, shadow: bool) -> Prompt:
-    settings, layout = lineup.settings.serving, release.retriever.layout
+def _candidates(request: Request, vector: Vectors, version: LoadedVersion, settings: Settings) -> list[Context]:
+    query = Query(query_of(request.messages), vector, request.scope, request.messages, where=request.where)
+    found = version.candidates(query, settings.serving) if query.text.strip() else []
+    serves_documents = settings.documents.serves(request.scope.task)
+    return [context for context in found if serves_documents or context.kind != "document"]
+
+
+def _prompt(
+    request: Request, candidates: list[Context], version: LoadedVersion, lineup: Lineup, shadow: bool
+) -> Prompt:
+    settings, layout = lineup.settings.serving, version.retriever.layout
     if request.dialect == "anthropic" and role_of(request.given[0]) not in SYSTEM_ROLES:
         # The app sends its system prompt apart from these messages, and they cannot start with another.
         layout = layout.model_copy(update={"examples_as": "turns", "instructions_in": "user"})
     explore = 0.0 if shadow else settings.explore
     luck = draw(request, "explore", query_of(request.messages)) if explore else 0.0
     choice = Choice.explore(candidates, layout, explore, luck)
-    arm: Arm = "current" if release is lineup.current else "canary"
+    arm: Arm = "current" if version is lineup.current else "canary"
     if shadow:
         arm = "shadow"
     elif settings.control and draw(request, "control") < settings.control:
@@ -59,13 +65,13 @@ def _prompt(request: Request, candidates: list[Context], release: Release, lineu
     contexts = [] if arm in _UNSENT else choice.contexts
     return Prompt(
         request.id,
-        release.version,
+        version.name,
         placed(request.given, contexts, layout, request.dialect),
         contexts,
         arm,
         request,
         layout,
-        _passed_over(candidates, choice, arm, release),
+        _passed_over(candidates, choice, arm, version),
         {context_id: (1 - settings.control) * chance for context_id, chance in choice.chances().items()},
         {"shadow": exposures(choice.contexts, {})} if shadow else _experiment(choice, lineup),
     )
@@ -82,7 +88,9 @@ def _experiment(choice: Choice, lineup: Lineup) -> dict[str, Any]:
     }
 
 
-def _passed_over(candidates: list[Context], choice: Choice, arm: Arm, release: Release) -> list[tuple[Context, str]]:
+def _passed_over(
+    candidates: list[Context], choice: Choice, arm: Arm, version: LoadedVersion
+) -> list[tuple[Context, str]]:
     chosen, best = ({context.id for context in contexts} for contexts in (choice.contexts, choice.variants[0][0]))
 
     def reason(context: Context) -> str:
@@ -91,7 +99,7 @@ def _passed_over(candidates: list[Context], choice: Choice, arm: Arm, release: R
         if context.id in best:
             return "left out at random, to measure its effect"
         ahead = sum(other.kind == context.kind and other.score >= context.score for other in choice.variants[0][0])
-        places = getattr(release.retriever.layout, f"{context.kind}s")
+        places = getattr(version.retriever.layout, f"{context.kind}s")
         return "others scored higher" if ahead >= places else "it did not fit beside the others"
 
     ranked = sorted(candidates, key=lambda context: -context.score)

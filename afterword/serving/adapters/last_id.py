@@ -28,12 +28,12 @@ class _Slot:
 _slot: ContextVar[_Slot | None] = ContextVar("afterword_latest", default=None)
 
 
-def get_latest() -> str | None:
+def get_last_id() -> str | None:
     slot = _slot.get()
     return slot.id if slot and slot.owner() is _running() else None
 
 
-def set_latest(interaction_id: str | None) -> None:
+def set_last_id(interaction_id: str | None) -> None:
     """Tasks that await just this one get the id too, as in a chain's steps. Any other that started it gets None."""
     running = _running()
     own = slot = _claimed(running)

@@ -1,4 +1,4 @@
-"""Keep a workspace that serves what a server or a store does, and follow a server's overlay in memory."""
+"""Keep a workspace that serves what a server or a store does."""
 
 import json
 import os
@@ -15,10 +15,7 @@ from filelock import FileLock
 
 from afterword.core.errors import ArtifactError
 from afterword.retrieval.artifact import CANARY, CURRENT, MANIFEST, Manifest, read_manifest, verify
-from afterword.serving.background import Forkable
-from afterword.serving.connection import GENERATION_HEADER, OFFSET_HEADER, Connection
 from afterword.serving.experiments import Canary
-from afterword.serving.journal import Position
 from afterword.settings import Settings
 from afterword.settings.reading import section_in
 from afterword.settings.section import Section
@@ -121,28 +118,6 @@ class Mirror:
                     _inside(staging, name).hardlink_to(manifest.parent / name)
                     return True
         return False
-
-
-class MirroredNotes(Forkable):
-    """Read like a journal. `pull` does the waiting, so that `read` never does."""
-
-    def __init__(self, connection: Connection) -> None:
-        super().__init__()
-        self._connection = connection
-        self._copy = b"", Position()
-
-    def pull(self) -> None:
-        with self.lock:
-            lines, reached = self._copy
-            answer = self._connection.request("GET", "overlay", params=vars(reached))
-            now = Position(answer.headers[GENERATION_HEADER], int(answer.headers[OFFSET_HEADER]))
-            continues = now == Position(reached.generation, reached.offset + len(answer.content))
-            self._copy = lines + answer.content if continues else answer.content, now
-
-    def read(self, since: Position) -> tuple[bytes, Position]:
-        lines, reached = self._copy
-        start = since.offset if since.generation == reached.generation and since.offset <= len(lines) else 0
-        return lines[start:], Position(reached.generation, len(lines))
 
 
 def _remove(folder: Path, owner: int) -> None:

@@ -13,7 +13,7 @@ from afterword.core.sharing.code import is_code
 from afterword.core.sharing.lexicon import NO_EVIDENCE
 from afterword.core.sharing.screening import CUT_SHORT, screen
 from afterword.serving.events import Event
-from afterword.serving.journal import Note
+from afterword.serving.overlay.journal import Note
 
 _STRONG = 0.9
 _BAD = 0.5
@@ -29,7 +29,7 @@ def changes_serving(outcome: Event) -> bool:
     return "correction" in outcome or score < _BAD or score >= _STRONG
 
 
-def lesson_from(outcome: Event, interaction: Event, *, needs_approval: bool) -> Note | None:
+def feedback_note(outcome: Event, interaction: Event, *, needs_approval: bool) -> Note | None:
     """Where examples need approval, a fresh one is kept to its own user."""
     query, response, trusted = interaction["query"], interaction.get("response"), outcome["trusted"]
     served = [context["id"] for context in interaction.get("contexts", ())]

@@ -1,11 +1,16 @@
-"""Locks and a polling thread that keep working in a forked worker."""
+"""Locks, a polling thread and a bounded cache that keep working in a forked worker."""
 
 import os
 import threading
 import weakref
+from collections import OrderedDict
 from collections.abc import Callable
+from typing import Generic, TypeVar
 
 _after_fork: "weakref.WeakSet[Forkable]" = weakref.WeakSet()
+
+Key = TypeVar("Key")
+Value = TypeVar("Value")
 
 
 class Forkable:
@@ -62,3 +67,22 @@ class Poller(Forkable):
         while not self._stopped.wait(self._seconds) and (method := self._method()):
             method()
             del method
+
+
+class BoundedCache(Forkable, Generic[Key, Value]):
+    """Keeps the `size` entries that were set last."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self._size = size
+        self._entries: OrderedDict[Key, Value] = OrderedDict()
+
+    def get(self, key: Key) -> Value | None:
+        return self._entries.get(key)
+
+    def __setitem__(self, key: Key, value: Value) -> None:
+        with self.lock:
+            self._entries[key] = value
+            self._entries.move_to_end(key)
+            if len(self._entries) > self._size:
+                self._entries.popitem(last=False)

@@ -1,15 +1,22 @@
-"""Read an app's messages: tell their dialect, decode them, and refuse those to which nothing could be added."""
+"""Read an app's own messages: tell their dialect, decode them, and refuse those to which nothing could be added.
+
+Text and plain chat messages need no decoder, so `core.dialects` is imported only where something else is met.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeGuard, get_args
+from typing import TYPE_CHECKING, Any, Literal, TypeGuard, get_args
 
-from afterword.core.dialects import Request, decode_request
 from afterword.core.errors import InputError
 from afterword.core.messages import SYSTEM_ROLES, Message, without_reasoning
-from afterword.serving.placing import Dialect, content_of, field_of, is_langchain_object, is_pair, parts_of, role_of
-from afterword.serving.values import storable
+from afterword.core.values import DecodeError, plain
 
+if TYPE_CHECKING:
+    from afterword.core.dialects import Request
+
+Dialect = Literal["chat", "responses", "anthropic", "langchain"]
+
+_LANGCHAIN_ROLES = {"human": "user", "ai": "assistant"}
 _REMEDY = (
     'Give text, or OpenAI\'s, Anthropic\'s or LangChain\'s messages, such as [{"role": "user", "content": "..."}].'
 )
@@ -26,6 +33,46 @@ _RESPONSES_ITEMS = (
     "_response",
 )
 _ANTHROPIC_PARTS = ("tool_use", "tool_result", "thinking")
+
+# Ingest refuses an event that is nested over 100 deep, and an event adds a few levels of its own.
+_DEEPEST = 90
+CUT = "[nested too deeply]"
+
+
+def field_of(value: Any, name: str) -> Any:
+    return value.get(name) if isinstance(value, Mapping) else getattr(value, name, None)
+
+
+def is_pair(message: Any) -> bool:
+    """LangChain's `("human", "Hello")`."""
+    return isinstance(message, list | tuple) and len(message) == 2 and isinstance(message[0], str)
+
+
+def is_langchain_object(value: object) -> bool:
+    return any(kind.__module__.startswith("langchain_core.") for kind in type(value).__mro__)
+
+
+def content_of(message: Any) -> Any:
+    return message[1] if is_pair(message) else message if isinstance(message, str) else field_of(message, "content")
+
+
+def parts_of(message: Any) -> Sequence[Any]:
+    content = content_of(message)
+    return content if isinstance(content, list | tuple) else ()
+
+
+def role_of(message: Any) -> str:
+    """Anthropic sends the results of tools as the user's, but they are not what the user asked."""
+    if isinstance(message, str):
+        return "user"
+    if (parts := parts_of(message)) and all(map(is_tool_result, parts)):
+        return "tool"
+    role = str(message[0] if is_pair(message) else field_of(message, "role") or field_of(message, "type"))
+    return _LANGCHAIN_ROLES.get(role, role)
+
+
+def is_tool_result(part: Any) -> bool:
+    return bool(field_of(part, "type") == "tool_result")
 
 
 def is_plain_chat(chat: object) -> TypeGuard[list[Message]]:
@@ -96,7 +143,9 @@ def dialect_of(messages: Sequence[Any], named: Any = None) -> Dialect:
     return "anthropic" if marked or any(kind.endswith(_ANTHROPIC_PARTS) for kind in kinds) else "chat"
 
 
-def read_body(dialect: Dialect, body: Mapping[str, Any]) -> Request:
+def read_body(dialect: Dialect, body: Mapping[str, Any]) -> "Request":
+    from afterword.core.dialects import decode_request
+
     if dialect == "chat" and not body.get("system") and is_plain_chat(body.get("messages")):
         rest = read_body(dialect, {**body, "messages": []})
         return replace(rest, messages=[dict(message) for message in body["messages"]])
@@ -110,7 +159,10 @@ def read_body(dialect: Dialect, body: Mapping[str, Any]) -> Request:
 
 
 def in_chat_shape(messages: Sequence[Any]) -> list[Message]:
-    return read_body("chat", {"messages": messages}).messages
+    try:
+        return read_body("chat", {"messages": messages}).messages
+    except DecodeError as error:
+        raise InputError(f"The messages cannot be read: {error.cause}.", error.remedy) from None
 
 
 def _literal(message: Any, role: str = "user") -> Any:
@@ -150,3 +202,17 @@ def _fault(message: Any, *, asked: bool) -> str | None:
         return f"has a `content` of type {type(content).__name__}"
     untyped = any(not isinstance(part, str) and not field_of(part, "type") for part in parts_of(message))
     return "has a part with no `type`" if untyped and role == "user" and not is_langchain_object(message) else None
+
+
+def storable(value: Any, _holders: tuple[int, ...] = ()) -> Any:
+    """Copy an app's object as JSON values. What lies deeper than `_DEEPEST`, or holds itself, becomes `CUT`."""
+    if value is None or isinstance(value, str | int | float | type):
+        return value
+    if len(_holders) >= _DEEPEST or id(value) in _holders:
+        return CUT
+    holders = (*_holders, id(value))
+    if hasattr(value, "model_dump"):
+        value = plain(value)
+    if isinstance(value, Mapping):
+        return {key: storable(inner, holders) for key, inner in value.items()}
+    return [storable(inner, holders) for inner in value] if isinstance(value, list | tuple) else value
