@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 
 from afterword.sql import sql_step
-from afterword.tasks.credit.assessment import build_model, standardise
-from afterword.tasks.credit.linking import link_kpis
-from afterword.tasks.credit.spool import Spool
+from afterword.tasks.credit.kpi.fits import build_model, standardise
+from afterword.tasks.credit.kpi.linking import link_kpis
+from afterword.tasks.credit.scratch import ScratchTable
 from benchmarks.credit.harness import loaded
 from benchmarks.credit.world import World, autocorrelated, simulate
 
@@ -50,7 +50,7 @@ def main() -> None:
         with loaded("[kpis.noise]", interactions=world.interactions, kpis=table) as run:
             with run.warehouse() as db:
                 panel = link_kpis(db, run.settings.kpis)[0].panel
-                turns = Spool.write(db, sql_step("credit_turn_texts"), run.workspace.root / "turns.parquet")
+                turns = ScratchTable.write(db, sql_step("credit_turn_texts"), run.workspace.root / "turns.parquet")
             model = build_model(panel, run.embedder, turns)
         for draw in range(_SEEDS_A_WORLD):
             for name, values in noises(np.random.default_rng([seed, draw]), world, panel.rows).items():

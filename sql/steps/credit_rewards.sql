@@ -1,6 +1,6 @@
--- Rank each interaction's signals, and keep the best as its reward. `readings` holds what tools and follow-ups say,
--- and `kpi_rewards` what each KPI does. Trust comes first, then the kind of signal, then recency. A KPI is indirect,
--- so it ranks after all feedback, and before a tool that merely ran.
+-- Rank each interaction's signals, and keep the best as its reward. `graded_outcomes` holds what tools and follow-ups
+-- say, and `kpi_rewards` what each KPI does. Trust comes first, then the kind of signal, then recency. A KPI is
+-- indirect, so it ranks after all feedback, and before a tool that merely ran.
 delete from store.signals;
 delete from store.rewards;
 
@@ -43,7 +43,7 @@ signals as (
         case when is_weak then 6 when source = 'tool' then 3 else 4 end, trusted, reason,
         -- Of several tool results the worst counts, however late the others came.
         if(source = 'tool', null, given_at), if(source = 'tool', null, position)
-    from readings
+    from graded_outcomes
     union all
     select tenant, interaction_id, reward, confidence, 'kpi', 5, true, reason, null, null
     from kpi_verdicts

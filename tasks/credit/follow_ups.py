@@ -1,4 +1,4 @@
-"""Read what a user said next: thanks, the same question again, a complaint or a request for a person."""
+"""Grade what a user said next: thanks, the same question again, a complaint or a request for a person."""
 
 import json
 import re
@@ -13,15 +13,15 @@ from afterword.core.sharing.lexicon import NO_EVIDENCE
 from afterword.core.sharing.scrubbing import pseudonymised, rare_words
 from afterword.retrieval.encoder import Vectors
 from afterword.tasks.credit.follow_up_examples import EXAMPLES, RELATED, REPHRASED
-from afterword.tasks.credit.tools import Reading
+from afterword.tasks.credit.tool_results import RewardSignal
 from afterword.tasks.models.client import Llm
 from afterword.tasks.models.embedder import Embedder
 
-_READINGS = {
-    "thanks": Reading(0.9, 0.6, "the user was pleased"),
-    "rephrased": Reading(0.25, 0.4, "the user asked the same thing again"),
-    "complaint": Reading(0.1, 0.6, "the user complained"),
-    "person": Reading(0.1, 0.6, "the user asked for a person"),
+_SIGNALS = {
+    "thanks": RewardSignal(0.9, 0.6, "the user was pleased"),
+    "rephrased": RewardSignal(0.25, 0.4, "the user asked the same thing again"),
+    "complaint": RewardSignal(0.1, 0.6, "the user complained"),
+    "person": RewardSignal(0.1, 0.6, "the user asked for a person"),
 }
 _KINDS = ("thanks", "complaint", "person", "other")
 _SURE = 0.6
@@ -40,12 +40,14 @@ person: the user asks for a human
 other: none of these"""
 
 
-class FollowUpReader:
+class FollowUpGrader:
     def __init__(self, embedder: Embedder, judge: Llm | None = None) -> None:
         self._embedder = embedder
         self._judge = judge
 
-    def read(self, queries: Sequence[str], responses: Sequence[str], follow_ups: Sequence[str]) -> list[Reading | None]:
+    def grade(
+        self, queries: Sequence[str], responses: Sequence[str], follow_ups: Sequence[str]
+    ) -> list[RewardSignal | None]:
         """Return None for a follow-up that says nothing about the response."""
         said = self._embedder.queries(follow_ups)
         whole = self.chances(said)
@@ -53,13 +55,13 @@ class FollowUpReader:
         repeats = (self._embedder.queries(queries) * said).sum(axis=1) >= self._same_question
         repeats &= np.array([len(query.split()) >= _SHORTEST_QUESTION or not query.isascii() for query in queries])
         kinds = [_kind(*row) for row in zip(whole, clause, repeats, strict=True)]
-        readings = [_READINGS.get(kind) for kind in kinds]
+        graded = [_SIGNALS.get(kind) for kind in kinds]
         unclear = [row for row, kind in enumerate(kinds) if kind in ("unclear", "rephrased")]
         if self._judge and unclear:
             prompts = [_judge_prompt(queries[row], responses[row], follow_ups[row]) for row in unclear]
             for row, reply in zip(unclear, self._judge.generate(prompts, max_tokens=8), strict=True):
-                readings[row] = _verdict(reply.text, readings[row]) if reply else readings[row]
-        return readings
+                graded[row] = _verdict(reply.text, graded[row]) if reply else graded[row]
+        return graded
 
     def chances(self, vectors: Vectors) -> Vectors:
         """One column each for thanks, complaint, person and other."""
@@ -115,10 +117,10 @@ def _judge_prompt(query: str, response: str, follow_up: str) -> list[Message]:
     return [{"role": "system", "content": _JUDGE_PROMPT}, {"role": "user", "content": exchange}]
 
 
-def _verdict(reply: str, otherwise: Reading | None) -> Reading | None:
+def _verdict(reply: str, otherwise: RewardSignal | None) -> RewardSignal | None:
     """A reply that names no single kind changes nothing."""
-    named = set(re.findall(r"[a-z]+", reply.lower())) & {*_READINGS, "other"}
+    named = set(re.findall(r"[a-z]+", reply.lower())) & {*_SIGNALS, "other"}
     if len(named) != 1:
         return otherwise
-    reading = _READINGS.get(named.pop())
-    return reading and reading._replace(confidence=0.6, reason=f"{reading.reason}, says the judge")
+    signal = _SIGNALS.get(named.pop())
+    return signal and signal._replace(confidence=0.6, reason=f"{signal.reason}, says the judge")

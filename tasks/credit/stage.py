@@ -1,23 +1,25 @@
 """The credit stage: turn outcomes and KPIs into one reward per interaction."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
-from functools import partial
+from pathlib import Path
 
 import polars as pl
 
 from afterword.sql import sql_step
-from afterword.tasks.credit.assessment import assess
-from afterword.tasks.credit.fits import Fits
-from afterword.tasks.credit.follow_ups import FollowUpReader
-from afterword.tasks.credit.linking import link_kpis
-from afterword.tasks.credit.readings import ToolReader, read_outcomes
-from afterword.tasks.credit.results import store_results
-from afterword.tasks.credit.spool import Spool, spool_folder
+from afterword.tasks.credit.follow_ups import FollowUpGrader
+from afterword.tasks.credit.kpi.attribution import credit_kpi
+from afterword.tasks.credit.kpi.fits import FitCache
+from afterword.tasks.credit.kpi.linking import Kpi, link_kpis
+from afterword.tasks.credit.rewards import grade_outcomes, store_rewards
+from afterword.tasks.credit.scratch import ScratchTable, scratch_folder
 from afterword.tasks.credit.summary import CreditSummary, summarise
 from afterword.tasks.grading.user_code import load_function
 from afterword.tasks.models.client import Llm
 from afterword.tasks.run import Run
-from afterword.tasks.warehouse.connection import transaction
+from afterword.tasks.warehouse.connection import Connection, transaction
+
+_REWARDS_BY_SOURCE = "select source, count(*) from store.rewards group by all order by all"
 
 
 def assign_credit(run: Run, judge: Llm | None = None) -> CreditSummary:
@@ -27,34 +29,32 @@ def assign_credit(run: Run, judge: Llm | None = None) -> CreditSummary:
     """
     settings = run.settings.rewards
     named = settings.tool_function
-    tools = ToolReader(load_function(named, run.workspace, setting="rewards.tool_function") if named else None)
-    embedder = run.embedder
-    with spool_folder(run) as folder:
+    tool_function = load_function(named, run.workspace, setting="rewards.tool_function") if named else None
+    follow_ups = FollowUpGrader(run.embedder, judge if settings.judge else None)
+    with scratch_folder(run) as folder:
         with run.warehouse() as db:
             started_at = datetime.now(UTC)
             options = {"next_query": settings.next_query_is_follow_up}
-            texts = Spool.write(db, sql_step("credit_outcome_texts"), folder / "outcomes.parquet", options)
+            texts = ScratchTable.write(db, sql_step("credit_outcome_texts"), folder / "outcomes.parquet", options)
             kpis = link_kpis(db, run.settings.kpis)
-            keys, turns = pl.DataFrame(), Spool(folder / "turns.parquet", 0)
-            if any(kpi.panel for kpi in kpis):
-                keys = pl.DataFrame(
-                    db.sql("select tenant, id as interaction_id from turns order by turn").to_arrow_table()
-                )
-                turns = Spool.write(db, sql_step("credit_turn_texts"), turns.path)
-        readings = read_outcomes(texts, tools, FollowUpReader(embedder, judge if settings.judge else None))
-        results, fits = [], Fits(run.workspace.cache / "fits", embedder, turns)
+            keys, turns = _copy_turns(db, kpis, folder / "turns.parquet")
+        graded, warnings = grade_outcomes(texts, tool_function, follow_ups)
+        fits = FitCache(run.workspace.cache / "fits", run.embedder, turns)
         fits.keep_only(run.settings.kpis)
-        for kpi in kpis:
-            result = assess(kpi, partial(fits.fit, kpi.name))
-            results.append((kpi, result, summarise(kpi, result)))
+        credits = [credit_kpi(kpi, fits) for kpi in kpis]
+        summaries = list(map(summarise, kpis, credits))
         with run.warehouse() as db, transaction(db):
-            store_results(db, keys, readings, results)
-            db.execute(
-                "delete from store.credit_runs; insert into store.credit_runs values (?, ?)", [run.id, started_at]
-            )
-            by_source = dict(
-                db.execute("select source, count(*) from store.rewards group by all order by all").fetchall()
-            )
+            store_rewards(db, keys, graded, list(zip(kpis, credits, summaries, strict=True)))
+            db.execute("delete from store.credit_runs")
+            db.execute("insert into store.credit_runs values (?, ?)", [run.id, started_at])
+            by_source = dict(db.execute(_REWARDS_BY_SOURCE).fetchall())
             [(interactions,)] = db.execute("select count(*) from store.interactions").fetchall()
-    summaries = [summary for *_, summary in results]
-    return CreditSummary(interactions, sum(by_source.values()), by_source, summaries, list(tools.warnings()))
+    return CreditSummary(interactions, sum(by_source.values()), by_source, summaries, warnings)
+
+
+def _copy_turns(db: Connection, kpis: Sequence[Kpi], path: Path) -> tuple[pl.DataFrame, ScratchTable]:
+    """Each turn's key, and its texts. Both are empty unless a KPI has rows to share out."""
+    if not any(kpi.panel for kpi in kpis):
+        return pl.DataFrame(), ScratchTable(path, 0)
+    keys = pl.DataFrame(db.sql("select tenant, id as interaction_id from turns order by turn").to_arrow_table())
+    return keys, ScratchTable.write(db, sql_step("credit_turn_texts"), path)

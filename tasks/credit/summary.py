@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from afterword.core.summary import plural
-from afterword.tasks.credit.assessment import FEWEST_FOR_A_RULE, FEWEST_TO_DECOMPOSE, Assessment
-from afterword.tasks.credit.linking import Kpi
+from afterword.tasks.credit.kpi.attribution import FEWEST_FOR_A_RULE, FEWEST_TO_DECOMPOSE, KpiCredit
+from afterword.tasks.credit.kpi.linking import Kpi
 
 RULES = {"equal": "equal split", "last_touch": "last touch", "time_decay": "time decay"}
 _SHOWN = 3
@@ -56,7 +56,7 @@ class CreditSummary:
         yield from self.warnings
 
 
-def summarise(kpi: Kpi, result: Assessment) -> KpiSummary:
+def summarise(kpi: Kpi, result: KpiCredit) -> KpiSummary:
     counts = Counter(dict(kpi.rows["status"].value_counts().iter_rows()) if kpi.rows is not None else {})
     return KpiSummary(
         kpi.name,
@@ -64,7 +64,7 @@ def summarise(kpi: Kpi, result: Assessment) -> KpiSummary:
         result.status,
         result.method,
         result.attribution.profile if result.attribution else None,
-        result.verdict.p_value if result.verdict else None,
+        result.significance.p_value if result.significance else None,
         used=counts["used"],
         pending=counts["pending"],
         unmatched=counts["unmatched"],
@@ -74,7 +74,7 @@ def summarise(kpi: Kpi, result: Assessment) -> KpiSummary:
     )
 
 
-def _message(kpi: Kpi, result: Assessment) -> str:
+def _message(kpi: Kpi, result: KpiCredit) -> str:
     if kpi.settings is None:
         key = kpi.name if re.fullmatch(r"[A-Za-z0-9_-]+", kpi.name) else json.dumps(kpi.name, ensure_ascii=False)
         return (
@@ -102,15 +102,15 @@ def _message(kpi: Kpi, result: Assessment) -> str:
     return _tested(kpi, result, count)
 
 
-def _tested(kpi: Kpi, result: Assessment, count: int) -> str:
-    assert result.verdict and result.attribution and kpi.grain
-    evidence = f"{plural(count, kpi.unit)}, permutation test p = {result.verdict.p_value:.3f}"
-    if result.verdict.passed:
+def _tested(kpi: Kpi, result: KpiCredit, count: int) -> str:
+    assert result.significance and result.attribution and kpi.grain
+    evidence = f"{plural(count, kpi.unit)}, permutation test p = {result.significance.p_value:.3f}"
+    if result.significance.passed:
         _, is_delayed, delay = result.attribution.profile.partition("delay_")
         late = f", {plural(int(delay), kpi.unit)} later" if is_delayed else ""
         level = "cohort-level association" if kpi.grain == "system" else "association"
         return f"explained by the responses{late} ({evidence}). Its credit is {level}, not proof of cause."
-    growth = result.verdict.growth_needed
+    growth = result.significance.growth_needed
     advice = (
         f"If the weak pattern seen is real, about {_more(math.ceil(count * (growth - 1)), kpi)} would show it."
         if growth

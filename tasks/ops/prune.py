@@ -18,7 +18,7 @@ _DAY = 86_400
 _RETIRED_ENCODER_DAYS = 30
 
 
-@dataclass
+@dataclass(frozen=True)
 class Pruned:
     segments: int = 0
     reports: int = 0
@@ -39,22 +39,26 @@ class Pruned:
 
 def prune(run: Run) -> Pruned:
     """A failure is only logged: the run's work stands, and the next one prunes again."""
-    workspace, policy, pruned = run.workspace, run.settings.retention, Pruned()
     try:
-        with run.warehouse() as db:
-            old = [path for path in workspace.inbox.glob("*.jsonl") if _age(path) >= policy.inbox_days]
-            pruned.segments = sum(_remove_if_drained(db, path) for path in old)
-            # Only the holder of the warehouse lock writes these.
-            copies = workspace.snapshot, private_file(workspace)
-            pruned.files = _remove([path for copy in copies for path in copy.parent.glob(f".{copy.name}.*.tmp*")])
-        pruned.reports = _remove(sorted(workspace.reports.glob("[0-9]*T*-*.html"), key=_age)[policy.reports :])
-        embeddings = sorted(workspace.cache.glob("embeddings-*.sqlite"), key=_age)
-        pruned.files += _remove([path for path in embeddings[1:] if _age(path) > _RETIRED_ENCODER_DAYS])
-        for path in workspace.cache.glob("*.sqlite"):
-            pruned.cache_entries += Cache(path).shrink(int(policy.cache_mb * 1e6))
+        return _prune(run)
     except Exception as error:
         log.warning("Pruning stopped early (%s). The next run goes on with it.", error)
-    return pruned
+        return Pruned()
+
+
+def _prune(run: Run) -> Pruned:
+    workspace, policy = run.workspace, run.settings.retention
+    with run.warehouse() as db:
+        old = [path for path in workspace.inbox.glob("*.jsonl") if _age(path) >= policy.inbox_days]
+        segments = sum(_remove_if_drained(db, path) for path in old)
+        # Only the holder of the warehouse lock writes these.
+        copies = workspace.snapshot, private_file(workspace)
+        scratch = _remove([path for copy in copies for path in copy.parent.glob(f".{copy.name}.*.tmp*")])
+    reports = _remove(sorted(workspace.reports.glob("[0-9]*T*-*.html"), key=_age)[policy.reports :])
+    embeddings = sorted(workspace.cache.glob("embeddings-*.sqlite"), key=_age)
+    retired = _remove([path for path in embeddings[1:] if _age(path) > _RETIRED_ENCODER_DAYS])
+    entries = sum(Cache(path).shrink(int(policy.cache_mb * 1e6)) for path in workspace.cache.glob("*.sqlite"))
+    return Pruned(segments, reports, entries, scratch + retired)
 
 
 def _remove_if_drained(db: Connection, path: Path) -> bool:

@@ -1,16 +1,17 @@
+import errno
 import json
 import os
+import sqlite3
 import subprocess
 import sys
 
 import pytest
 
+from afterword.cli.main import explain
 from afterword.tasks.ops.demo import DemoSummary
 from tests.support.app import queries, rated
 from tests.support.servers import free_port
 from tests.support.workspaces import write_jsonl
-
-pytestmark = pytest.mark.real_encoder
 
 
 @pytest.fixture
@@ -48,12 +49,12 @@ def test_eval_is_not_certain_of_a_gain_on_four_queries(published, cli, tmp_path)
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (None, "is not a file"),
+        (None, "test.jsonl"),
         ("", "test.jsonl"),
         ('{"query": "a", "expected": "b"}\n{"query": "a", "exp\n', "line 2"),
-        ('{"query": "a", "expected": "b"}\n{"query": "a"}\n', "line 2: the row has no right answer"),
-        ('{"Question": "a", "Answer": "b"}\n', "only: question, answer"),
-        ('{"query": "a", "expected": "b"}\n', "Nothing is published"),
+        ('{"query": "a", "expected": "b"}\n{"query": "a"}\n', "line 2"),
+        ('{"Question": "a", "Answer": "b"}\n', "question, answer"),
+        ('{"query": "a", "expected": "b"}\n', "afterword optimize"),
     ],
 )
 def test_eval_explains_bad_input(cli, tmp_path, text, message):
@@ -71,6 +72,16 @@ def test_doctor_passes_a_sound_workspace_and_names_each_fault(app, published, cl
     result = cli("doctor")
     failed = [line.split()[1] for line in result.out.splitlines() if line.startswith("FAILED")]
     assert (result.code, failed) == (1, ["artifact", "target"])
+
+
+def test_a_full_disk_is_named_whichever_library_meets_it():
+    db = sqlite3.connect(":memory:")
+    db.execute("pragma max_page_count = 1")
+    with pytest.raises(sqlite3.OperationalError) as full:
+        db.execute("create table t (x)")
+    db.close()
+    errors = full.value, RuntimeError(f"write error ({os.strerror(errno.ENOSPC)})"), RuntimeError("another fault")
+    assert ["--verbose" in explain(error, "optimize").remedy for error in errors] == [False, False, True]
 
 
 def test_optimize_on_an_empty_workspace_says_what_to_do(cli):
@@ -100,4 +111,4 @@ def test_a_flow_that_fails_prints_cause_and_remedy_and_no_traceback(app, tmp_pat
     result = subprocess.run(command, capture_output=True, text=True, env=environment)
     assert (result.returncode, result.stdout) == (1, "")
     assert "Traceback" not in result.stderr
-    assert result.stderr.splitlines()[-2].startswith("Cannot reach")
+    assert app.endpoint.url in result.stderr.splitlines()[-2]

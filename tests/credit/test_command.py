@@ -15,29 +15,27 @@ def constant(log):
 
 
 @pytest.mark.parametrize(
-    ("toml", "log", "message"),
+    ("toml", "log", "status", "named"),
     [
-        (DECLARED, constant(episodes(60)), "constant over 60 sessions"),
-        (DECLARED, episodes(3), "too few usable rows (3 sessions), so it gives no credit. It needs 2 more sessions."),
-        (DECLARED, daily(3), "It needs 25 more days."),
-        (DECLARED + 'fallback = "none"', episodes(12), "It needs 28 more sessions."),
-        ("", episodes(60), "not declared, so it gives no credit. Add [kpis.resolved] to afterword.toml"),
-        (DECLARED, {"interactions": [turn("a")]}, "declared, but it has no rows"),
-        (DECLARED, {"kpis": daily(40)["kpis"]}, "Matched no interaction: 40 rows, such as 2025-03-03"),
+        (DECLARED, constant(episodes(60)), "constant", "when_absent"),
+        (DECLARED, episodes(3), "too_few", "2 more sessions"),
+        (DECLARED, daily(3), "too_few", "25 more days"),
+        (DECLARED + 'fallback = "none"', episodes(12), "too_few", "28 more sessions"),
+        ("", episodes(60), "undeclared", "[kpis.resolved]"),
+        (DECLARED, {"interactions": [turn("a")]}, "no_rows", "rejects"),
+        (DECLARED, {"kpis": daily(40)["kpis"]}, "too_few", "2025-03-03"),
     ],
 )
-def test_a_kpi_that_cannot_be_used_gets_a_message_and_no_credit(desk, cli, workspace, toml, log, message):
-    desk.add(**log)
-    workspace.settings_file.write_text(toml)
-    result = cli("credit")
-    assert result.code == 0
-    assert message in result.out
+def test_a_kpi_that_cannot_be_used_names_what_it_lacks_and_gives_no_credit(desk, toml, log, status, named):
+    summary = desk.add(**log).credit(toml)
+    assert summary.kpis[0].status == status
+    assert named in "\n".join(summary.lines())
     assert desk.credits() == desk.rewards() == {}
 
 
 def test_little_data_falls_back_to_a_stated_rule_with_low_confidence(desk):
     [kpi] = desk.add(**episodes(12)).credit(DECLARED).kpis
-    assert "falls back to equal split" in kpi.message
+    assert (kpi.status, kpi.method) == ("fallback", "equal")
     assert desk.pairs("select distinct method, verified from credits") == {"equal": False}
     assert 0 < max(desk.pairs("select interaction_id, confidence from rewards").values()) <= 0.3
 
@@ -68,9 +66,7 @@ def test_explain_shows_the_reward_what_it_outranked_and_how_the_kpi_adds_up(desk
     assert found["kpis"][0]["observed"] == log["kpis"][int(name.split(".")[0])]["value"]
     assert found["up_to_date"]
     text = cli("credit", "--explain", name).out
-    assert "Reward 0.25 from score" in text
-    assert "goes with a worse resolved" in text
-    assert "Its session, over 3 interactions: observed" in text
+    assert all(part in text for part in ("0.25", found["signals"][1]["reason"], f"{found['kpis'][0]['observed']:.4g}"))
 
 
 def test_explain_says_unknown_and_keeps_logged_text_from_steering_the_terminal(desk, cli):

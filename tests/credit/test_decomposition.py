@@ -44,8 +44,7 @@ def test_credits_are_in_the_kpis_units_and_their_errors_cover_the_truth(desk):
 @pytest.mark.parametrize(("delay", "timing"), [(0, "last_touch"), (3, "delay_3")])
 def test_a_daily_kpi_is_traced_through_trend_weekday_and_delay(desk, delay, timing):
     [kpi] = desk.add(**daily(70, delay=delay)).credit(DECLARED).kpis
-    assert (kpi.status, kpi.timing) == ("explained", timing)
-    assert "cohort-level" in kpi.message
+    assert (kpi.status, kpi.grain, kpi.timing) == ("explained", "system", timing)
     assert share_right(desk.rewards(), 0.5) > 0.9
 
 

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from afterword.tasks.credit import fits
+from afterword.tasks.credit.kpi import fits
 from tests.credit.logs import at, daily, episodes, turn
 
 DECLARED = "[kpis.resolved]\n"

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from afterword.core.errors import InputError
-from afterword.tasks.credit.tools import EMPTY, RAN, SUCCEEDED, read_tool_output
+from afterword.tasks.credit.tool_results import EMPTY, RAN, SUCCEEDED, grade_tool_output
 from afterword.tasks.models.embedder import Embedder
 from tests.credit.logs import at, turn
 
@@ -69,11 +69,11 @@ def test_an_outcome_belongs_to_its_own_tenant(desk):
     ],
 )
 def test_a_tool_error_is_bad(output):
-    assert read_tool_output(output).reward == 0
+    assert grade_tool_output(output).reward == 0
 
 
 @pytest.mark.parametrize(
-    ("output", "reading"),
+    ("output", "signal"),
     [
         ("", EMPTY),
         (" [] ", EMPTY),
@@ -87,8 +87,8 @@ def test_a_tool_error_is_bad(output):
         ("0", RAN),
     ],
 )
-def test_data_that_mentions_errors_is_no_error(output, reading):
-    assert read_tool_output(output) == reading
+def test_data_that_mentions_errors_is_no_error(output, signal):
+    assert grade_tool_output(output) == signal
 
 
 def test_follow_ups_are_read_for_what_they_say_about_the_response(desk):
@@ -139,7 +139,7 @@ def test_your_function_grades_tool_results_and_its_failures_are_reported(desk, w
     )
     summary = desk.credit('[rewards]\ntool_function = "checks.py:grade"')
     assert desk.rewards() == {"42": 1, "Error": 0}
-    assert "failed on 2 tool results" in summary.warnings[0]
+    assert "2 tool results" in summary.warnings[0] and "rewards.tool_function" in summary.warnings[0]
 
 
 def test_a_function_that_cannot_be_loaded_leaves_the_rewards_as_they_were(desk):

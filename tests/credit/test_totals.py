@@ -3,7 +3,7 @@
 import pytest
 
 from afterword.settings.batch import KpiSettings
-from afterword.tasks.credit.linking import link_kpis
+from afterword.tasks.credit.kpi.linking import link_kpis
 from tests.credit.logs import at, turn
 
 

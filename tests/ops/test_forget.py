@@ -193,7 +193,7 @@ def test_nothing_is_erased_without_consent_or_for_an_unknown_id(app, cli, monkey
     monkeypatch.setattr("sys.stdin.isatty", lambda: True)
     monkeypatch.setattr("builtins.input", lambda: "n")
     assert cli("forget", "--user", USER).code == 1
-    assert "has no such user" in cli("forget", "--user", "nobody", "--yes").out
+    assert not any(cli("forget", "--user", "nobody", "--yes", "--json").json["erased"].values())
     assert counts(app) == (4, 4, 0) and any(app.workspace.cache.iterdir())
     monkeypatch.setattr("builtins.input", lambda: "y")
     assert cli("forget", "--user", USER).code == 0

@@ -52,7 +52,7 @@ def test_an_erased_file_stays_out_when_it_is_loaded_from_another_folder(app, cli
     folder.mkdir(parents=True)
     (folder / "fees.md").write_text("# Fees\nThe wombat account pays nine percent.")
     cli("ingest", folder.parent)
-    assert "1 document" in cli("forget", "--document", "handbook/fees.md", "--yes").out
+    assert cli("forget", "--document", "handbook/fees.md", "--yes", "--json").json["erased"]["document"] == 1
     cli("ingest", folder)
     assert holding(app.workspace, "wombat") == set()
 

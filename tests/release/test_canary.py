@@ -19,7 +19,7 @@ def test_canary_is_sticky_and_keeps_its_users_as_it_grows(workspace, versions, t
         members.append({user for user, prompt in enumerate(prompts) if prompt.version == "v0002"})
     assert members[0] < members[1]
     assert (len(members[0]), len(members[1])) == pytest.approx((40, 100), abs=15)
-    assert cli("promote", "2").out == "v0002 serves everybody.\n"
+    assert cli("promote", "2", "--json").json == {"version": "v0002", "share": 1, "baseline": "v0001"}
     assert serving(workspace) == ("v0002", None)
     assert select(workspace, "select share, outcome from canaries") == [(0.2, "resized"), (0.5, "promoted")]
 
@@ -43,7 +43,8 @@ def test_one_users_many_complaints_do_not_end_a_canary(versions, traffic, cli):
 
 def test_share_of_nothing_ends_the_canary(workspace, versions, cli):
     cli("promote", "v0002", "--share", "0.5")
-    assert "has ended" in cli("promote", "v0002", "--share", "0").out
+    assert cli("promote", "v0002", "--share", "0").code == 0
+    assert select(workspace, "select outcome from canaries") == [("stopped",)]
     assert serving(workspace) == ("v0001", None)
 
 
@@ -51,20 +52,20 @@ def test_share_of_nothing_ends_the_canary(workspace, versions, cli):
 def test_version_that_failed_the_gate_or_is_damaged_is_never_served(workspace, versions, cli, options):
     manifest = workspace.artifacts / "v0002" / "manifest.json"
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"gate": "fail"}))
-    assert "failed the gate" in cli("promote", "v0002", *options).err
+    assert cli("promote", "v0002", *options).code == 2
     manifest.write_text("{")
-    assert "damaged" in cli("promote", "v0002", *options).err
+    assert cli("promote", "v0002", *options).code == 1
     assert serving(workspace) == ("v0001", None)
 
 
 def test_wrong_promotions_name_their_cause(versions, cli):
     for arguments, cause in [
-        (["v9"], "The newest are v0001, v0002"),
-        (["../v0001"], "no version"),
-        (["v2", "--share", "10"], "not a share"),
-        (["v2", "--share", "nan"], "not a share"),
-        (["v1", "--share", "0.5"], "already serves"),
-        (["v2", "--share", "0"], "not a canary"),
+        (["v9"], "v0001, v0002"),
+        (["../v0001"], "../v0001"),
+        (["v2", "--share", "10"], "'10'"),
+        (["v2", "--share", "nan"], "'nan'"),
+        (["v1", "--share", "0.5"], "--no-publish"),
+        (["v2", "--share", "0"], "afterword rollback"),
     ]:
         result = cli("promote", *arguments)
         assert (result.code, cause in result.err) == (2, True), result.err

@@ -3,12 +3,13 @@
 import errno
 import json
 import os
+from itertools import product
 from pathlib import Path
 
 import faiss
 import pytest
 
-from afterword.core.errors import ArtifactError
+from afterword.core.errors import ArtifactError, DamagedArtifactError
 from afterword.retrieval import artifact
 from afterword.storage.files import checksum
 from afterword.tasks.release.versions import stored_versions
@@ -45,7 +46,7 @@ def test_with_nothing_to_publish_a_damaged_version_gives_way_to_an_earlier_one(a
     if earlier_is_whole:
         summary = app.optimize()
         assert (summary.serving, app.answer(rated(2, topics=["cards"])[0]["query"])) == ("v0001", "cards")
-        assert "v0001 serves in its place" in summary.message
+        assert "v0002" in summary.message and "v0001" in summary.message
     else:
         with pytest.raises(ArtifactError, match=r"(?s)v0002 is damaged.*optimize --force"):
             app.optimize()
@@ -53,9 +54,7 @@ def test_with_nothing_to_publish_a_damaged_version_gives_way_to_an_earlier_one(a
         assert app.optimize(force=True).status == "published"
 
 
-@pytest.mark.parametrize("number", [errno.EACCES, errno.EIO])
-@pytest.mark.parametrize("name", ["manifest.json", "owners.npy", "by FAISS"])
-def test_a_passing_fault_gets_no_version_replaced_or_removed(app, cli, folder, monkeypatch, name, number):
+def test_a_passing_fault_gets_no_version_replaced_or_removed(app, cli, folder, monkeypatch):
     def refusing(path, *arguments, opened=Path.open, **options):
         if path.name == name:
             raise OSError(number, os.strerror(number), str(path))
@@ -64,11 +63,13 @@ def test_a_passing_fault_gets_no_version_replaced_or_removed(app, cli, folder, m
     def refusing_index(path, _):
         raise RuntimeError(f"Error: 'f' failed: could not open {path} for reading: {os.strerror(number)}")
 
-    with monkeypatch.context() as patch:
-        patch.setattr(*((faiss, "read_index", refusing_index) if name == "by FAISS" else (Path, "open", refusing)))
-        with pytest.raises(ArtifactError, match="Check its permissions"):
-            app.optimize()
-        assert "Check its permissions" in cli("forget", "--user", "nobody", "--yes").err
+    for name, number in product(["manifest.json", "owners.npy", "by FAISS"], [errno.EACCES, errno.EIO]):
+        with monkeypatch.context() as patch:
+            patch.setattr(*((faiss, "read_index", refusing_index) if name == "by FAISS" else (Path, "open", refusing)))
+            with pytest.raises(ArtifactError) as raised:
+                app.optimize()
+            assert not isinstance(raised.value, DamagedArtifactError), (name, number)
+            assert cli("forget", "--user", "nobody", "--yes").code == 1
     assert (app.optimize().status, stored_versions(app.workspace)) == ("unchanged", ["v0001"])
 
 

@@ -18,7 +18,7 @@ def test_shadow_mode_sends_the_prompt_unchanged_and_logs_what_it_would_have_serv
 ):
     [prompt] = traffic([1], CHANCES, shadow=True)
     assert prompt.messages == [{"role": "user", "content": "Where is my card?"}]
-    assert "would have been served" in prompt.explain()
+    assert "usual" in prompt.explain()
     drain_inbox(new_run())
     assign_credit(new_run())
     assert select(workspace, "select serving ->> '$.shadow[0].id' from store.interactions") == [("usual",)]
@@ -56,9 +56,9 @@ def test_exploration_gives_true_propensities_lift_per_context_and_an_estimate(wo
 
 def test_no_estimate_is_given_for_prompts_that_had_no_chance(versions, traffic, cli):
     traffic(range(30), CHANCES)
-    out = cli("promote", "v0002", "--estimate").out
-    assert "0 could have got its prompt" in out
-    assert "serving.explore" in out
+    estimate = cli("promote", "v0002", "--estimate", "--json").json
+    assert (estimate["interactions"], estimate["covered"], estimate["doubly_robust"]) == (30, 0, None)
+    assert "serving.explore" in cli("promote", "v0002", "--estimate").out
 
 
 def test_lift_counts_a_busy_user_once(workspace):

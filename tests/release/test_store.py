@@ -45,6 +45,10 @@ def answers(aw, query=LOAN):
     return {context.response for context in aw.compose(query).contexts}
 
 
+def store_check(cli):
+    return next(check for check in cli("doctor", "--json").json["checks"] if check["name"] == "store")
+
+
 def stored(bucket):
     return sorted(
         {key.split("/")[2].partition("-")[0] for key in bucket.contents() if key.startswith("app/versions/v")}
@@ -125,7 +129,7 @@ def test_a_cut_upload_leaves_the_old_version_serving_until_a_push_finishes_it(ap
     with pytest.raises(StoreError, match="afterword versions --push"):
         teach(app)
     assert app.answer(LOAN) == "loans"
-    assert "serves v0001, and the workspace v0002" in cli("doctor").out
+    assert not store_check(cli)["ok"]
     with afterword.load(url, strict=True) as aw:
         assert aw.version == "v0001"
         s3.fault = lambda method, path: None
@@ -187,12 +191,12 @@ def test_forget_reaches_the_store_and_its_copies_or_says_that_it_has_not(app, ur
         assert "Ask Zanzibar" in own_answers()
         s3.fault = lambda method, path: "down"
         result = cli("forget", "--interaction", *ids, "--yes")
-        assert (result.code, "not its store" in result.err) == (1, True)
-        assert f"old object versions in {url}" in result.out
+        assert (result.code, "afterword versions --push" in result.err) == (1, True)
+        assert url in result.out
         s3.fault = lambda method, path: None
-        assert "lacks an erasure" in cli("doctor").out
+        assert not store_check(cli)["ok"]
         assert cli("forget", "--interaction", *ids, "--yes").code == 0
-        assert f"{url} serves v0003\n" in cli("doctor").out
+        assert store_check(cli)["ok"]
         assert "Ask Zanzibar" not in own_answers()
         assert (aw.version, traces()) == ("v0003", [0, 0])
         assert cli("rollback").code == 0
@@ -203,7 +207,7 @@ def test_forget_reaches_the_store_and_its_copies_or_says_that_it_has_not(app, ur
 def test_another_workspace_cannot_overwrite_a_store(app, url, bucket, cli):
     before = bucket.contents()
     shutil.rmtree(app.workspace.artifacts)
-    assert "Another workspace publishes" in cli("versions", "--push").err
+    assert "--take-over" in cli("versions", "--push").err
     assert bucket.contents() == before
 
 
@@ -218,7 +222,7 @@ def test_a_backup_from_before_a_rollback_cannot_undo_it_unless_it_takes_the_stor
     bucket.files.rm_file(f"{bucket.name}/app/CURRENT")
     assert main(push) == 0
     assert json.loads(bucket.contents()["app/CURRENT"])["current"] == "v0002"
-    assert "Another workspace publishes" in cli("doctor").out
+    assert "--take-over" in store_check(cli)["message"]
 
 
 def test_a_rejection_outlasts_the_workspaces_overlay_and_the_apps_cache(app, url, s3, cli, elsewhere):

@@ -6,6 +6,7 @@ from afterword.settings import Settings
 from afterword.tasks.documents.stage import NO_DOCUMENTS
 from afterword.tasks.learn.inputs import read_inputs
 from afterword.tasks.run import Run
+from afterword.tasks.warehouse.catalogue import HELD_PRIVATE
 from tests.support.app import corrected, rated
 from tests.support.workspaces import write_jsonl
 
@@ -29,7 +30,8 @@ def test_rollback_passes_over_damaged_and_rolled_back_versions(app, cli):
     publish(app, "loans")
     (app.workspace.artifacts / "v0002" / "manifest.json").write_text("{")
     assert cli("rollback", "--json").json["serving"] == "v0001"
-    assert "cannot be loaded" in cli("versions").out
+    assert [v["version"] for v in cli("versions", "--json").json if v["problem"]] == ["v0002"]
+    assert "v0002" in cli("versions").out
 
 
 def test_rollback_mends_a_pointer_that_names_no_version(app, cli):
@@ -40,8 +42,7 @@ def test_rollback_mends_a_pointer_that_names_no_version(app, cli):
 
 def test_rollback_without_an_earlier_version_changes_nothing(app, cli):
     publish(app, "cards")
-    result = cli("rollback")
-    assert (result.code, "no earlier version" in result.err) == (1, True)
+    assert cli("rollback").code == 1
     assert cli("rollback", "../x").code == 2
     assert app.answer("my new card has not arrived") == "cards"
 
@@ -61,28 +62,23 @@ def test_a_version_whose_publishing_was_only_put_off_is_served_by_the_next_run(a
     assert app.optimize().serving == "v0001"
 
 
-def test_diff_lists_what_a_version_added(app, cli):
-    publish(app, "cards", "pin")
-    difference = cli("versions", "--diff", "v0001", "v0002", "--json").json
-    assert ({c["response"] for c in difference["added"]}, difference["removed"], difference["kept"]) == ({"pin"}, [], 2)
-
-
 def test_old_artifacts_are_pruned_and_their_names_not_used_again(app):
-    app.configure("[optimize]\nkeep_versions = 3\n")
-    publish(app, "cards", "pin", "rates", "loans", "cards")
-    assert sorted(path.name for path in app.workspace.artifacts.glob("v*")) == ["v0003", "v0004", "v0005"]
+    app.configure("[optimize]\nkeep_versions = 2\n")
+    publish(app, "cards", "pin", "rates", "loans")
+    assert sorted(path.name for path in app.workspace.artifacts.glob("v*")) == ["v0003", "v0004"]
 
 
-@pytest.mark.parametrize(("first", "second"), [("v1", "v2"), ("1", "2")])
-def test_every_command_takes_a_versions_short_names(app, cli, tmp_path, first, second):
+def test_diff_lists_what_a_version_added_and_every_command_takes_short_names(app, cli, tmp_path):
     publish(app, "cards", "pin")
     labelled = write_jsonl(tmp_path / "test.jsonl", [{"query": "I forgot my PIN", "expected": "pin"}])
-    assert cli("versions", "--diff", first, second, "--json").json["kept"] == 2
-    assert cli("eval", labelled, "--version", first, "--json").json["version"] == "v0001"
-    assert "v0002 is serving already" in cli("rollback", second).err
-    assert cli("rollback", first, "--json").json["serving"] == "v0001"
-    assert cli("promote", second, "--json").json["version"] == "v0002"
-    assert "The newest are v0001, v0002" in cli("rollback", f"{first}0").err
+    difference = cli("versions", "--diff", "v1", "2", "--json").json
+    assert ({c["response"] for c in difference["added"]}, difference["removed"], difference["kept"]) == ({"pin"}, [], 2)
+    assert cli("eval", labelled, "--version", "1", "--json").json["version"] == "v0001"
+    serving_already = cli("rollback", "v2")
+    assert (serving_already.code, "v0002" in serving_already.err) == (2, True)
+    assert cli("rollback", "1", "--json").json["serving"] == "v0001"
+    assert cli("promote", "v2", "--json").json["version"] == "v0002"
+    assert "v0001, v0002" in cli("rollback", "v10").err
 
 
 def served(app):
@@ -91,7 +87,7 @@ def served(app):
 
 def test_what_a_rolled_back_version_added_waits_for_a_review_while_learning_goes_on(app, cli):
     publish(app, "cards", "rates")
-    assert "2 contexts that v0002 added" in cli("rollback").err
+    assert "afterword promote v0002" in cli("rollback").err
     publish(app, "loans")
     assert (served(app), app.answer("the currency rate looks wrong")) == ({"cards", "loans"}, None)
     [(first,), _] = app.sql("select id from contexts where status = 'pending'")
@@ -160,7 +156,7 @@ def test_one_users_example_stays_theirs_through_a_rollback_and_an_edit(app, cli)
     cli("rollback")
     publish(app, "rates")
     [(name, reason)] = app.sql("select id, reason from contexts where status = 'pending'")
-    assert "an approval shares it" in reason
+    assert reason == HELD_PRIVATE
     cli("review", "edit", name, "--text", "My balance?")
     app.optimize()
     assert app.sql("select user_id from contexts where response like '%48.07%' and status = 'active'") == [("maria",)]

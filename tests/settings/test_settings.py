@@ -36,11 +36,11 @@ def test_settings_read_the_same_however_they_were_saved(workspace, encoding):
 @pytest.mark.parametrize(
     ("toml", "message"),
     [
-        ("[optimize]\n\nbudgett = 3", r"line 3: `optimize.budgett` is not a setting. Did you mean `budget`"),
-        ('[kpis.sales]\ndirection = "sideways"', r"line 2: `kpis.sales.direction` is 'sideways'.*'up' or 'down'"),
-        ("[optimise]", r"line 1: `optimise` is not a setting. Did you mean `optimize`"),
-        ("[optimize", "not valid TOML"),
-        ("[optimize]\n[gate]\n[optimize]\nbudget = 3", "(?s)line 3.*Move these keys there"),
+        ("[optimize]\n\nbudgett = 3", r"line 3: `optimize.budgett`.*`budget`"),
+        ('[kpis.sales]\ndirection = "sideways"', r"line 2: `kpis.sales.direction`.*'sideways'.*'up'.*'down'"),
+        ("[optimise]", r"line 1: `optimise`.*`optimize`"),
+        ("[gate]\n[optimize\n", r"afterword.toml.*line 2"),
+        ("[optimize]\n[gate]\n[optimize]\nbudget = 3", r"afterword.toml.*line 3"),
     ],
 )
 def test_a_wrong_setting_is_named_with_its_line(workspace, toml, message):

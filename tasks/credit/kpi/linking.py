@@ -1,8 +1,8 @@
 """Tie each KPI's rows to the interactions that could have moved them. The set logic is in sql/steps/credit_*.sql."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
@@ -12,7 +12,7 @@ import polars as pl
 from afterword.core.summary import plural
 from afterword.settings.batch import KpiSettings
 from afterword.sql import sql_step
-from afterword.tasks.credit.panel import Grain, Panel, own_turns_panel, period_panel
+from afterword.tasks.credit.kpi.panel import Grain, Panel, period_panel, session_panel
 from afterword.tasks.warehouse.connection import Connection, records
 from afterword.tasks.warehouse.kpi_names import fold_kpi_names
 
@@ -24,7 +24,7 @@ _MOST_LAGS = 366
 _MOST_PERIOD_ROWS = 20_000
 
 
-@dataclass
+@dataclass(frozen=True)
 class Kpi:
     """`rows` has every row with its status; `panel` has those that are used, in the same order."""
 
@@ -34,7 +34,7 @@ class Kpi:
     rows: pl.DataFrame | None = None
     panel: Panel | None = None
     period: str | None = None
-    notes: list[str] = field(default_factory=list)
+    notes: Sequence[str] = ()
 
     @property
     def unit(self) -> str:
@@ -45,24 +45,20 @@ def link_kpis(db: Connection, declared: dict[str, KpiSettings]) -> list[Kpi]:
     """Leaves the temporary table `turns` on the connection, if any declared KPI has rows."""
     fold_kpi_names(db, declared)
     found = {name: (grain, others) for name, grain, others in db.execute(sql_step("credit_kpi_inventory")).fetchall()}
-    kpis = [Kpi(name, declared.get(name), found.get(name, [None])[0]) for name in sorted({*found, *declared})]
     if found.keys() & declared.keys():
         db.execute(sql_step("credit_number_turns"))
-    for kpi in kpis:
-        if kpi.settings and kpi.grain:
-            _link(db, kpi, kpi.settings, kpi.grain)
-            if others := found[kpi.name][1]:
-                kpi.notes.append(
-                    f"Left out: {plural(others, 'row')} not at {kpi.grain} grain. Give each grain a name of its own."
-                )
+    kpis = []
+    for name in sorted({*found, *declared}):
+        grain, others = found.get(name, (None, 0))
+        settings = declared.get(name)
+        kpis.append(_link(db, name, settings, grain, others) if settings and grain else Kpi(name, settings, grain))
     return kpis
 
 
-def _link(db: Connection, kpi: Kpi, settings: KpiSettings, grain: Grain) -> None:
-    [(turns,)] = db.execute("select count(*) from turns").fetchall()
-    is_total = settings.kind == "total"
+def _link(db: Connection, name: str, settings: KpiSettings, grain: Grain, other_grains: int) -> Kpi:
+    is_total, period = settings.kind == "total", None
     known: dict[str, Any] = {
-        "name": kpi.name,
+        "name": name,
         "grain": grain,
         "by": settings.by and "/" + settings.by.replace("~", "~0").replace("/", "~1"),
         "timezone": settings.timezone,
@@ -75,34 +71,42 @@ def _link(db: Connection, kpi: Kpi, settings: KpiSettings, grain: Grain) -> None
     }
     db.execute(*_bound(db, "credit_kpi_values", known))
     [(restated,)] = db.execute("select sum(restated) from kpi_values").fetchall()
-    if restated and is_total:
-        kpi.notes.append(
-            f"Restated by a later file for the same {'session and time' if grain == 'session' else _SUBJECTS[grain]}: "
-            f"{plural(restated, 'row')}. If they are separate amounts, give each an `id`."
-        )
-    elif restated:
-        kpi.notes.append(f"Restated by a later row for the same {_SUBJECTS[grain]}: {plural(restated, 'row')}.")
+    notes = [_restated_note(grain, restated, is_total=is_total)] if restated else []
     if grain == "system":
         [spacing] = records(db, sql_step("credit_period_spacing"))
-        kpi.period = period = settings.period or _nearest_period(spacing["hours"] or 24)
+        period = settings.period or _nearest_period(spacing["hours"] or 24)
         known |= {"origin": spacing["origin"], "hours": None if period == "month" else _HOURS[period]}
-        db.execute(*_bound(db, "credit_period_cells", known))
-        rows = _select(db, "credit_period_rows", known | {"lags": _lags(settings, period)})
-        is_used = pl.col("status") == "used"
-        is_old = is_used & (is_used.cum_sum(reverse=True) > _MOST_PERIOD_ROWS)
-        rows = rows.with_columns(status=pl.when(is_old).then(pl.lit("old")).otherwise("status"))
-        kpi.notes += _period_notes(settings, period, spacing, rows)
+        rows = _period_rows(db, known | {"lags": _lags(settings, period)})
+        notes += _period_notes(settings, period, spacing, rows)
     else:
         rows = _select(db, f"credit_{grain}_rows", known)
-    kpi.rows = rows.drop("turns", "ages", "cells", "lags", strict=False).with_row_index("kpi_row")
-    used = rows.with_row_index("kpi_row").filter(status="used")
-    if used.height and grain == "system":
-        members = db.execute("select turn, cell from turn_cells").fetchnumpy()
-        cells = np.full(turns, -1)
-        cells[members["turn"]] = members["cell"]
-        kpi.panel = period_panel(used, cells, is_total=is_total)
-    elif used.height:
-        kpi.panel = own_turns_panel(grain, used, turns, is_total=is_total)
+    if other_grains:
+        notes.append(
+            f"Left out: {plural(other_grains, 'row')} not at {grain} grain. Give each grain a name of its own."
+        )
+    rows = rows.with_row_index("kpi_row")
+    panel = _panel(db, grain, rows.filter(status="used"), is_total=is_total)
+    return Kpi(name, settings, grain, rows.drop("turns", "ages", "cells", "lags", strict=False), panel, period, notes)
+
+
+def _period_rows(db: Connection, known: dict[str, Any]) -> pl.DataFrame:
+    db.execute(*_bound(db, "credit_period_cells", known))
+    is_used = pl.col("status") == "used"
+    is_old = is_used & (is_used.cum_sum(reverse=True) > _MOST_PERIOD_ROWS)
+    status = pl.when(is_old).then(pl.lit("old")).otherwise("status")
+    return _select(db, "credit_period_rows", known).with_columns(status=status)
+
+
+def _panel(db: Connection, grain: Grain, used: pl.DataFrame, *, is_total: bool) -> Panel | None:
+    if used.is_empty():
+        return None
+    [(turns,)] = db.execute("select count(*) from turns").fetchall()
+    if grain != "system":
+        return session_panel(grain, used, turns, is_total=is_total)
+    members = db.execute("select turn, cell from turn_cells").fetchnumpy()
+    cells = np.full(turns, -1)
+    cells[members["turn"]] = members["cell"]
+    return period_panel(used, cells, is_total=is_total)
 
 
 def _bound(db: Connection, name: str, known: dict[str, Any]) -> tuple[str, dict[str, Any]]:
@@ -127,6 +131,15 @@ def _lags(settings: KpiSettings, period: str) -> int:
     if settings.window is None:
         return _LAGS[period] if settings.method == "decomposition" else 0
     return min(math.ceil(settings.window / timedelta(hours=_HOURS[period]) - 0.05), _MOST_LAGS)
+
+
+def _restated_note(grain: Grain, count: int, *, is_total: bool) -> str:
+    if not is_total:
+        return f"Restated by a later row for the same {_SUBJECTS[grain]}: {plural(count, 'row')}."
+    return (
+        f"Restated by a later file for the same {'session and time' if grain == 'session' else _SUBJECTS[grain]}: "
+        f"{plural(count, 'row')}. If they are separate amounts, give each an `id`."
+    )
 
 
 def _period_notes(settings: KpiSettings, period: str, spacing: dict[str, Any], rows: pl.DataFrame) -> Iterator[str]:

@@ -15,23 +15,29 @@ import polars as pl
 from afterword.core.hashing import digest
 from afterword.core.progress import log
 from afterword.storage.files import replacing
-from afterword.tasks.credit.assessment import Fit, build_model, standardise
-from afterword.tasks.credit.panel import Attribution, Panel
-from afterword.tasks.credit.permutation import Verdict
-from afterword.tasks.credit.spool import Spool
+from afterword.tasks.credit.kpi.cohorts import CohortDecomposition
+from afterword.tasks.credit.kpi.features import Features
+from afterword.tasks.credit.kpi.panel import Attribution, Floats, Panel
+from afterword.tasks.credit.kpi.regression import Significance
+from afterword.tasks.credit.kpi.sessions import SessionDecomposition
+from afterword.tasks.credit.scratch import ScratchTable
 from afterword.tasks.models.embedder import Embedder
 
+Fit = tuple[Significance, Attribution]
+"""The attribution is in the standard units of `standardise`."""
+
+_TAIL = 0.02
 _PER_ROW = ("baseline", "credited")
 _PER_TURN = ("credit", "credit_error", "effect", "error", "reach", "driver")
 
 
 @dataclass(frozen=True)
-class Fits:
+class FitCache:
     """Keeps each KPI's last fit in `folder`, for the turns that its rows cover. Other turns may come and go."""
 
     folder: Path
     embedder: Embedder
-    turns: Spool
+    turns: ScratchTable
 
     def fit(self, name: str, panel: Panel) -> Fit:
         path, key = self._path(name), self._key(panel)
@@ -70,16 +76,31 @@ class Fits:
         return digest(content.hexdigest(), panel.grain, panel.is_total, encoder, version("afterword"))
 
 
+def build_model(panel: Panel, embedder: Embedder, turns: ScratchTable) -> SessionDecomposition | CohortDecomposition:
+    features = Features(embedder, turns.sample(panel.cells >= 0))
+    return (CohortDecomposition if panel.grain == "system" else SessionDecomposition)(panel, features, turns)
+
+
+def standardise(values: Floats) -> tuple[Floats, float, float]:
+    """Return the values in standard units, and their mean and spread. One huge order must not set every credit."""
+    largest = float(np.abs(values).max())
+    kept = values / largest
+    low, high = np.quantile(kept, [_TAIL, 1 - _TAIL], method="nearest")
+    if high > low:
+        kept = np.clip(kept, low - (high - low) / 2, high + (high - low) / 2)
+    return (kept - kept.mean()) / kept.std(), float(kept.mean()) * largest, float(kept.std()) * largest
+
+
 def _hashes(frame: pl.DataFrame) -> np.ndarray:
     return frame.hash_rows().to_numpy()
 
 
 def _write(path: Path, key: str, panel: Panel, fit: Fit) -> None:
-    verdict, attribution = fit
+    significance, attribution = fit
     fields, inside = vars(attribution), panel.cells >= 0
     arrays = {name: fields[name] for name in _PER_ROW}
     arrays |= {name: fields[name][inside] for name in _PER_TURN if fields[name] is not None}
-    facts = json.dumps({"key": key, "verdict": asdict(verdict), "profile": attribution.profile})
+    facts = json.dumps({"key": key, "significance": asdict(significance), "profile": attribution.profile})
     with replacing(path) as scratch, scratch.open("wb") as file:
         np.savez(file, facts=facts, **arrays)
 
@@ -94,4 +115,4 @@ def _read(path: Path, key: str, panel: Panel) -> Fit | None:
             covered = kept[name]
             arrays[name] = np.zeros(len(panel.cells), covered.dtype)
             arrays[name][panel.cells >= 0] = covered
-    return Verdict(**facts["verdict"]), Attribution(**arrays, profile=facts["profile"])
+    return Significance(**facts["significance"]), Attribution(**arrays, profile=facts["profile"])

@@ -5,61 +5,69 @@ import polars as pl
 from scipy.linalg import block_diag
 from scipy.sparse import csr_array
 
-from afterword.tasks.credit.baseline import covariates, span, without
-from afterword.tasks.credit.features import Features
-from afterword.tasks.credit.panel import DRIVERS, Attribution, Floats, Panel
-from afterword.tasks.credit.permutation import Verdict, permutation_test
-from afterword.tasks.credit.ridge import FOLDS, fit_ridge
-from afterword.tasks.credit.signals import impression
-from afterword.tasks.credit.spool import Spool
+from afterword.tasks.credit.kpi.features import Features, prior_quality
+from afterword.tasks.credit.kpi.panel import DRIVERS, Attribution, Floats, Panel
+from afterword.tasks.credit.kpi.regression import (
+    FOLDS,
+    Significance,
+    covariates,
+    fit_ridge,
+    orthonormal_basis,
+    permutation_test,
+    residualise,
+)
+from afterword.tasks.credit.scratch import ScratchTable
 
 _ROWS_PER_FEATURE = 10
 _LONGEST_BLOCK = 7
 _FEWEST_BLOCKS = 14
-_SLIGHTEST_VARIANCE = 0.05
+_LEAST_VARIANCE = 0.05
 
 
 class CohortDecomposition:
     """Keeps at most one feature per ten rows, chosen without the KPI.
 
-    They are the impression, and the directions in which periods differ most in their topics and their responses.
+    They are the prior quality, and the directions in which periods differ most in their topics and their responses.
     """
 
-    def __init__(self, panel: Panel, features: Features, turns: Spool) -> None:
+    def __init__(self, panel: Panel, features: Features, turns: ScratchTable) -> None:
         self._panel, self._features, self._turns = panel, features, turns
         self._fit_advantage()
         sums = self._sum_features()
         counts = panel.cell_sums()
         expected = [weights @ counts for weights in panel.profiles.values()]
         self._covariates = np.column_stack([covariates(panel, panel.rows).toarray(), *_volumes(panel, expected)])
-        basis, topics = span(self._covariates), self._topic_count
-        by_period = without(basis, panel.profiles["last_touch"] @ sums)
+        basis, topics = orthonormal_basis(self._covariates), self._topic_count
+        by_period = residualise(basis, panel.profiles["last_touch"] @ sums)
         budget = panel.rows.height // _ROWS_PER_FEATURE
         topic_axes = _main_axes(by_period[:, :topics], budget // 4)
         self._axes = block_diag(1, _main_axes(by_period[:, topics + 1 :], budget - budget // 4 - 1))
         self._topics, self._answers = sums[:, :topics] @ topic_axes, sums[:, topics:] @ self._axes
 
-    def test(self, values: Floats) -> Verdict:
-        panel, memory = self._panel, self._memory(values)
+    def test(self, values: Floats) -> Significance:
+        panel, carry_over = self._panel, self._autocorrelation(values)
         topics = panel.profiles["equal"] @ self._topics
-        controls = span(self._innovations(np.hstack([self._covariates, topics]), memory))
+        controls = orthonormal_basis(self._innovations(np.hstack([self._covariates, topics]), carry_over))
         timings = sorted(panel.profiles, key=lambda name: name != "last_touch")
-        designs = [self._innovations(panel.profiles[name] @ self._answers, memory) for name in timings]
+        designs = [self._innovations(panel.profiles[name] @ self._answers, carry_over) for name in timings]
         families = [[design[:, :count] for count in sorted({1, 2, 4, design.shape[1]})] for design in designs]
         periods = panel.observations
         block = int(np.clip(periods // _FEWEST_BLOCKS, 1, _LONGEST_BLOCK)) * round(panel.rows.height / periods)
         return permutation_test(
-            self._innovations(values, memory), controls, families, sizes=panel.rows["size"].to_numpy(), block=block
+            self._innovations(values, carry_over), controls, families, sizes=panel.rows["size"].to_numpy(), block=block
         )
 
     def attribute(self, values: Floats) -> Attribution:
-        panel, memory = self._panel, self._memory(values)
-        baseline_terms = self._innovations(self._covariates, memory)
-        basis = span(baseline_terms)
-        target = without(basis, self._innovations(values, memory))
+        panel, carry_over = self._panel, self._autocorrelation(values)
+        baseline_terms = self._innovations(self._covariates, carry_over)
+        basis = orthonormal_basis(baseline_terms)
+        target = residualise(basis, self._innovations(values, carry_over))
         fits = {
             name: fit_ridge(
-                [without(basis, self._innovations(weights @ sums, memory)) for sums in (self._topics, self._answers)],
+                [
+                    residualise(basis, self._innovations(weights @ sums, carry_over))
+                    for sums in (self._topics, self._answers)
+                ],
                 target,
                 freedom=len(target) - basis.shape[1],
             )
@@ -93,16 +101,16 @@ class CohortDecomposition:
         spread = np.maximum(answered.std(axis=0), 0.05)
         advantage = answered - asked @ self._usual
         variances, axes = np.linalg.eigh(np.cov((advantage / spread).T))
-        leanings = impression(np.eye(answered.shape[1], groups["signals"].shape[1], dtype=np.float32))
+        prior_weights = prior_quality(np.eye(answered.shape[1], groups["signals"].shape[1], dtype=np.float32))
         self._whiten = np.hstack(
             [
-                leanings / max((advantage @ leanings).std(), 0.05),
-                axes / np.sqrt(np.maximum(variances, _SLIGHTEST_VARIANCE)) / spread[:, None],
+                prior_weights / max((advantage @ prior_weights).std(), 0.05),
+                axes / np.sqrt(np.maximum(variances, _LEAST_VARIANCE)) / spread[:, None],
             ]
         )
 
     def _describe(self, block: pl.DataFrame) -> Floats:
-        """Topic columns, the impression, then the response's other columns."""
+        """Topic columns, the prior quality, then the response's other columns."""
         groups = self._features.coarse(block)
         asked = np.hstack([groups["topic"], groups["query"]])
         advantage = np.hstack([groups["signals"], groups["response"]]) - asked @ self._usual
@@ -127,20 +135,20 @@ class CohortDecomposition:
             error[turn] = np.linalg.norm(answers @ draws, axis=1)
         return effect, error
 
-    def _memory(self, values: Floats) -> float:
+    def _autocorrelation(self, values: Floats) -> float:
         """The share of one period's deviation from the baseline that carries over to the next."""
-        basis = span(self._covariates)
-        residuals = without(basis, values)
+        basis = orthonormal_basis(self._covariates)
+        residuals = residualise(basis, values)
         earlier, gaps = self._earlier_rows()
         now, before = residuals[gaps == 1], residuals[earlier[gaps == 1]]
         estimate = now @ before / max(float(before @ before), 1e-300)
         # Fitting a baseline first makes the estimate too small by about this much.
         return float(np.clip(estimate + (1 + 3 * estimate) / self._panel.observations, 0, 0.98))
 
-    def _innovations(self, columns: Floats, memory: float) -> Floats:
+    def _innovations(self, columns: Floats, carry_over: float) -> Floats:
         """Take out of each row what carried over from the one before it in its series."""
         earlier, gaps = self._earlier_rows()
-        carried = (memory**gaps).reshape(-1, *[1] * (columns.ndim - 1))
+        carried = (carry_over**gaps).reshape(-1, *[1] * (columns.ndim - 1))
         return np.asarray((columns - carried * columns[earlier]) / np.sqrt(1 - carried**2))
 
     def _earlier_rows(self) -> tuple[np.ndarray, Floats]:

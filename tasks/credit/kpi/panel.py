@@ -102,7 +102,7 @@ class Attribution:
         )
 
 
-def own_turns_panel(grain: Grain, rows: pl.DataFrame, turns: int, *, is_total: bool) -> Panel:
+def session_panel(grain: Grain, rows: pl.DataFrame, turns: int, *, is_total: bool) -> Panel:
     """For sessions and users, whose rows list their `turns` oldest first, with each one's `ages` in half-lives."""
     sizes = rows["size"].to_numpy()
     row = np.repeat(np.arange(rows.height), sizes)

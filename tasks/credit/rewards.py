@@ -1,16 +1,23 @@
-"""Replace the warehouse's credits and rewards with a run's results."""
+"""Grade the outcomes that are text, and store each interaction's best signal as its reward."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
 
+from afterword.core.summary import plural
 from afterword.sql import sql_step
-from afterword.tasks.credit.assessment import Assessment
-from afterword.tasks.credit.linking import Kpi
-from afterword.tasks.credit.panel import DRIVERS, Attribution, Panel
+from afterword.tasks.credit.follow_ups import FollowUpGrader
+from afterword.tasks.credit.kpi.attribution import KpiCredit
+from afterword.tasks.credit.kpi.linking import Kpi
+from afterword.tasks.credit.kpi.panel import DRIVERS, Attribution, Panel
+from afterword.tasks.credit.scratch import ScratchTable
 from afterword.tasks.credit.summary import RULES, KpiSummary
+from afterword.tasks.credit.tool_results import RAN, RewardSignal, ToolFunction, grade_tool_call
 from afterword.tasks.warehouse.connection import Connection
+
+_KEPT = ("tenant", "interaction_id", "trusted", "given_at", "position", "source")
+_SIGNAL = {"reward": pl.Float64, "confidence": pl.Float64, "reason": pl.String, "is_weak": pl.Boolean}
 
 _CLEAR = """
 delete from store.credits;
@@ -22,10 +29,44 @@ create or replace temp table kpi_rewards (
 """
 
 
-def store_results(
-    db: Connection, keys: pl.DataFrame, readings: pl.DataFrame, kpis: Sequence[tuple[Kpi, Assessment, KpiSummary]]
+def grade_outcomes(
+    texts: ScratchTable, tool_function: ToolFunction | None, follow_ups: FollowUpGrader
+) -> tuple[pl.DataFrame, list[str]]:
+    """Return a row for each text that says something about its interaction, and warnings.
+
+    A tool result that the user's function fails on does not stop the run.
+    """
+    frames, failures, first = [_with_signals(texts.empty(), [])], 0, ""
+    for block in texts.blocks("reading outcomes"):
+        results, said = block.filter(source="tool"), block.filter(source="follow_up")
+        signals: list[RewardSignal | None] = []
+        for name, query, response, output in results.select("interaction_id", "query", "response", "text").iter_rows():
+            try:
+                signals.append(grade_tool_call(tool_function, query, response or "", output))
+            except Exception as error:
+                signals.append(None)
+                failures, first = failures + 1, first or f"on {name} with {type(error).__name__}: {error}"
+        frames.append(_with_signals(results, signals))
+        if said.height:
+            columns = (said[name].fill_null("").to_list() for name in ("query", "response", "text"))
+            frames.append(_with_signals(said, follow_ups.grade(*columns)))
+    warning = (
+        f"`rewards.tool_function` failed on {plural(failures, 'tool result')}, first {first}. "
+        "They give no reward until the function is fixed."
+    )
+    return pl.concat(frames), [warning] if failures else []
+
+
+def _with_signals(block: pl.DataFrame, signals: Sequence[RewardSignal | None]) -> pl.DataFrame:
+    known = pl.Series([signal is not None for signal in signals], dtype=pl.Boolean)
+    rows = [(*signal, signal is RAN) for signal in signals if signal]
+    return block.select(_KEPT).filter(known).hstack(pl.DataFrame(rows, schema=_SIGNAL, orient="row"))
+
+
+def store_rewards(
+    db: Connection, keys: pl.DataFrame, graded: pl.DataFrame, kpis: Sequence[tuple[Kpi, KpiCredit, KpiSummary]]
 ) -> None:
-    """`keys` has each turn's tenant and interaction_id. The caller holds a transaction."""
+    """Replace every credit and reward. `keys` has each turn's tenant and interaction_id. Call in a transaction."""
     db.execute(_CLEAR)
     for kpi, result, summary in kpis:
         fit = [kpi.name, kpi.grain, summary.status, summary.method, summary.timing, summary.p_value, summary.message]
@@ -37,9 +78,9 @@ def store_results(
         if kpi.settings and result.rewards is not None:
             _insert(db, "kpi_rewards", _rewards(kpi.name, keys, result, kpi.settings.weight))
     db.execute(sql_step("credit_drop_forgotten"))
-    db.register("readings", readings)
+    db.register("graded_outcomes", graded)
     db.execute(sql_step("credit_rewards"))
-    db.unregister("readings")
+    db.unregister("graded_outcomes")
 
 
 def _insert(db: Connection, table: str, frame: pl.DataFrame) -> None:
@@ -69,7 +110,7 @@ def _credits(name: str, keys: pl.DataFrame, panel: Panel, attribution: Attributi
     ).filter(panel.cells >= 0)
 
 
-def _rewards(name: str, keys: pl.DataFrame, result: Assessment, weight: float) -> pl.DataFrame:
+def _rewards(name: str, keys: pl.DataFrame, result: KpiCredit, weight: float) -> pl.DataFrame:
     how = f" (by {RULES[result.method]})" if result.method in RULES else ""
     better, worse = (pl.lit(f"goes with a {word} {name}{how}") for word in ("better", "worse"))
     rewards = keys.with_columns(reward=result.rewards, confidence=result.confidences, weight=pl.lit(weight))

@@ -4,15 +4,21 @@ from collections.abc import Callable
 
 import numpy as np
 import polars as pl
+from scipy import sparse
 
-from afterword.tasks.credit.baseline import covariates, span, without
-from afterword.tasks.credit.endings import LONGEST, ending_credits, length_indicators
-from afterword.tasks.credit.features import CONTROLS, Features, Groups
-from afterword.tasks.credit.panel import DRIVERS, Attribution, Floats, Ints, Panel
-from afterword.tasks.credit.permutation import Verdict, permutation_test
-from afterword.tasks.credit.residuals import own_effects
-from afterword.tasks.credit.ridge import FOLDS, Ridge, fit_ridge
-from afterword.tasks.credit.spool import Spool
+from afterword.tasks.credit.kpi.features import CONTROLS, Features, Groups
+from afterword.tasks.credit.kpi.panel import DRIVERS, Attribution, Floats, Ints, Panel
+from afterword.tasks.credit.kpi.regression import (
+    FOLDS,
+    Ridge,
+    Significance,
+    covariates,
+    fit_ridge,
+    orthonormal_basis,
+    permutation_test,
+    residualise,
+)
+from afterword.tasks.credit.scratch import ScratchTable
 
 # More rows than this add little to the fit; the rest are still credited.
 _MOST_ROWS = 16_000
@@ -22,28 +28,32 @@ _FEWEST_BLOCKS = 25
 _CLEAR_LEAD = 3
 _GROUPS = ("signals", "response", "reaction", "query_by_response")
 
+_LONGEST = 32
+# The share of a KPI's variance that length must explain before the end of a session is read as a verdict.
+_LEAST_EXPLAINED = 0.4
 
-class Decomposition:
+
+class SessionDecomposition:
     """Sums the features over each row's interactions once; then any values can be tested against them."""
 
-    def __init__(self, panel: Panel, features: Features, turns: Spool) -> None:
+    def __init__(self, panel: Panel, features: Features, turns: ScratchTable) -> None:
         self._panel, self._turns = panel, turns
         self._describe = _centred(features)
         self._fitted = np.sort(np.random.default_rng(0).permutation(panel.rows.height)[:_MOST_ROWS])
         self._rows = panel.rows[self._fitted]
         self._designs = self._sum_features()
 
-    def test(self, values: Floats) -> Verdict:
+    def test(self, values: Floats) -> Significance:
         size = np.log(self._rows["size"].to_numpy())[:, None]
-        baseline = span(np.hstack([covariates(self._panel, self._rows).toarray(), size]))
+        baseline = orthonormal_basis(np.hstack([covariates(self._panel, self._rows).toarray(), size]))
         asked = np.hstack([g for name, g in self._designs["equal"].items() if name in CONTROLS], dtype=np.float64)
-        topics = span(without(baseline, asked))[:, ::-1][:, : len(size) // _ROWS_PER_CONTROL]
+        topics = orthonormal_basis(residualise(baseline, asked))[:, ::-1][:, : len(size) // _ROWS_PER_CONTROL]
         families = [
             [group for name, group in groups.items() if name not in CONTROLS]
             for profile, groups in self._designs.items()
             if profile != "time_decay"
         ]
-        controls = span(np.hstack([baseline, topics]))
+        controls = orthonormal_basis(np.hstack([baseline, topics]))
         return permutation_test(
             values[self._fitted],
             controls,
@@ -54,15 +64,15 @@ class Decomposition:
 
     def attribute(self, values: Floats) -> Attribution:
         panel, folds = self._panel, _folds(self._panel.rows)
-        ending, ending_error = ending_credits(panel, values, folds)
+        ending, ending_error = _terminal_credits(panel, values, folds)
         ended = (panel.profiles["equal"] > 0) @ ending
         profile, ridge = self._fit(values - ended)
         weights, coefficients = panel.profiles[profile], ridge.cross_fit(folds[self._fitted])
         parts, difficulty, error = self._predict(coefficients, ridge.error_draws(), folds)
-        effect, sizes = parts.sum(axis=1), np.minimum(panel.rows["size"].to_numpy(), LONGEST)
-        baseline = weights @ difficulty + coefficients[-LONGEST:][sizes - 1, folds]
+        effect, sizes = parts.sum(axis=1), np.minimum(panel.rows["size"].to_numpy(), _LONGEST)
+        baseline = weights @ difficulty + coefficients[-_LONGEST:][sizes - 1, folds]
         baseline += _fitted_baseline(panel, values - baseline - weights @ effect - ended)
-        own, own_error = own_effects(panel, profile, values - baseline - weights @ effect - ended, effect, error)
+        own, own_error = _residual_effects(panel, profile, values - baseline - weights @ effect - ended, effect, error)
         effect, reach = effect + own, weights.sum(axis=0)
         credit = effect * reach + ending
         shares = np.column_stack([parts * reach[:, None], ending, own * reach])
@@ -74,13 +84,13 @@ class Decomposition:
 
     def _fit(self, values: Floats) -> tuple[str, Ridge]:
         """Choose how rows weigh their turns, with the widest group left out for speed. Lengths are the last group."""
-        basis = span(covariates(self._panel, self._rows).toarray())
-        target = without(basis, values[self._fitted])
-        lengths = length_indicators(self._rows["size"].to_numpy())
+        basis = orthonormal_basis(covariates(self._panel, self._rows).toarray())
+        target = residualise(basis, values[self._fitted])
+        lengths = _length_indicators(self._rows["size"].to_numpy())
 
         def fit(profile: str, leaving: str = "") -> Ridge:
             groups = [group for name, group in self._designs[profile].items() if name != leaving] + [lengths]
-            return fit_ridge([without(basis, g) for g in groups], target, freedom=len(target) - basis.shape[1])
+            return fit_ridge([residualise(basis, g) for g in groups], target, freedom=len(target) - basis.shape[1])
 
         def evidence(profile: str) -> float:
             return fit(profile, "query_by_response").evidence - _CLEAR_LEAD * (profile != "equal")
@@ -106,7 +116,7 @@ class Decomposition:
     def _predict(self, coefficients: Floats, draws: Floats, folds: Ints) -> tuple[Floats, Floats, Floats]:
         """Each turn's effect by group, the part due to its query, and its error, from the model that never saw it."""
         names = np.concatenate([np.full(group.shape[1], name) for name, group in self._designs["equal"].items()])
-        names[names == "impression"] = "signals"
+        names[names == "prior_quality"] = "signals"
         masks = [*(names == name for name in _GROUPS), np.isin(names, CONTROLS)]
         weights, draws = coefficients[: len(names)], draws[: len(names)] * ~masks[-1][:, None]
         outputs = np.hstack([*(weights * mask[:, None] for mask in masks), draws], dtype=np.float32)
@@ -144,3 +154,76 @@ def _block_length(rows: pl.DataFrame) -> int:
 def _fitted_baseline(panel: Panel, values: Floats) -> Floats:
     columns = covariates(panel, panel.rows)
     return np.asarray(columns @ np.linalg.lstsq((columns.T @ columns).toarray(), columns.T @ values, rcond=1e-11)[0])
+
+
+def _length_indicators(sizes: Ints) -> Floats:
+    return np.asarray(np.eye(_LONGEST)[np.minimum(sizes, _LONGEST) - 1])
+
+
+def _terminal_credits(panel: Panel, values: Floats, folds: Ints) -> tuple[Floats, Floats]:
+    """Give each turn the change in the expected KPI from the session's ending there, or going on, and its error.
+
+    All zeros unless length predicts the KPI, as when an agent stops once it succeeds.
+    This comes before the responses are weighed, or the steps that successful
+    episodes happen to share would take the credit from the turn that succeeded.
+    """
+    sizes = np.minimum(panel.rows["size"].to_numpy(), _LONGEST)
+    sums, seen = np.zeros((2, _LONGEST, FOLDS))
+    np.add.at(sums, (sizes - 1, folds), values)
+    np.add.at(seen, (sizes - 1, folds), 1)
+    # The mean value of each length without each fold. Values are standardised, so a rare length shrinks to average.
+    worth = (sums.sum(axis=1, keepdims=True) - sums) / (seen.sum(axis=1, keepdims=True) - seen + 1)
+    noise = (values - worth[sizes - 1, folds]).var()
+    credits, errors = np.zeros((2, len(panel.cells)))
+    if panel.grain != "session" or panel.is_total or noise > (1 - _LEAST_EXPLAINED) * values.var():
+        return credits, errors
+    counts = np.bincount(sizes - 1, minlength=_LONGEST)[:, None]
+    # Row n: the mean worth of the sessions that last longer than n turns.
+    expected = np.cumsum((counts * worth)[::-1], axis=0)[::-1] / np.maximum(np.cumsum(counts[::-1], axis=0)[::-1], 1)
+    members = panel.profiles["equal"].tocsr().sorted_indices()
+    row = np.repeat(np.arange(len(sizes)), np.diff(members.indptr))
+    place = np.arange(len(row)) - members.indptr[row]
+    turn, row, place = (numbers[place < _LONGEST] for numbers in (members.indices, row, place))
+    going_on = expected[np.minimum(place + 1, _LONGEST - 1), folds[row]]
+    after = np.where(place == sizes[row] - 1, worth[place, folds[row]], going_on)
+    credits[turn] = after - expected[place, folds[row]]
+    errors[turn] = np.sqrt(values.var() / np.cumsum(counts[::-1])[::-1][place] + noise / counts[sizes[row] - 1, 0])
+    return credits, errors
+
+
+def _residual_effects(
+    panel: Panel, profile: str, residuals: Floats, effect: Floats, error: Floats
+) -> tuple[Floats, Floats]:
+    """Give each turn the share of its row's residual that is likely its own doing, and the error in that.
+
+    Quality that the model misses averages out over a long session and noise does not, so the way residuals vary with
+    length tells them apart. Where it cannot, the model is taken to miss its own error and half of what it sees.
+    Missed quality is taken to be as alike within a row as seen quality is.
+    """
+    weights, inside = panel.profiles[profile], panel.cells >= 0
+    alike = _intraclass_correlation(panel.profiles["equal"], effect, float(effect[inside].var()))
+    sums = weights.sum(axis=1)
+    leverage = (1 - alike) * weights.power(2).sum(axis=1) + alike * sums**2
+    expected = effect[inside].var() / 2 + (error[inside] ** 2).mean() + 1e-30
+    total = float((residuals**2).mean()) + 1e-30
+
+    def split(share: float) -> tuple[float, Floats]:
+        unseen = share * total / leverage.mean()
+        return unseen, unseen * leverage + (1 - share) * total
+
+    def log_posterior(share: float) -> float:
+        unseen, variances = split(share)
+        return -float((np.log(variances) + residuals**2 / variances).sum() + np.log(unseen / expected) ** 2)
+
+    unseen, variances = split(max(np.geomspace(1e-3, 0.95, 40), key=log_posterior))
+    links = (1 - alike) * weights + alike * (panel.profiles["equal"] > 0).multiply(sums[:, None])
+    precision = 1 / unseen + links.power(2).T @ (1 / variances)
+    return unseen * (links.T @ (residuals / variances)), np.sqrt(1 / precision)
+
+
+def _intraclass_correlation(members: sparse.csc_array, effect: Floats, variance: float) -> float:
+    """The correlation between the effects of two turns in one row."""
+    ones = (members > 0).astype(float)
+    sizes = ones.sum(axis=1)
+    products = ((ones @ effect) ** 2 - ones @ effect**2) / sizes
+    return float(np.clip(products.sum() / max((sizes - 1).sum() * variance, 1e-30), 0, 1))

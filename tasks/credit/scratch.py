@@ -23,7 +23,7 @@ _SAMPLED_TOGETHER = 8
 
 
 @contextmanager
-def spool_folder(run: Run) -> Iterator[Path]:
+def scratch_folder(run: Run) -> Iterator[Path]:
     """One run at a time has the folder, so it can clear away the text that a killed one left."""
     folder = run.workspace.cache / "credit"
     with locked(run.workspace, "credit", holder=run.holder):
@@ -35,14 +35,14 @@ def spool_folder(run: Run) -> Iterator[Path]:
 
 
 @dataclass(frozen=True)
-class Spool:
+class ScratchTable:
     """A query's result in a scratch Parquet file."""
 
     path: Path
     rows: int
 
     @classmethod
-    def write(cls, db: Connection, query: str, path: Path, parameters: dict[str, Any] | None = None) -> "Spool":
+    def write(cls, db: Connection, query: str, path: Path, parameters: dict[str, Any] | None = None) -> "ScratchTable":
         batches = db.sql(query, params=parameters).to_arrow_reader(_BLOCK)
         with pq.ParquetWriter(path, batches.schema) as file:
             for batch in batches:

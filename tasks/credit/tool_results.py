@@ -1,24 +1,12 @@
-"""Read a tool's result as a sign of whether the call that asked for it was good."""
+"""Grade a tool's result, as a sign of whether the call that asked for it was good."""
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from numbers import Real
 from typing import Any, NamedTuple
 
-
-class Reading(NamedTuple):
-    """What one outcome says. The reason is shown to analysts, so it never quotes the outcome."""
-
-    reward: float
-    confidence: float
-    reason: str
-
-
-FAILED = Reading(0.0, 0.8, "the tool reported an error")
-EMPTY = Reading(0.3, 0.4, "the tool returned nothing")
-SUCCEEDED = Reading(0.8, 0.5, "the tool reported success")
-# A wrong query runs as smoothly as a right one.
-RAN = Reading(0.6, 0.15, "the tool returned a result")
+import numpy as np
 
 _EXIT_KEYS = ("exit_code", "exitcode", "exit_status", "returncode", "return_code")
 _EXIT_CODE = re.compile(
@@ -46,15 +34,43 @@ _PAYLOAD_KEYS = ("results", "rows", "items", "hits", "matches", "records", "docu
 _EDGE = 2000
 
 
-def read_tool_output(output: str) -> Reading:
+ToolFunction = Callable[[str, str, str], object]
+
+
+class RewardSignal(NamedTuple):
+    """What one outcome says. The reason is shown to analysts, so it never quotes the outcome."""
+
+    reward: float
+    confidence: float
+    reason: str
+
+
+FAILED = RewardSignal(0.0, 0.8, "the tool reported an error")
+EMPTY = RewardSignal(0.3, 0.4, "the tool returned nothing")
+SUCCEEDED = RewardSignal(0.8, 0.5, "the tool reported success")
+# A wrong query runs as smoothly as a right one.
+RAN = RewardSignal(0.6, 0.15, "the tool returned a result")
+
+
+def grade_tool_call(function: ToolFunction | None, query: str, response: str, output: str) -> RewardSignal:
+    """Ask the user's `function` first, if there is one."""
+    reward = function(query, response, output) if function else None
+    if reward is None:
+        return grade_tool_output(output)
+    if not isinstance(reward, Real | np.bool_) or not 0 <= float(reward) <= 1:
+        raise ValueError("it must return a number from 0 to 1, or None")
+    return RewardSignal(float(reward), 1.0, "your function graded the tool's result")
+
+
+def grade_tool_output(output: str) -> RewardSignal:
     text = output.strip()
     if _NOTHING.fullmatch(text):
         return EMPTY
     if (fields := _json_object(text)) is not None:
-        return _read_fields({key.lower(): value for key, value in fields.items()})
+        return _grade_fields({key.lower(): value for key, value in fields.items()})
     edges = text if len(text) <= 2 * _EDGE else f"{text[:_EDGE]}\n{text[-_EDGE:]}"
     if codes := _EXIT_CODE.findall(edges):
-        return _read_exit_code(int(codes[-1]))
+        return _grade_exit_code(int(codes[-1]))
     return FAILED if _ERROR_START.match(edges) or _ERROR_LINE.search(edges) else RAN
 
 
@@ -65,14 +81,14 @@ def _json_object(text: str) -> dict[str, Any] | None:
         return None
 
 
-def _read_exit_code(code: int) -> Reading:
+def _grade_exit_code(code: int) -> RewardSignal:
     return SUCCEEDED if code == 0 else FAILED._replace(reason=f"the tool exited with code {code}")
 
 
-def _read_fields(fields: Mapping[str, Any]) -> Reading:
+def _grade_fields(fields: Mapping[str, Any]) -> RewardSignal:
     for key in _EXIT_KEYS:
         if re.fullmatch(r"-?\d{1,9}", str(fields.get(key))):
-            return _read_exit_code(int(fields[key]))
+            return _grade_exit_code(int(fields[key]))
     status = str(fields.get("status_code", fields.get("status"))).lower()
     flag = fields.get("success", fields.get("ok"))
     complained = any(fields.get(key) for key in ("error", "errors", "exception", "is_error", "iserror"))
