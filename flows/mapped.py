@@ -16,8 +16,14 @@ from prefect.task_runners import ThreadPoolTaskRunner
 
 from afterword.core.errors import AfterwordError
 from afterword.settings.batch import ScaleSettings
-from afterword.tasks.models.cluster import check_address, check_api_is_shared, explained_ray_failures
-from afterword.tasks.models.workers import Item, Job, Workers
+from afterword.tasks.models.workers import (
+    Item,
+    Job,
+    Workers,
+    check_address,
+    check_api_is_shared,
+    explained_ray_failures,
+)
 
 _SECONDS_BETWEEN_CHECKS = 10
 _CONNECTION_TRIES = 3

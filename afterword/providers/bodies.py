@@ -7,7 +7,7 @@ from typing import Any
 
 from afterword.core.dialects import Request
 from afterword.core.dialects.parameters import repeatable
-from afterword.core.messages import SYSTEM_ROLES, Message, text_of
+from afterword.core.messages import SYSTEM_ROLES, Message, system_of, text_of
 from afterword.core.values import Body, dig, mapping, present
 
 _NO_ARGUMENTS = {"type": "object", "properties": {}}
@@ -29,8 +29,7 @@ def conversation_in(api: str, messages: Sequence[Message]) -> Body:
             if not turns or turns[-1]["role"] != role:
                 turns.append({"role": role, "content": []})
             turns[-1]["content"] += blocks
-    system = "\n\n".join(text_of(m.get("content")) for m in messages if m.get("role") in SYSTEM_ROLES)
-    return {"messages": turns, **present(system=system)}
+    return {"messages": turns, **present(system=system_of(messages))}
 
 
 def parameters_in(api: str, parameters: Mapping[str, Any], given_in: str) -> Body:

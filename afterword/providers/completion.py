@@ -7,25 +7,22 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-import httpx2
-import openai
-
 from afterword.core.dialects import Reply, decode_reply
+from afterword.core.dialects.parameters import TOKEN_LIMITS
 from afterword.core.errors import ModelError
 from afterword.core.messages import Message
 from afterword.core.values import Body, dig
 from afterword.providers.bodies import conversation_in, parameters_in
-from afterword.providers.endpoint import cause_of, connect, is_overflow
+from afterword.providers.endpoint import EndpointClient, StatusError
 from afterword.settings.models import ModelSettings
 
 _APIS = ("chat", "anthropic", "responses")
-_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 # Reasoning models refuse the first two, and some servers the third.
 _OFTEN_REFUSED = ("max_tokens", "temperature", "seed")
 # Without one of these it would be another request, or its text could go elsewhere.
 _ESSENTIAL = (
     *("tools", "functions", "tool_choice", "response_format", "text", "output_config", "output_format"),
-    *("provider", "inference_geo", *_LIMITS),
+    *("provider", "inference_geo", *TOKEN_LIMITS),
 )
 # Hidden reasoning counts against the limit.
 _REASONING_TOKENS = 4096
@@ -39,11 +36,11 @@ _log = logging.getLogger("afterword")
 
 
 class HostedModel:
-    """Remembers what the endpoint cannot work with, and does not send that again. Raises the `openai` errors."""
+    """Remembers what the endpoint cannot work with, and does not send that again."""
 
     def __init__(self, settings: ModelSettings) -> None:
         self._settings = settings
-        self._client = connect(settings, retries=settings.retries)
+        self._client = EndpointClient(settings, retries=settings.retries)
         self._missing_apis: set[str] = set()
         self._refused: set[str] = set()
         self._needs_room = False
@@ -67,8 +64,8 @@ class HostedModel:
             }
             try:
                 reply = self._complete(api, conversation_in(api, messages), ours | own, max_tokens)
-            except openai.APIStatusError as error:
-                if error.status_code not in (404, 405):
+            except StatusError as error:
+                if error.status not in (404, 405):
                     raise
                 failures[api] = error
             else:
@@ -88,7 +85,7 @@ class HostedModel:
         return [api for api in dict.fromkeys((logged, usual, *_APIS)) if api in _APIS and api not in self._missing_apis]
 
     def _complete(self, api: str, conversation: Body, parameters: Body, max_tokens: int) -> Reply:
-        own_limit = next((name for name in reversed(_LIMITS) if name in parameters), None)
+        own_limit = next((name for name in reversed(TOKEN_LIMITS) if name in parameters), None)
         renamed = api == "chat" and "max_tokens" in self._refused
         has_room = not own_limit and (self._needs_room or renamed)
         room = _REASONING_TOKENS * has_room + (dig(parameters, "thinking", "budget_tokens") or 0)
@@ -96,7 +93,7 @@ class HostedModel:
         sent = {
             name: value
             for name, value in parameters.items()
-            if name not in _LIMITS and _mark(name, value) not in self._refused
+            if name not in TOKEN_LIMITS and _refusal_key(name, value) not in self._refused
         }
         if api == "responses":
             sent = {"store": False} | sent | {"max_output_tokens": max(tokens, _LEAST_OUTPUT_TOKENS)}
@@ -104,8 +101,8 @@ class HostedModel:
             sent["max_completion_tokens" if renamed else own_limit or "max_tokens"] = tokens
         try:
             body = self._send(api, conversation | sent, has_room=has_room)
-        except (openai.BadRequestError, openai.UnprocessableEntityError) as error:
-            if is_overflow(error) or not self._learn_from(error, sent, api):
+        except StatusError as error:
+            if error.status not in (400, 422) or error.is_overflow or not self._drop_refused(error, sent, api):
                 raise
             return self._complete(api, conversation, parameters, max_tokens)
         reply = self._decoded(body)
@@ -115,47 +112,42 @@ class HostedModel:
             return self._complete(api, conversation, parameters, max_tokens)
         return reply
 
-    def _learn_from(self, error: openai.APIStatusError, sent: Body, api: str) -> bool:
+    def _drop_refused(self, error: StatusError, sent: Body, api: str) -> bool:
         """Whether the error names a parameter that can be done without. One from the settings cannot."""
-        cause, optional = cause_of(error), sent.keys() - self._settings.parameters.keys()
+        cause, optional = error.details, sent.keys() - self._settings.parameters.keys()
         named = {
-            name for name in optional & {*_OFTEN_REFUSED} if name in cause and (api == "chat" or name not in _LIMITS)
+            name
+            for name in optional & {*_OFTEN_REFUSED}
+            if name in cause and (api == "chat" or name not in TOKEN_LIMITS)
         }
         if not named:
             quoted = re.findall(r"""['"`](\w+)""", cause)
             named = optional.intersection(quoted).difference(_ESSENTIAL, ["store"])
             for name in named:
                 _log.warning("%s refuses the logged `%s`, which is left out.", self._settings.model, name)
-        self._refused.update(_mark(name, sent[name]) for name in named)
+        self._refused.update(_refusal_key(name, sent[name]) for name in named)
         return bool(named)
 
     def _send(self, api: str, body: Body, *, has_room: bool) -> Any:
         """Where the room for reasoning does not fit the context, the server is left to give what does."""
         try:
             return self._post(api, body)
-        except openai.BadRequestError as error:
-            if not has_room or api == "anthropic" or not is_overflow(error):
+        except StatusError as error:
+            if not has_room or api == "anthropic" or error.status != 400 or not error.is_overflow:
                 raise
-        return self._post(api, {name: value for name, value in body.items() if name not in _LIMITS})
+        return self._post(api, {name: value for name, value in body.items() if name not in TOKEN_LIMITS})
 
     def _post(self, api: str, body: Body) -> Any:
-        path, body = (
-            "/responses" if api == "responses" else "/chat/completions",
-            {**body, "model": self._settings.model},
-        )
-        headers: dict[str, Any] = {}
-        if api == "anthropic":
-            # Anthropic's own address is written without /v1.
-            path = "/messages" if str(self._settings.base_url).rstrip("/").endswith("/v1") else "/v1/messages"
-            headers = {"x-api-key": self._client.api_key, "anthropic-version": "2023-06-01"}
-            if betas := body.pop("betas", None):
-                headers["anthropic-beta"] = betas if isinstance(betas, str) else ",".join(betas)
-            if self._settings.is_anthropic:
-                headers["Authorization"] = openai.omit
-        response = self._client.post(path, body=body, cast_to=httpx2.Response, options={"headers": headers})
-        with suppress(ValueError):
-            return response.json()
-        return None
+        if api != "anthropic":
+            return self._client.post("/responses" if api == "responses" else "/chat/completions", body)
+        headers: dict[str, str | None] = {"x-api-key": self._client.key, "anthropic-version": "2023-06-01"}
+        if betas := body.get("betas"):
+            headers["anthropic-beta"] = betas if isinstance(betas, str) else ",".join(betas)
+        if self._settings.is_anthropic:
+            headers["Authorization"] = None
+        # Anthropic's own address is written without /v1.
+        path = "/messages" if self._client.ends_in_v1 else "/v1/messages"
+        return self._client.post(path, {name: value for name, value in body.items() if name != "betas"}, headers)
 
     def _decoded(self, body: Any) -> Reply:
         # Gemini answers a blocked prompt with no choice.
@@ -170,6 +162,6 @@ class HostedModel:
         )
 
 
-def _mark(name: str, value: Any) -> str:
+def _refusal_key(name: str, value: Any) -> str:
     """A logged parameter may be refused for its value alone."""
     return name if name in _OFTEN_REFUSED else f"{name}={json.dumps(value, sort_keys=True)}"

@@ -1,9 +1,11 @@
-"""Connect to an endpoint, and read and explain its failures."""
+"""The one client of a model's endpoint, for chat, scoring and embedding. It explains every failure."""
 
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache
+from typing import Any
 
 import httpx2
 import openai
@@ -22,24 +24,101 @@ _FILTERED = re.compile(r"content_filter|content_policy|invalid_prompt|input was 
 _NO_CREDIT = re.compile(r"insufficient_quota")
 
 
-def connect(settings: Endpoint, *, retries: int = 2) -> openai.OpenAI:
-    """The client tries again after a time-out, a 429 or a 5xx, and honours `Retry-After`."""
-    # Local servers need no key, but the client insists on one.
-    key = os.environ.get(settings.api_key_env, "").strip() or "none"
-    http = openai.DefaultHttpxClient(event_hooks={"response": [_mark_failure]})
-    return openai.OpenAI(
-        base_url=settings.base_url, api_key=key, timeout=settings.timeout, max_retries=retries, http_client=http
-    )
+class StatusError(ModelError):
+    """The endpoint answered with an error, which may concern only this request."""
+
+    status: int
+    summary: str
+    """The status and the start of the endpoint's message."""
+    details: str
+    """All that it said. Some providers name the cause only in a code, or the refused parameter only in `param`."""
+
+    @property
+    def is_overflow(self) -> bool:
+        return self.status == 413 or bool(_OVERFLOW.search(self.details))
+
+    @property
+    def is_filtered(self) -> bool:
+        return bool(_FILTERED.search(self.details))
+
+
+class _OverloadedError(StatusError, ModelUnavailableError):
+    pass
+
+
+class EndpointClient:
+    """Tries again after a time-out, a 429 or a 5xx, and honours `Retry-After`."""
+
+    def __init__(self, settings: Endpoint, *, retries: int) -> None:
+        self._settings = settings
+        # Local servers need no key, but the library insists on one.
+        self.key = os.environ.get(settings.api_key_env, "").strip() or "none"
+        self.ends_in_v1 = str(settings.base_url).rstrip("/").endswith("/v1")
+        self._name = f"{settings.base_url} (model {settings.model})"
+        # One for each process, because a forked worker must not share its parent's connections.
+        self._connection_of = cache(lambda _: self._connect(retries))
+        self._connection_of(os.getpid())
+
+    def post(self, path: str, body: Body, headers: Mapping[str, str | None] | None = None) -> Any:
+        """The answer's JSON, or None if it is none. A header that is None is left out. Raises ModelError."""
+        sent = {name: openai.omit if value is None else value for name, value in (headers or {}).items()}
+        try:
+            response = self._connection_of(os.getpid()).post(
+                path, body={**body, "model": self._settings.model}, cast_to=httpx2.Response, options={"headers": sent}
+            )
+        except openai.APITimeoutError as error:
+            raise ModelUnavailableError(
+                f"{self._name} did not answer within {self._settings.timeout:g} seconds.",
+                "Check the server, or raise `timeout` in afterword.toml.",
+            ) from error
+        except openai.APIConnectionError as error:
+            raise ModelUnavailableError(
+                f"Cannot reach {self._name}: {error.__cause__ or error}.",
+                "Start the server or correct `base_url` in afterword.toml; `afterword doctor` checks it.",
+            ) from error
+        except openai.APIStatusError as error:
+            raise self._status_error(error.status_code, _error_in(error.response)) from error
+        with suppress(ValueError):
+            return response.json()
+        return None
+
+    def _connect(self, retries: int) -> openai.OpenAI:
+        return openai.OpenAI(
+            base_url=self._settings.base_url,
+            api_key=self.key,
+            timeout=self._settings.timeout,
+            max_retries=retries,
+            http_client=openai.DefaultHttpxClient(event_hooks={"response": [_mark_failure]}),
+        )
+
+    def _status_error(self, status: int, said: Body) -> StatusError:
+        summary, variable = f"HTTP {status}: {one_line(_message(said), 300)}", self._settings.api_key_env
+        kind, cause = StatusError, f"{self._name} answered {summary}"
+        remedy = "Check `model` and `base_url` in afterword.toml."
+        if status == 401:
+            cause = f"{self._name} refused the key (HTTP 401)."  # Its message may quote the key.
+            remedy = f"Put a valid key in the environment variable {variable}."
+        elif status == 403:
+            remedy = f"Check that the key in the environment variable {variable} may use this model."
+        elif status == 402 or _NO_CREDIT.search(_details(said)):
+            remedy = f"Add credit to the account of the key in {variable}, or raise its spending limit."
+        elif status in (408, 429) or status >= 500:
+            kind, remedy = _OverloadedError, "Try again later, or lower `concurrency`."
+        elif status == 404 and not self.ends_in_v1:
+            remedy += " The address usually ends in /v1."
+        error = kind(cause, remedy)
+        error.status, error.summary, error.details = status, summary, _details(said)
+        return error
 
 
 def _mark_failure(response: httpx2.Response) -> None:
-    """Tell the client what the status does not: that HTTP 200 holds an error, or that another try cannot help."""
+    """Tell the library what the status does not: that HTTP 200 holds an error, or that another try cannot help."""
     if b'"error"' not in response.read() or not (error := _error_in(response)):
         return
     if response.is_success:
         code = str(error.get("code"))
         response.status_code = int(code) if re.fullmatch(r"4\d\d", code) and code != "408" else 502
-    if any(lasting.search(_cause(error)) for lasting in (_NO_CREDIT, _OVERFLOW, _FILTERED)):
+    if any(lasting.search(_details(error)) for lasting in (_NO_CREDIT, _OVERFLOW, _FILTERED)):
         response.headers["x-should-retry"] = "false"
 
 
@@ -53,64 +132,10 @@ def _error_in(response: httpx2.Response) -> Body:
     return {} if response.is_success else {"message": response.text}
 
 
-def _cause(error: Body) -> str:
+def _details(error: Body) -> str:
     return f"{error.get('type')} {error.get('code')} '{error.get('param')}' {_message(error)}"
 
 
 def _message(error: Body) -> str:
     """A router gives the provider's own words apart."""
     return " ".join(str(part) for part in (error.get("message"), dig(error, "metadata", "raw")) if part)
-
-
-def cause_of(error: openai.APIStatusError) -> str:
-    """Some providers name the cause only in the code, or the refused parameter only in `param`."""
-    return _cause(_error_in(error.response))
-
-
-def said_by(error: openai.APIStatusError) -> str:
-    return f"HTTP {error.status_code}: {one_line(_message(_error_in(error.response)), 300)}"
-
-
-def is_overflow(error: openai.APIStatusError) -> bool:
-    return error.status_code == 413 or bool(_OVERFLOW.search(cause_of(error)))
-
-
-def is_filtered(error: openai.APIStatusError) -> bool:
-    return bool(_FILTERED.search(cause_of(error)))
-
-
-@contextmanager
-def explained_failures(settings: Endpoint) -> Iterator[None]:
-    where = f"{settings.base_url} (model {settings.model})"
-    try:
-        yield
-    except openai.APITimeoutError as error:
-        raise ModelUnavailableError(
-            f"{where} did not answer within {settings.timeout:g} seconds.",
-            "Check the server, or raise `timeout` in afterword.toml.",
-        ) from error
-    except openai.APIConnectionError as error:
-        raise ModelUnavailableError(
-            f"Cannot reach {where}: {error.__cause__ or error}.",
-            "Start the server or correct `base_url` in afterword.toml; `afterword doctor` checks it.",
-        ) from error
-    except openai.PermissionDeniedError as error:
-        raise ModelError(
-            f"{where} answered {said_by(error)}",
-            f"Check that the key in the environment variable {settings.api_key_env} may use this model.",
-        ) from error
-    except openai.AuthenticationError as error:
-        raise ModelError(
-            f"{where} refused the key (HTTP {error.status_code}).",
-            f"Put a valid key in the environment variable {settings.api_key_env}.",
-        ) from error
-    except openai.APIStatusError as error:
-        remedy = "Check `model` and `base_url` in afterword.toml."
-        if error.status_code == 402 or _NO_CREDIT.search(cause_of(error)):
-            remedy = f"Add credit to the account of the key in {settings.api_key_env}, or raise its spending limit."
-        elif error.status_code in (408, 429) or error.status_code >= 500:
-            later = "Try again later, or lower `concurrency`."
-            raise ModelUnavailableError(f"{where} answered {said_by(error)}", later) from error
-        elif error.status_code == 404 and not str(settings.base_url).rstrip("/").endswith("/v1"):
-            remedy += " The address usually ends in /v1."
-        raise ModelError(f"{where} answered {said_by(error)}", remedy) from error

@@ -25,15 +25,9 @@ def _opened(settings: ModelSettings, _process: int) -> Generate:
 
 def _hosted(settings: ModelSettings) -> Generate:
     from afterword.providers.completion import HostedModel
-    from afterword.providers.endpoint import explained_failures
 
     model = HostedModel(settings)
-
-    def generate(messages: Sequence[Message]) -> str | None:
-        with explained_failures(settings):
-            return model.complete(messages, settings.max_tokens, sampling={"temperature": 0}).text or ""
-
-    return generate
+    return lambda messages: model.complete(messages, settings.max_tokens, sampling={"temperature": 0}).text or ""
 
 
 def _local(settings: ModelSettings) -> Generate:

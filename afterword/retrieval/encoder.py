@@ -1,16 +1,12 @@
 """Turn text into unit vectors. Batch runs and serving use the same encoders."""
 
-import os
-import re
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from afterword.core.errors import ModelError
 from afterword.settings.models import EncoderSettings
 
 Vectors = NDArray[np.float32]
@@ -23,9 +19,6 @@ BATCH_KEY = "afterword.batch"
 _BATCH = 32
 # The tokens that a model which leaves its prompt out of the pooling is to pool.
 POOLING_MASK = "pooling_mask"
-# Gemini takes 100 texts. OpenAI takes 8,192 tokens a text and 300,000 a request, and a token has a byte or more.
-_HOSTED_TEXTS, _HOSTED_TEXT_BYTES, _HOSTED_BYTES = 100, 8_000, 300_000
-_SHORTEST_CUT = 64
 _MAX_CHARACTERS = 16_000
 
 
@@ -107,56 +100,9 @@ class HostedEncoder:
     """An OpenAI-compatible embeddings endpoint."""
 
     def __init__(self, settings: EncoderSettings, *, retries: int = 2) -> None:
-        from afterword.providers.endpoint import connect
+        from afterword.providers.embeddings import HostedEmbeddings  # Late, since its library is slow to import.
 
-        self._settings = settings
-        # One client for each process, because a forked worker must not share its parent's connections.
-        self._client_of = cache(lambda _: connect(settings, retries=retries))
-        self._client_of(os.getpid())
+        self._endpoint = HostedEmbeddings(settings, retries=retries)
 
     def encode(self, texts: Sequence[str]) -> Vectors:
-        from afterword.providers.endpoint import explained_failures
-
-        cut = [encodable(text).encode()[:_HOSTED_TEXT_BYTES].decode(errors="ignore") or " " for text in texts]
-        with explained_failures(self._settings):
-            rows = [row for batch in _batches(cut) for row in self._embed(batch)]
-        return normalise(np.array(rows, dtype=np.float32))
-
-    def _embed(self, texts: list[str]) -> list[list[float]]:
-        """An endpoint with lower limits gets half as many texts, and then half of a text."""
-        from openai import APIStatusError
-
-        from afterword.providers.endpoint import cause_of, is_overflow
-
-        model, client = self._settings.model, self._client_of(os.getpid())
-        try:
-            reply = client.embeddings.create(model=model, input=texts, encoding_format="float")
-        except APIStatusError as error:
-            sized = error.status_code in (400, 422) and re.search("batch|tokens|length|too long", cause_of(error))
-            if not (sized or is_overflow(error)) or (len(texts) == 1 and len(texts[0]) < _SHORTEST_CUT):
-                raise
-            if half := len(texts) // 2:
-                return self._embed(texts[:half]) + self._embed(texts[half:])
-            return self._embed([texts[0][: len(texts[0]) // 2]])
-        items = getattr(reply, "data", None) or []
-        if len(items) != len(texts):
-            raise ModelError(
-                f"{self._settings.base_url} (model {model}) gave {len(items)} embeddings for {len(texts)} texts.",
-                "Check `model` and `base_url` under [encoder] in afterword.toml.",
-            )
-        # Gemini leaves out an index of 0.
-        return [item.embedding for item in sorted(items, key=lambda item: item.index or 0)]
-
-
-def _batches(texts: Sequence[str]) -> Iterator[list[str]]:
-    batch: list[str] = []
-    size = 0
-    for text in texts:
-        length = len(text.encode())
-        if len(batch) == _HOSTED_TEXTS or size + length > _HOSTED_BYTES:
-            yield batch
-            batch, size = [], 0
-        batch.append(text)
-        size += length
-    if batch:
-        yield batch
+        return normalise(np.array(self._endpoint.embed(map(encodable, texts)), dtype=np.float32))

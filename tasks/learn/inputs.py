@@ -18,7 +18,7 @@ from afterword.storage.workspace import Workspace
 from afterword.tasks.documents.stage import DocumentUpdate
 from afterword.tasks.learn.examples.drafts import example_id
 from afterword.tasks.learn.utility.measurements import Measurement, read_measurements, setup_of
-from afterword.tasks.models.language import warn_of_language
+from afterword.tasks.models.embedder import warn_of_language
 from afterword.tasks.run import Run
 from afterword.tasks.warehouse.catalogue import ContextRecord, read_records
 from afterword.tasks.warehouse.steps import load_steps

@@ -1,6 +1,8 @@
-"""Count model calls against a run's budget and against the workspace's daily cap."""
+"""Limits on model calls: a run's budget, the workspace's daily cap, and an endpoint's rate."""
 
 import sqlite3
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
@@ -67,3 +69,17 @@ class DailyCap:
 
     def give_back(self, unmade: int) -> None:
         self.take(-unmade)
+
+
+class RateLimit:
+    def __init__(self, per_minute: float) -> None:
+        self._per_minute = per_minute
+        self._lock = threading.Lock()
+        self._next_start = 0.0
+
+    def wait(self, calls: int = 1) -> None:
+        """Return when these calls may start. A limit of 0 is none."""
+        if self._per_minute:
+            with self._lock:
+                time.sleep(max(0, self._next_start - time.monotonic()))
+                self._next_start = time.monotonic() + calls * 60 / self._per_minute

@@ -1,5 +1,7 @@
 """Embed text in batch, paying for each distinct text once."""
 
+import json
+import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
@@ -8,17 +10,20 @@ import numpy as np
 
 from afterword.core.errors import ModelError
 from afterword.core.hashing import digest
-from afterword.core.progress import counting
+from afterword.core.progress import counting, log
 from afterword.retrieval.encoder import Encoder, HostedEncoder, OnnxEncoder, Vectors
 from afterword.settings.models import EncoderSettings
 from afterword.storage.workspace import Workspace
 from afterword.tasks.models.cache import Cache
-from afterword.tasks.models.export import exported_encoder, own_prefixes
+from afterword.tasks.models.export import PREFIXES_FILE, exported
 from afterword.tasks.models.workers import IN_PROCESS, Workers
 
 _BLOCK = 1024
 _WORTH_A_TASK = 64
 _PROBE = "Is this the same encoder?"
+_MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+_LETTER, _LATIN = re.compile(r"[^\W\d_]"), re.compile(r"[A-Za-z\u00c0-\u024f]")
+_SAMPLE, _SHARE = 1000, 0.1
 
 
 class Embedder:
@@ -37,7 +42,7 @@ class Embedder:
     @cached_property
     def settings(self) -> EncoderSettings:
         """With the model's own prompts as the prefixes that were not set."""
-        own = own_prefixes(self.folder) if self.folder else {}
+        own = _own_prefixes(self.folder) if self.folder else {}
         return self._given.model_copy(update={k: v for k, v in own.items() if k not in self._given.model_fields_set})
 
     @cached_property
@@ -86,6 +91,36 @@ class Embedder:
     @cached_property
     def _probed(self) -> tuple[float, ...]:
         return tuple(self.encoder.encode([_PROBE])[0].tolist()) if self.folder else ()
+
+
+def warn_of_language(settings: EncoderSettings, queries: Sequence[str]) -> None:
+    """The default encoder embeds texts of other scripts much alike, which misleads the gate as it does retrieval."""
+    sample = [query[:200] for query in queries[-_SAMPLE:]]
+    foreign = sum(2 * len(_LATIN.findall(query)) < len(_LETTER.findall(query)) for query in sample)
+    if settings.model == EncoderSettings().model and foreign > _SHARE * len(sample):
+        log.warning(
+            "%.0f%% of the queries are not in Latin script, and the default encoder reads only English, so neither "
+            'retrieval nor the gate can be trusted on them. Under [encoder], set model = "%s" or the like.',
+            100 * foreign / len(sample),
+            _MULTILINGUAL,
+        )
+
+
+def exported_encoder(model: str) -> Path:
+    """Return a folder that `OnnxEncoder` can open, and whose `fingerprint` file identifies the weights."""
+    return exported("sentence-encoder", model, _export)
+
+
+def _export(name: str, folder: Path) -> None:
+    from afterword.tasks.models.encoder_export import export_encoder  # Late, since it imports torch.
+
+    export_encoder(name, folder)
+
+
+def _own_prefixes(folder: Path) -> dict[str, str]:
+    """An exported model's prompts, under the names of their settings."""
+    path = folder / PREFIXES_FILE
+    return dict(json.loads(path.read_bytes())) if path.exists() else {}
 
 
 def _embed(encoder: Callable[[], Encoder], number: int, texts: Sequence[str]) -> Iterator[tuple[int, Vectors]]:

@@ -1,39 +1,27 @@
-"""Export a sentence-transformers model to ONNX, once per machine."""
+"""Export a Hugging Face model to ONNX, once per machine: the steps that encoder, name model and reranker share."""
 
-import json
+import logging
 import os
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from afterword.core.errors import ModelError
 from afterword.core.hashing import digest
 from afterword.core.progress import log
-from afterword.core.text import one_line
-from afterword.retrieval.encoder import MODEL_FILE, OnnxEncoder
+from afterword.retrieval.encoder import MODEL_FILE, TOKENIZER_FILE
 from afterword.storage.files import checksum
 
-_CHECK_TEXTS = ["Short.", "A longer sentence, so that the other one in this batch is padded."]
-_PREFIXES = "prefixes.json"
-_PROMPT_NAMES = {"query_prefix": ("query",), "passage_prefix": ("document", "passage", "corpus")}
+PREFIXES_FILE = "prefixes.json"
 
 
 def machine_cache() -> Path:
     """Holds what is the same for every workspace and has none of their data."""
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "afterword"
     return Path(os.environ.get("AFTERWORD_CACHE") or default)
-
-
-def exported_encoder(model: str) -> Path:
-    """Return a folder that `OnnxEncoder` can open, and whose `fingerprint` file identifies the weights."""
-    return exported("sentence-encoder", model, _export)
-
-
-def own_prefixes(folder: Path) -> dict[str, str]:
-    """An exported model's prompts, under the names of their settings."""
-    path = folder / _PREFIXES
-    return dict(json.loads(path.read_bytes())) if path.exists() else {}
 
 
 def exported(role: str, model: str, export: Callable[[str, Path], None]) -> Path:
@@ -56,30 +44,49 @@ def exported(role: str, model: str, export: Callable[[str, Path], None]) -> Path
     return folder
 
 
-def _export(name: str, folder: Path) -> None:
-    from sentence_transformers import SentenceTransformer
-
-    from afterword.tasks.models.graph import write_graph
-
+@contextmanager
+def loading(what: str, remedy: str) -> Iterator[None]:
     try:
-        model = SentenceTransformer(name, device="cpu").float().eval()
+        yield
     except (OSError, ValueError) as error:
-        raise ModelError(
-            f"Cannot load the encoder {name}: {str(error).splitlines()[0]}",
-            "Check `encoder.model` in afterword.toml. The first use downloads it from huggingface.co.",
-        ) from error
-    remedy = "Choose another `encoder.model`, or serve this one from an endpoint and set `encoder.base_url`."
+        raise ModelError(f"Cannot load {what}: {str(error).splitlines()[0]}", remedy) from error
+
+
+def write_tokenizer(original: Any, longest: int, folder: Path) -> Any:
+    """Save and return a copy of a `tokenizers.Tokenizer` that cuts a text and does not pad it."""
+    tokenizer = original.from_str(original.to_str())
+    tokenizer.no_padding()
+    tokenizer.enable_truncation(longest)
+    tokenizer.save(str(folder / TOKENIZER_FILE))
+    return tokenizer
+
+
+def write_graph(module: Any, sample: Mapping[str, Any], target: Path, *, output: str | None = None) -> None:
+    """Trace `module` on the sample's tensors, in their order. The graph takes any number of texts and tokens."""
+    import torch
+
+    outputs = [output] if output else []
+    axes = {name: {0: "batch", 1: "tokens"} for name in sample} | {name: {0: "batch"} for name in outputs}
+    torch.onnx.export(
+        module,
+        tuple(sample.values()),
+        str(target),
+        input_names=list(sample),
+        output_names=outputs,
+        dynamic_axes=axes,
+        dynamo=False,
+    )
+
+
+def write_int8(model: Any, target: Path) -> None:
+    """`model` is a loaded one, or its path."""
+    from onnxruntime.quantization import quantize_dynamic
+
+    # The quantiser advises through the root logger, and would configure it if it had no handler.
+    quiet = logging.NullHandler()
+    logging.root.addHandler(quiet)
     try:
-        write_graph(model, folder)
-    except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
-        raise ModelError(f"{name} cannot be exported to ONNX: {one_line(str(error), 200)}", remedy) from error
-    prefixes = {
-        key: next(filter(None, map(model.prompts.get, (*names, model.default_prompt_name or ""))), "")
-        for key, names in _PROMPT_NAMES.items()
-    }
-    (folder / _PREFIXES).write_text(json.dumps(prefixes))
-    encoder = OnnxEncoder(folder, prompts=list(prefixes.values()))
-    for prefix, encode in zip(prefixes.values(), (model.encode_query, model.encode_document), strict=True):
-        expected = encode(_CHECK_TEXTS, prompt=prefix, normalize_embeddings=True, show_progress_bar=False)
-        if (encoder.encode([prefix + text for text in _CHECK_TEXTS]) * expected).sum(axis=1).min() < 0.999:
-            raise ModelError(f"The ONNX export of {name} gives other vectors than the model does.", remedy)
+        # Seven bits a weight, because eight overflow on processors without VNNI, and an artifact may be copied.
+        quantize_dynamic(model, target, per_channel=True, reduce_range=True)
+    finally:
+        logging.root.removeHandler(quiet)

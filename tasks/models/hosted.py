@@ -1,21 +1,18 @@
 """Call a model at an endpoint, and tell the faults of one request from those of the endpoint."""
 
-import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextlib import suppress
 from itertools import islice
 from typing import TypeVar
 
-import openai
-
 from afterword.core.progress import log
 from afterword.core.values import dig, first
 from afterword.providers.completion import HostedModel
-from afterword.providers.endpoint import explained_failures, is_filtered, is_overflow, said_by
+from afterword.providers.endpoint import StatusError
 from afterword.settings.models import ModelSettings
 from afterword.tasks.models.backend import Continuation, Likelihood, Reply, Request, is_plain
+from afterword.tasks.models.budget import RateLimit
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -30,8 +27,7 @@ class HostedBackend:
     def __init__(self, settings: ModelSettings) -> None:
         self._settings = settings
         self._model = HostedModel(settings)
-        self._pace = threading.Lock()
-        self._next_start = 0.0
+        self._rate = RateLimit(settings.requests_per_minute)
         self._warned = False
 
     def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, Reply]]:
@@ -42,13 +38,12 @@ class HostedBackend:
         if self._settings.is_anthropic or self._settings.api == "responses":
             return False
         probe = Continuation([{"role": "user", "content": _PROBE}], "Yes.")
-        with explained_failures(self._settings):
-            try:
-                return self._score(probe).per_token is not None
-            except openai.APIStatusError as error:
-                if error.status_code in (401, 402, 403, 429):
-                    raise
-                return False
+        try:
+            return self._score(probe).per_token is not None
+        except StatusError as error:
+            if error.status in (401, 402, 403, 429):
+                raise
+            return False
 
     def score(self, continuations: Sequence[Continuation]) -> Iterator[tuple[int, Likelihood]]:
         return self._each(self._score, continuations)
@@ -74,29 +69,25 @@ class HostedBackend:
                 else:
                     yield number, future.result()
         if failures:
-            with explained_failures(self._settings):
-                raise failures[0]
+            raise failures[0]
 
     def _generate(self, request: Request) -> Reply:
         sampling = {"temperature": request.temperature} | ({"seed": request.seed} if request.temperature else {})
-        self._wait_for_turn()
+        self._rate.wait()
         try:
             reply = self._model.complete(request.messages, request.max_tokens, request.options, sampling)
-        except openai.APIStatusError as error:
-            if is_overflow(error):
-                return Reply("", "overflow", error=said_by(error))
-            if is_filtered(error):
-                return Reply("", "refused", error=said_by(error))
-            if error.status_code not in (*_REJECTED, *_FAILED) or not self._takes_others_like(request):
+        except StatusError as error:
+            if error.is_overflow:
+                return Reply("", "overflow", error=error.summary)
+            if error.is_filtered:
+                return Reply("", "refused", error=error.summary)
+            if error.status not in (*_REJECTED, *_FAILED) or not self._takes_others_like(request):
                 raise
-            self._warn_once(said_by(error))
-            return Reply("", "invalid" if error.status_code in _REJECTED else "failed", error=said_by(error))
+            self._warn_once(error.summary)
+            return Reply("", "invalid" if error.status in _REJECTED else "failed", error=error.summary)
         usage = reply.usage or {}
-        read, written = (
-            first(usage, "prompt_tokens", "input_tokens"),
-            first(usage, "completion_tokens", "output_tokens"),
-        )
-        tokens = read or 0, written or 0
+        prompt_tokens = first(usage, "prompt_tokens", "input_tokens") or 0
+        tokens = prompt_tokens, first(usage, "completion_tokens", "output_tokens") or 0
         if reply.finish_reason == "content_filter":
             return Reply("", "refused", *tokens)
         if reply.tool_calls or reply.finish_reason == "tool_calls":
@@ -107,12 +98,12 @@ class HostedBackend:
     def _score(self, continuation: Continuation) -> Likelihood:
         response = continuation.response.strip()
         messages = [*continuation.messages, {"role": "assistant", "content": response}]
-        self._wait_for_turn()
+        self._rate.wait()
         try:
             completion = self._model.chat(messages, max_tokens=1, **_SCORING)
-        except openai.APIStatusError as error:
-            odd = error.status_code == 400 and not is_plain(continuation.messages, {})
-            if odd or is_overflow(error) or is_filtered(error):
+        except StatusError as error:
+            odd = error.status == 400 and not is_plain(continuation.messages, {})
+            if odd or error.is_overflow or error.is_filtered:
                 return Likelihood(None)
             raise
         positions = dig(completion, "prompt_logprobs") or []
@@ -129,8 +120,8 @@ class HostedBackend:
         """Tells a request that the endpoint objects to from a fault that every one would meet."""
         like = request.messages if is_plain(request.messages, request.options) else [{"role": "user"}]
         harmless = [{**message, "content": _PROBE} for message in like]
-        self._wait_for_turn()
-        with suppress(openai.APIStatusError):
+        self._rate.wait()
+        with suppress(StatusError):
             return bool(self._model.complete(harmless, request.max_tokens))
         return False
 
@@ -140,9 +131,3 @@ class HostedBackend:
             log.warning(
                 "%s rejects some logged requests, which go unanswered: %.300s", self._settings.base_url, message
             )
-
-    def _wait_for_turn(self) -> None:
-        if per_minute := self._settings.requests_per_minute:
-            with self._pace:
-                time.sleep(max(0, self._next_start - time.monotonic()))
-                self._next_start = time.monotonic() + 60 / per_minute

@@ -1,13 +1,13 @@
 """Cut a model's calls into jobs for workers."""
 
 import json
-import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, lru_cache, partial
 from typing import Any
 
 from afterword.settings.models import ModelSettings
 from afterword.tasks.models.backend import Backend, Continuation, Request
+from afterword.tasks.models.budget import RateLimit
 from afterword.tasks.models.workers import Job, Workers
 
 Calls = Sequence[Request] | Sequence[Continuation]
@@ -30,7 +30,7 @@ class Dispatcher:
     def __init__(self, settings: ModelSettings, workers: Workers) -> None:
         self._settings = settings
         self._workers = workers
-        self._next_start = 0.0
+        self._rate = RateLimit(settings.requests_per_minute)
 
     @cached_property
     def backend(self) -> Backend:
@@ -50,12 +50,9 @@ class Dispatcher:
 
     def _paced(self, calls: Calls, size: int) -> Iterator[Job[Numbered]]:
         """A job holds only what may be in flight at once, so a lost worker takes no more than that with it."""
-        per_minute = self._settings.requests_per_minute
         for start in range(0, len(calls), size):
             numbers = range(start, min(start + size, len(calls)))
-            if per_minute:
-                time.sleep(max(0, self._next_start - time.monotonic()))
-                self._next_start = time.monotonic() + len(numbers) * 60 / per_minute
+            self._rate.wait(len(numbers))
             yield self._job(calls, numbers)
 
     def _job(self, calls: Calls, numbers: Sequence[int]) -> Job[Numbered]:

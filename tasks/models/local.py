@@ -15,7 +15,7 @@ from afterword.core.errors import ModelError
 from afterword.core.messages import Message, text_of
 from afterword.core.progress import log
 from afterword.tasks.models.backend import Continuation, Likelihood, Reply, Request, is_plain
-from afterword.tasks.models.cpu_kernels import accelerate
+from afterword.tasks.models.export import loading
 from afterword.tasks.models.prefix_tree import PrefixTree, pack
 
 _BATCH_ROWS = 32
@@ -23,6 +23,10 @@ _BATCH_TOKENS = 8192
 _STRIDE = 2
 # Attention within a tree grows with its square, so beyond this the sharing stops paying.
 _TREE_TOKENS = 384
+_REMEDY = (
+    "Check `model` in afterword.toml, or add `base_url` if an endpoint serves it. "
+    "The first use of a local model downloads it from huggingface.co."
+)
 
 
 @lru_cache(maxsize=2)
@@ -33,15 +37,9 @@ def local_backend(name: str) -> "LocalBackend":
 class LocalBackend:
     def __init__(self, name: str) -> None:
         log.info("Loading %s", name)
-        try:
+        with loading(f"the model {name}", _REMEDY):
             self._tokenizer = AutoTokenizer.from_pretrained(name)
             self._model = AutoModelForCausalLM.from_pretrained(name, dtype=fastest_dtype()).eval()
-        except (OSError, ValueError) as error:
-            raise ModelError(
-                f"Cannot load the model {name}: {str(error).splitlines()[0]}",
-                "Check `model` in afterword.toml, or add `base_url` if an endpoint serves it. "
-                "The first use of a local model downloads it from huggingface.co.",
-            ) from error
         if not self._tokenizer.chat_template:
             raise ModelError(f"The model {name} has no chat template.", "Choose an instruction-tuned model.")
         if torch.cuda.is_available():
@@ -54,7 +52,6 @@ class LocalBackend:
             and set(getattr(config, "layer_types", None) or ()) <= {"full_attention"}
             and self._model.config._attn_implementation == "sdpa"
         )
-        accelerate(self._model)
 
     def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, Reply]]:
         prompts = [self._prompt(request.messages, request.options) for request in requests]

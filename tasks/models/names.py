@@ -22,11 +22,11 @@ from afterword.core.sharing.tokens import Token, sentences
 from afterword.retrieval.encoder import MODEL_FILE, TOKENIZER_FILE, open_model
 from afterword.storage.workspace import Workspace
 from afterword.tasks.models.cache import Cache
-from afterword.tasks.models.export import exported
-from afterword.tasks.models.int8 import write_int8
+from afterword.tasks.models.export import exported, loading, write_graph, write_int8, write_tokenizer
 
 _PLACES = 3
 _AROUND = 6
+_LONGEST = 128
 _LABELS_FILE = "verdicts.json"
 _NOTHING, _OTHER, _PERSON = range(3)
 _REMEDY = "Check `name_model` under [examples]. The first use downloads it from huggingface.co; a folder will do too."
@@ -107,26 +107,19 @@ def _tagged(places: Sequence[Place], folder: Path, workspace: Workspace) -> dict
 
 def _export(name: str, folder: Path) -> None:
     import torch
-    from tokenizers import Tokenizer
     from transformers import AutoModelForTokenClassification, AutoTokenizer, logging
 
     logging.set_verbosity_error()
-    try:
+    with loading(f"the name model {name}", _REMEDY):
         model = AutoModelForTokenClassification.from_pretrained(name, return_dict=False).float().eval()
         original = AutoTokenizer.from_pretrained(name)
-    except (OSError, ValueError) as error:
-        raise ModelError(f"Cannot load the name model {name}: {str(error).splitlines()[0]}", _REMEDY) from error
     labels = (model.config.id2label[number].upper() for number in range(model.config.num_labels))
     verdicts = [_PERSON if "PER" in label else _NOTHING if label == "O" else _OTHER for label in labels]
     if _PERSON not in verdicts:
         raise ModelError(f"{name} has no label for a person, such as B-PER.", _REMEDY)
     (folder / _LABELS_FILE).write_text(json.dumps(verdicts))
-    tokenizer = Tokenizer.from_str(original.backend_tokenizer.to_str())
-    tokenizer.no_padding()
-    tokenizer.enable_truncation(128)
-    tokenizer.save(str(folder / TOKENIZER_FILE))
-    sample, axes = torch.tensor([tokenizer.encode("Ask at the desk.").ids]), {"input_ids": {1: "tokens"}}
+    tokenizer = write_tokenizer(original.backend_tokenizer, _LONGEST, folder)
     with tempfile.TemporaryDirectory() as scratch:
-        full = str(Path(scratch, MODEL_FILE))
-        torch.onnx.export(model, (sample,), full, input_names=["input_ids"], dynamic_axes=axes, dynamo=False)
+        full = Path(scratch, MODEL_FILE)
+        write_graph(model, {"input_ids": torch.tensor([tokenizer.encode("Ask at the desk.").ids])}, full)
         write_int8(full, folder / MODEL_FILE)

@@ -11,9 +11,9 @@ from afterword.settings.models import ModelSettings
 from afterword.storage.workspace import Workspace
 from afterword.tasks.learn.requests import replayed_parameters
 from afterword.tasks.models.backend import Request
-from afterword.tasks.models.cluster import check_address
 from afterword.tasks.models.embedder import Embedder
 from afterword.tasks.models.jobs import open_backend
+from afterword.tasks.models.workers import check_address
 from afterword.tasks.release.object_store import own_state, wanted_state
 from afterword.tasks.warehouse.connection import open_snapshot
 

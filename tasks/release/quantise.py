@@ -16,7 +16,7 @@ from afterword.retrieval.query import Query
 from afterword.retrieval.retriever import Retriever
 from afterword.storage.files import replacing
 from afterword.tasks.models.embedder import Embedder
-from afterword.tasks.models.int8 import write_int8
+from afterword.tasks.models.export import write_int8
 
 _PROBES = 200
 _LEAST_AGREEMENT = 0.97

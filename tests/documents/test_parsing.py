@@ -12,7 +12,7 @@ from afterword.retrieval.chunks import labelled
 from afterword.settings.models import EncoderSettings
 from afterword.tasks.documents.chunking import Chunker, Document
 from afterword.tasks.ingest.documents.parse import MAX_MEGABYTES, parse_document
-from afterword.tasks.models.export import exported_encoder
+from afterword.tasks.models.embedder import exported_encoder
 
 
 def chunks_of(path):

@@ -5,7 +5,7 @@ import pytest
 import afterword
 from afterword.core.errors import ModelError
 from afterword.settings.models import EncoderSettings
-from afterword.tasks.models.language import warn_of_language
+from afterword.tasks.models.embedder import warn_of_language
 from tests.support.app import corrected, queries, rated
 from tests.support.fake_endpoint import Raw, copycat
 from tests.support.servers import free_port

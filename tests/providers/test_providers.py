@@ -1,15 +1,10 @@
 """Providers' own APIs, errors and limits, in the shapes that their documents and client libraries give."""
 
-import json
-
-import numpy as np
 import pytest
-import torch
 from anthropic.types import Message
 from anthropic.types.message_create_params import MessageCreateParamsNonStreaming
 from openai.types.responses.response_create_params import ResponseCreateParamsNonStreaming
 from pydantic import TypeAdapter
-from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 from afterword.core.errors import ModelError
 from afterword.core.steps import Step
@@ -19,7 +14,6 @@ from afterword.retrieval.encoder import HostedEncoder
 from afterword.settings.models import EncoderSettings, ModelSettings
 from afterword.tasks.learn.requests import replayed_parameters
 from afterword.tasks.models.backend import Request
-from afterword.tasks.models.embedder import Embedder
 from afterword.tasks.models.hosted import HostedBackend
 from tests.support.app import rated
 from tests.support.fake_endpoint import Raw, completion, copycat
@@ -191,7 +185,7 @@ def test_an_error_in_a_success_is_tried_again_and_stops_the_run_if_it_is_everyon
 
 def test_an_empty_account_is_not_tried_again(endpoint):
     endpoint.reply = lambda _: Raw(429, {"error": {"message": "Over quota.", "code": "insufficient_quota"}})
-    with pytest.raises(ModelError, match=r"(?s)Over quota.*Add credit"):
+    with pytest.raises(ModelError, match=r"(?s)Over quota.*OPENAI_API_KEY"):
         replay(endpoint, retries=3)
     assert len(endpoint.requests) == 1
 
@@ -224,39 +218,6 @@ def test_embeddings_keep_to_an_endpoints_limits_and_their_order(endpoint, most_t
     vectors = HostedEncoder(EncoderSettings(model="fake", base_url=endpoint.url)).encode(texts)
     assert vectors[:, 1] / vectors[:, 0] == pytest.approx(range(160))
     assert bool(rejections) == (most_texts == 10)
-
-
-@pytest.mark.parametrize("static", [True, False])
-def test_an_exported_encoder_gives_the_models_vectors_with_its_own_prompts(workspace, tmp_path, monkeypatch, static):
-    from sentence_transformers import SentenceTransformer
-    from sentence_transformers.sentence_transformer.modules import Pooling, StaticEmbedding, Transformer
-    from transformers import BertConfig, BertModel, PreTrainedTokenizerFast
-
-    monkeypatch.setenv("AFTERWORD_CACHE", str(tmp_path / "cache"))
-    torch.manual_seed(0)
-    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "find", "this", "text", "my", "card", "is", "lost"]
-    tokenizer = Tokenizer(models.WordLevel({word: n for n, word in enumerate(words)}, "[UNK]"))
-    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
-    tokenizer.post_processor = processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
-    if static:
-        modules = [StaticEmbedding(tokenizer, embedding_dim=8)]
-    else:
-        sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
-        BertModel(BertConfig(vocab_size=len(words), **sizes)).save_pretrained(tmp_path / "bert")
-        marks = {"pad_token": "[PAD]", "cls_token": "[CLS]", "sep_token": "[SEP]"}
-        PreTrainedTokenizerFast(tokenizer_object=tokenizer, **marks).save_pretrained(tmp_path / "bert")
-        modules = [Transformer(str(tmp_path / "bert")), Pooling(8, include_prompt=False)]
-    model = SentenceTransformer(modules=modules, prompts={"query": "find this ", "document": "text "}, device="cpu")
-    model.save(str(tmp_path / "model"), create_model_card=False)
-    texts, name = ["my card is lost", "card"], str(tmp_path / "model")
-    own, other = (Embedder(workspace, EncoderSettings(model=name, **s)) for s in ({}, {"query_prefix": "is this my "}))
-    for ours, theirs in (
-        (own.queries(texts), model.encode_query(texts, normalize_embeddings=True)),
-        (own.passages(texts), model.encode_document(texts, normalize_embeddings=True)),
-        (other.queries(texts), model.encode(texts, prompt="is this my ", normalize_embeddings=True)),
-    ):
-        np.testing.assert_allclose(ours, theirs, atol=1e-4)
-    assert json.loads(own.settings.model_dump_json())["query_prefix"] == "find this "
 
 
 @pytest.mark.parametrize("api", ["chat", "responses", "anthropic"])

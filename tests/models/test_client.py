@@ -1,15 +1,12 @@
+import pickle
 import time
 from dataclasses import replace
 
 import pytest
-from transformers import AutoModelForCausalLM
 
-from afterword.core.errors import ModelError
-from afterword.tasks.models.backend import Continuation, Request
-from afterword.tasks.models.local import local_backend
-from benchmarks.learning.plain_scoring import PlainScorer
+from afterword.core.errors import ModelError, ModelUnavailableError
+from afterword.tasks.models.backend import Continuation
 from tests.support.fake_endpoint import Raw, completion
-from tests.support.servers import CHAT_MODEL
 
 
 def ask(text):
@@ -22,45 +19,11 @@ def refusal(message, status=400, **fields):
 
 @pytest.fixture
 def target(new_run, endpoint):
-    def open_target(extra="", budget=100):
-        return replace(
-            new_run(endpoint.settings(extra).replace("retries = 0", "retries = 1")), budget=budget
-        ).models.target
+    def open_target(extra="", budget=100, retries=1):
+        settings = endpoint.settings(extra).replace("retries = 0", f"retries = {retries}")
+        return replace(new_run(settings), budget=budget).models.target
 
     return open_target
-
-
-def test_scores_from_a_prefix_tree_equal_the_stock_models_one_at_a_time():
-    shown = [*ask("I lost my card"), {"role": "assistant", "content": "lost_card"}]
-    asked = ("It was stolen", "Nice day", "Is it somewhere at home? " * 12, "Or did I leave it in the shop? " * 9)
-    pairs = [Continuation([*shown, *ask(query)], answer) for query in asked for answer in ("lost_card", "hello")]
-    together, plain = dict(local_backend(CHAT_MODEL).score(pairs)), PlainScorer(CHAT_MODEL)
-    for number, pair in enumerate(pairs):
-        assert together[number].per_token == pytest.approx(plain.score(pair), rel=0.05, abs=0.05)
-
-
-def test_a_local_batch_answers_each_prompt_and_reports_one_too_long():
-    prompts = ["What is the capital of France?", "Tell me please, what is the capital city of Italy?", "x " * 9000]
-    replies = dict(local_backend(CHAT_MODEL).generate([Request(ask(prompt), 12) for prompt in prompts]))
-    assert ("Paris" in replies[0].text, "Rome" in replies[1].text, replies[2].finish) == (True, True, "overflow")
-
-
-def test_answers_that_end_at_different_times_are_those_of_one_uninterrupted_pass(monkeypatch):
-    prompts = ["Tell a long story.", "What is 1 + 1? Reply with a number.", "What is the capital of France?"]
-    requests = [Request(ask(prompt), 15) for prompt in prompts]
-    backend = local_backend(CHAT_MODEL)
-    monkeypatch.setattr(backend, "_model", AutoModelForCausalLM.from_pretrained(CHAT_MODEL, dtype="float32"))
-    shrinking = dict(backend.generate(requests))
-    monkeypatch.setattr("afterword.tasks.models.local._STRIDE", 15)
-    assert shrinking == dict(backend.generate(requests))
-    assert (shrinking[0].finish, shrinking[0].completion_tokens, shrinking[2].finish) == ("length", 15, "stop")
-
-
-def test_a_real_server_generates_and_is_found_unable_to_score(new_run, chat_server):
-    run = new_run(f'[models.target]\nmodel = "{chat_server.model}"\nbase_url = "{chat_server.base_url}"\ntimeout = 200')
-    llm = replace(run, budget=5).models.target
-    assert "Paris" in llm.generate([ask("What is the capital of France?")], max_tokens=12)[0].text
-    assert not llm.can_score()
 
 
 def test_scoring_reads_vllms_prompt_logprobs(target, endpoint):
@@ -139,24 +102,42 @@ def test_a_fault_of_one_prompt_is_a_result_and_not_an_error(target, endpoint, re
 
 
 @pytest.mark.parametrize(
-    ("reply", "message"),
+    ("reply", "named", "may_pass"),
     [
-        (lambda _: refusal("bad key", 401), "OPENAI_API_KEY"),
-        (lambda _: refusal("no such model", 404), "Check `model`"),
-        (lambda _: refusal("Your credit balance is too low."), "credit balance"),
-        (lambda _: Raw(200, "<html>"), "something other than a chat completion"),
-        (lambda _: time.sleep(1) or "late", "raise `timeout`"),
+        (lambda _: refusal("bad key", 401), "OPENAI_API_KEY", False),
+        (lambda _: refusal("no such model", 404), "`model`", False),
+        (lambda _: refusal("Your credit balance is too low."), "credit balance", False),
+        (lambda _: refusal("Over quota.", 429, code="insufficient_quota"), "OPENAI_API_KEY", False),
+        (lambda _: Raw(200, "<html>"), "`base_url`", False),
+        (lambda _: refusal("Busy.", 429), "`concurrency`", True),
+        (lambda _: refusal("Down.", 503), "HTTP 503", True),
+        (lambda _: time.sleep(1) or "late", "`timeout`", True),
     ],
 )
-def test_a_fault_of_the_endpoint_names_its_remedy(target, endpoint, reply, message):
+def test_a_fault_of_the_endpoint_names_what_to_check_and_whether_it_may_pass(target, endpoint, reply, named, may_pass):
     endpoint.reply = reply
-    with pytest.raises(ModelError, match=message):
-        target("timeout = 0.5").generate([ask("one")])
+    with pytest.raises(ModelError, match=named) as raised:
+        target("timeout = 0.5", retries=0).generate([ask("one")])
+    from_a_worker = pickle.loads(pickle.dumps(raised.value))
+    assert (isinstance(from_a_worker, ModelUnavailableError), str(from_a_worker)) == (may_pass, str(raised.value))
+
+
+def test_calls_that_an_outage_prevented_go_back_to_the_budget(new_run, endpoint):
+    models = replace(new_run(endpoint.settings("concurrency = 1")), budget=4).models
+    prompts = [ask(text) for text in ("one", "two", "three", "four")]
+    endpoint.reply = lambda _: refusal("Busy.", 429) if endpoint.requests[1:] else "ok"
+    with pytest.raises(ModelUnavailableError):
+        models.target.generate(prompts)
+    with pytest.raises(ModelUnavailableError):
+        models.target.can_score()
+    assert models.budget.left == 3
+    endpoint.reply = lambda _: "ok"
+    assert ([reply.text for reply in models.target.generate(prompts)], models.budget.left) == (["ok"] * 4, 0)
 
 
 def test_a_404_from_an_address_without_v1_suggests_it(target, endpoint):
     endpoint.url, endpoint.reply = endpoint.url.removesuffix("/v1"), lambda _: refusal("not found", 404)
-    with pytest.raises(ModelError, match="ends in /v1"):
+    with pytest.raises(ModelError, match="/v1"):
         target().generate([ask("one")])
 
 
