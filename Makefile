@@ -3,17 +3,21 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # setuptools' notes on editable installs arrive as user warnings.
 PIP := $(BIN)/python -W ignore::UserWarning -m pip install --quiet --no-compile --disable-pip-version-check --constraint constraints.txt
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
 # Python compiles what it imports, which is far less than what is installed, and must be allowed to keep it.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint install
+.PHONY: demo test test-fast lint install
 
 demo: $(VENV)/.flows
 	$(BIN)/afterword demo
 
 test: $(VENV)/.dev
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
+	$(PYTEST)
+
+test-fast: $(VENV)/.dev
+	$(PYTEST) --fast
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

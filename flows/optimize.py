@@ -43,7 +43,8 @@ def learn(run: Run, inputs: Inputs, replayer: Replayer) -> Learned:
         utilities = tasks.measure_utility(run, split, candidate, replayer)
     candidate = tasks.tune_retriever(run, split, candidate, utilities)
     final = tasks.refit(run, split, candidate, repairs)
-    return Learned(final, repairs, clusters, utilities, tasks.gate(run, split, candidate, final, replayer))
+    decision = tasks.gate(run, split, candidate, final, replayer)
+    return tasks.collect_findings(final, repairs, clusters, utilities, decision)
 
 
 def optimize(

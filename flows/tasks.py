@@ -14,9 +14,11 @@ from afterword.tasks.credit import stage as credit
 from afterword.tasks.documents import stage as documents
 from afterword.tasks.ingest import stage as ingest
 from afterword.tasks.learn import fitting, holdout, inputs, repair
+from afterword.tasks.learn.candidate import Candidate
 from afterword.tasks.learn.instructions import stage as instructions
 from afterword.tasks.learn.tune import stage as tune
 from afterword.tasks.learn.utility import stage as utility
+from afterword.tasks.learn.utility.measurements import Utilities
 from afterword.tasks.ops import demo, upgrade
 from afterword.tasks.ops import prune as pruning
 from afterword.tasks.release import canary, object_store, publish, storing
@@ -90,3 +92,15 @@ report_run = task(report.report_run)
 export_views = task(export.export_views)
 prune = task(pruning.prune)
 answer_held_out = task(demo.answer_held_out)
+
+
+@task
+def collect_findings(
+    candidate: Candidate,
+    repairs: inputs.Repairs,
+    clusters: instructions.Clusters,
+    utilities: Utilities,
+    decision: gating.Decision,
+) -> storing.Learned:
+    """Prefect would see no edge into an object that the flow put together itself."""
+    return storing.Learned(candidate, repairs, clusters, utilities, decision)

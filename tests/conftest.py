@@ -16,7 +16,9 @@ from tests.support.servers import transformers_server
 from tests.support.shortcuts import kept_open_if_any, remember_models
 from tests.support.workspaces import Result
 
-pytest_plugins = [f"tests.support.{name}" for name in ("app", "buckets", "serving", "traffic")]
+pytest_plugins = [
+    f"tests.support.{name}" for name in ("fast", "app", "buckets", "prefect_server", "serving", "traffic")
+]
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -24,18 +26,23 @@ os.environ.pop("AFTERWORD_WORKSPACE", None)
 # Tests run side by side, and threads that spin while they wait would take the cores from one another.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
+# Each starts once, because one worker takes all the tests that use it.
+_SERVERS = ("prefect_server", "chat_server")
 # Few tests, but long ones: started last, they would leave a worker idle.
-FIRST = ("test_ray.py", "test_docs.py", "test_install.py", "test_deployments.py", "test_crashes.py")
+_FIRST = (*_SERVERS, "tests/manual/test_docs.py", "tests/test_install.py", "tests/flows/test_crashes.py")
 # Not `forget`, which replaces the warehouse's file.
 _MANY_OPENINGS = [(command,) for command in ("ingest", "credit", "review", "eval", "rollback", "promote")]
 
 
+def _group(item):
+    return next((name for name in _SERVERS if name in item.fixturenames), item.nodeid.partition("::")[0])
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A worker takes a whole file, or all the tests of the real chat server, so that no server starts twice."""
     for item in items:
-        item.add_marker(pytest.mark.xdist_group("chat" if "chat_server" in item.fixturenames else item.path.stem))
-    items.sort(key=lambda item: item.path.name not in FIRST and "chat_server" not in item.fixturenames)
+        item.add_marker(pytest.mark.xdist_group(_group(item)))
+    items.sort(key=lambda item: _FIRST.index(_group(item)) if _group(item) in _FIRST else len(_FIRST))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -26,8 +26,8 @@ from afterword.tasks.release.versions import stored_versions
 from afterword.tasks.run import recorded_run
 from afterword.tasks.warehouse.connection import open_snapshot, open_warehouse
 from benchmarks.operations.faults import Trigger, fill, forked, kill, refuse_writes
-from tests.support.app import TOPICS, corrected, embeddings, encoder_settings, rated
-from tests.support.fake_endpoint import FakeEndpoint, copycat, fake_endpoint, is_for_writer
+from tests.support.app import corrected, embeddings, encoder_settings, knows_topics, rated
+from tests.support.fake_endpoint import FakeEndpoint, fake_endpoint
 
 BUDGET = 160
 IN_FLIGHT = ModelSettings.model_fields["concurrency"].default
@@ -37,13 +37,8 @@ _TABLES = ("interactions", "outcomes", "rewards", "versions", "servings", "learn
 
 def reply(request: dict[str, Any]) -> object:
     """An encoder and a model that know each topic. The model follows guidance."""
-    if "input" in request:
-        return embeddings(request)
-    if is_for_writer(request):
-        return 'For anything about a PIN, answer "security".'
-    last = request["messages"][-1]["content"]
-    known = (topic for topic, asked in TOPICS.items() if any(query in last for query in asked))
-    return copycat(request) if "<guidance>" in last else next(known, "no idea")
+    rule = 'For anything about a PIN, answer "security".'
+    return embeddings(request) if "input" in request else knows_topics(request, rule)
 
 
 def record(workspace: Workspace, day: int, rows: list[dict[str, Any]]) -> None:

@@ -17,7 +17,8 @@ from afterword.settings.batch import ScaleSettings
 from afterword.storage.workspace import Workspace
 from afterword.tasks.models.embedder import Embedder
 from benchmarks.common import afterword, banking77
-from tests.support.clusters import RAY_ENV, prefect_server, ray_cluster
+from tests.support.clusters import RAY_ENV, ray_cluster
+from tests.support.prefect_server import serving_prefect
 
 _ROWS = 100_000
 _TASKS = 100
@@ -60,7 +61,7 @@ def warehouse(folder: Path, queries: list[str], response: Callable[[], str]) -> 
 
 def tasks(folder: Path) -> None:
     os.environ.update(RAY_ENV)
-    with prefect_server(folder), ray_cluster(folder) as cluster:
+    with serving_prefect(folder) as server, server.connected(), ray_cluster(folder) as cluster:
         from prefect import flow
 
         from afterword.flows.mapped import flow_workers

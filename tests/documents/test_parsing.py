@@ -163,6 +163,7 @@ PIECES = [
 ]
 
 
+@pytest.mark.slow
 @given(strategies.lists(strategies.sampled_from(PIECES), min_size=30, max_size=300).map("".join))
 def test_chunks_fit_the_encoder_keep_true_offsets_and_lose_nothing(text):
     folder = exported_encoder(EncoderSettings().model)

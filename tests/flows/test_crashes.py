@@ -14,6 +14,7 @@ from tests.support.app import rated
 from tests.support.workspaces import ROOT
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="it forks after importing native libraries")
 def test_the_run_after_a_kill_or_a_full_disk_ends_as_an_undisturbed_one_does():
     command = [sys.executable, "-m", "benchmarks.operations.crashes", "--kills=3", "--full-disks=1", "--seed=64"]
@@ -23,6 +24,7 @@ def test_the_run_after_a_kill_or_a_full_disk_ends_as_an_undisturbed_one_does():
     assert [result["ended"] == "killed" for result in results] == [True, True, True, False]
 
 
+@pytest.mark.fast
 @pytest.mark.parametrize(("module", "record"), [(storing, "keep_version"), (publish, "record_serving")])
 def test_a_run_that_dies_between_an_artifact_and_its_record_leaves_no_stray_version(app, monkeypatch, module, record):
     app.log(rated(1))

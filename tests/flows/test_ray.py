@@ -10,7 +10,6 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-import httpx2
 import pytest
 
 from afterword.core.errors import AfterwordError, ModelError
@@ -18,21 +17,12 @@ from afterword.retrieval.artifact import read_manifest
 from afterword.storage.workspace import Workspace
 from afterword.tasks.models.backend import Continuation
 from afterword.tasks.models.embedder import _workers_encoder
-from tests.support.app import TOPICS, App, corrected, rated
-from tests.support.clusters import RAY_ENV, WORKER_KEY, prefect_server, ray_cluster
-from tests.support.fake_endpoint import Raw, copycat, is_for_writer
+from tests.support.app import App, corrected, knows_topics, rated
+from tests.support.clusters import RAY_ENV, WORKER_KEY, ray_cluster
+from tests.support.fake_endpoint import Raw
 from tests.support.servers import CHAT_MODEL, eventually, free_port
 
-
-@pytest.fixture(scope="module")
-def prefect_home(tmp_path_factory):
-    return tmp_path_factory.mktemp("prefect")
-
-
-@pytest.fixture(scope="module", autouse=True)
-def api(prefect_home):
-    with prefect_server(prefect_home) as url:
-        yield url
+pytestmark = pytest.mark.usefixtures("prefect")
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +34,28 @@ def cluster():
     ):
         for name, value in RAY_ENV.items():
             patch.setenv(name, value)
+        import ray
+
         yield running
+        ray.shutdown()
+
+
+@pytest.fixture
+def connected(cluster):
+    """Each connection gets new workers, which take seconds to start. So tests that follow one another share one."""
+    import ray
+
+    if not ray.is_initialized():
+        ray.init(cluster.address, log_to_driver=False, logging_level="error")
+    return cluster
+
+
+@pytest.fixture
+def unconnected(cluster):
+    import ray
+
+    ray.shutdown()
+    return cluster
 
 
 def on(address):
@@ -52,7 +63,7 @@ def on(address):
 
 
 def in_flow(workspace, toml, work):
-    """Give `work` the models, inside a task of a flow."""
+    """Give `work` the run, inside a task of a flow."""
     from prefect import flow
 
     from afterword.flows.runs import open_run
@@ -65,7 +76,7 @@ def in_flow(workspace, toml, work):
     def trial(root):
         with open_run(root, "test", 1000) as run:
             try:
-                results.append(task(work, retried=False)(run.models))
+                results.append(task(work, retried=False)(run))
             except AfterwordError as error:
                 results.append(error)
 
@@ -103,25 +114,17 @@ def learn(folder, endpoint, toml):
     }
 
 
-def test_ray_learns_the_same_as_one_process_although_a_worker_is_killed(cluster, endpoint, api, prefect_home, tmp_path):
-    killed, once = [], threading.Lock()
-
-    def reply(request):
-        """The target knows each topic, and heeds guidance but no example."""
-        if is_for_writer(request):
-            return 'For loans, answer "mortgage desk".'
-        last = request["messages"][-1]["content"]
-        topics = (topic for topic, asked in TOPICS.items() if any(query in last for query in asked))
-        return copycat(request) if "<guidance>" in last else next(topics, "no idea")
+def test_ray_learns_the_same_as_one_process_although_a_worker_is_killed(connected, endpoint, prefect, tmp_path):
+    cluster, killed, once = connected, [], threading.Lock()
 
     def kill_midway(request):
         if len(endpoint.requests) >= 30 and once.acquire(blocking=False):
             killed.extend(cluster.workers_in("target calls"))
             for worker in killed:
                 worker.kill()
-        return reply(request)
+        return knows_topics(request)
 
-    endpoint.reply = reply
+    endpoint.reply = knows_topics
     alone = learn(tmp_path / "alone", endpoint, "")
     paid = Counter(map(str, endpoint.requests))
     endpoint.reply = kill_midway
@@ -133,22 +136,19 @@ def test_ray_learns_the_same_as_one_process_although_a_worker_is_killed(cluster,
     assert spread == alone
     assert 1 <= (Counter(map(str, endpoint.requests)) - paid).total() <= 4
 
-    def tasks_by_flow_run():
-        found = {}
-        for offset in range(0, 600, 200):
-            for run in httpx2.post(f"{api}/task_runs/filter", json={"offset": offset}, trust_env=False).json():
-                found.setdefault(run["flow_run_id"], set()).add(run["name"].rpartition("-")[0])
-        return list(found.values())
+    def steps(name):
+        [flow_run] = prefect.flow_runs(Workspace(tmp_path / name))
+        return {run["step"] for run in prefect.task_runs(flow_run)}
 
     wanted = {"embed", "target calls", "writer calls", "prune"}
-    eventually(lambda: sum(names >= wanted for names in tasks_by_flow_run()) == 2, seconds=60)
-    stored = b"".join(path.read_bytes() for path in prefect_home.rglob("*") if path.is_file())
+    eventually(lambda: steps("alone") & steps("spread") >= wanted, seconds=60, pause=0.5)
+    stored = prefect.stored()
     assert b"target calls" in stored
     assert b"the currency rate looks wrong" not in stored
     assert WORKER_KEY.encode() not in stored
 
 
-def test_an_endpoints_limits_hold_across_workers(cluster, endpoint, workspace):
+def test_an_endpoints_limits_hold_across_workers(connected, endpoint, workspace):
     spans = []
 
     def slow(request):
@@ -167,60 +167,62 @@ def test_an_endpoints_limits_hold_across_workers(cluster, endpoint, workspace):
     limits = {"target": "concurrency = 1", "judge": "concurrency = 5", "writer": "requests_per_minute = 120"}
     toml = "".join(endpoint.settings(x).replace("target", role).replace("fake", role) for role, x in limits.items())
     (one, _), (five, _), (_, starts) = in_flow(
-        workspace, toml + on(cluster.address), lambda models: [timed(getattr(models, role)) for role in limits]
+        workspace, toml + on(connected.address), lambda run: [timed(getattr(run.models, role)) for role in limits]
     )
     assert one == 1 < five <= 5
     # Half a second each, after the `concurrency` calls that slow workers may start together.
     assert all(later - starts[0] > 0.5 * (number - 4) for number, later in enumerate(starts))
 
 
-@pytest.mark.parametrize("remote", [False, True], ids=["one process", "ray"])
-def test_a_failed_call_is_explained_and_the_finished_ones_are_not_paid_again(cluster, endpoint, workspace, remote):
-    toml = endpoint.settings() + on(cluster.client_address) * remote
+def test_a_local_model_scores_on_ray_as_in_one_process(connected, workspace, new_run):
+    asked = [Continuation([{"role": "user", "content": f"What is {n} + 1?"}], str(n + 1)) for n in range(6)]
+    toml = f'[models.target]\nmodel = "{CHAT_MODEL}"\n'
+    spread = in_flow(workspace, toml + on(connected.address), lambda run: run.models.target.score(asked))
+    (workspace.cache / "calls.sqlite").unlink()
+    alone = replace(new_run(toml), budget=10).models.target.score(asked)
+    # The workers have fewer threads, and so add up in another order.
+    assert [score.per_token for score in spread] == pytest.approx([score.per_token for score in alone], abs=0.05)
+
+
+def fail_then_finish(workspace, endpoint, scale):
+    """The tenth call fails. Return its error, having checked that the next run pays only for the unfinished ones."""
     endpoint.reply = lambda request: Raw(401, {}) if echo(request) == "9" else echo(request)
-    error = in_flow(workspace, toml, lambda models: ask(models.target, 40))
-    assert isinstance(error, ModelError)
-    assert ("On a Ray worker" in str(error), "OPENAI_API_KEY" in str(error)) == (remote, True)
+    error = in_flow(workspace, endpoint.settings() + scale, lambda run: ask(run.models.target, 40))
+    assert (type(error), "OPENAI_API_KEY" in str(error)) == (ModelError, True)
     assert len(endpoint.requests) < 40
-
     endpoint.reply = echo
-    assert in_flow(workspace, endpoint.settings(), lambda models: ask(models.target, 40)) == [str(n) for n in range(40)]
+    assert in_flow(workspace, endpoint.settings(), lambda run: ask(run.models.target, 40)) == list(map(str, range(40)))
     assert len(endpoint.requests) == 41
+    return error
 
 
-@pytest.mark.parametrize("aborts", [2, 3])
-def test_an_aborted_connection_is_tried_again_and_spoils_no_later_one(
-    cluster, endpoint, workspace, monkeypatch, aborts
+def test_a_failed_call_is_explained_and_the_finished_ones_are_not_paid_again(endpoint, workspace):
+    assert "Ray" not in str(fail_then_finish(workspace, endpoint, ""))
+
+
+def test_a_ray_address_is_tried_three_times_and_spoils_no_later_connection(
+    unconnected, endpoint, workspace, monkeypatch
 ):
     from ray.util.client.worker import Worker
 
     start, tries = Worker._server_init, []
 
-    def aborted(*args, **options):
-        tries.append(start(*args, **options))
-        if len(tries) <= aborts:
+    def aborted_five_times(*args, **options):
+        tries.append(args)
+        if len(tries) <= 5:
             raise ConnectionAbortedError("Starting Ray client server failed.")
+        return start(*args, **options)
 
-    monkeypatch.setattr(Worker, "_server_init", aborted)
-    endpoint.reply = echo
-    first = in_flow(workspace, endpoint.settings() + on(cluster.client_address), lambda models: ask(models.target, 1))
+    def slots(address):
+        return in_flow(workspace, on(address), lambda run: run.workers.slots())
+
+    monkeypatch.setattr(Worker, "_server_init", aborted_five_times)
+    assert "Starting Ray client server failed" in slots(unconnected.client_address).cause
     assert len(tries) == 3
-    if aborts == 3:
-        assert "Starting Ray client server failed" in first.cause
-    else:
-        assert first == ["0"]
-    later = in_flow(workspace, endpoint.settings() + on(cluster.address), lambda models: ask(models.target, 2))
-    assert later == ["0", "1"]
-
-
-def test_a_local_model_scores_on_ray_as_in_one_process(cluster, workspace, new_run):
-    asked = [Continuation([{"role": "user", "content": f"What is {n} + 1?"}], str(n + 1)) for n in range(6)]
-    toml = f'[models.target]\nmodel = "{CHAT_MODEL}"\n'
-    spread = in_flow(workspace, toml + on(cluster.address), lambda models: models.target.score(asked))
-    (workspace.cache / "calls.sqlite").unlink()
-    alone = replace(new_run(toml), budget=10).models.target.score(asked)
-    # The workers have fewer threads, and so add up in another order.
-    assert [score.per_token for score in spread] == pytest.approx([score.per_token for score in alone], abs=0.05)
+    assert slots(unconnected.address) == 2
+    assert "Ray worker" in str(fail_then_finish(workspace, endpoint, on(unconnected.client_address)))
+    assert len(tries) == 6
+    assert slots(unconnected.address) == 2
 
 
 def test_a_worker_whose_encoder_has_other_weights_is_refused(new_run):
@@ -228,13 +230,15 @@ def test_a_worker_whose_encoder_has_other_weights_is_refused(new_run):
         _workers_encoder(new_run().settings.encoder, (1.0, *[0.0] * 383))
 
 
-def test_a_missing_cluster_or_extra_is_explained_but_only_once_there_is_work(endpoint, workspace, monkeypatch, cli):
+def test_a_missing_cluster_or_extra_is_explained_but_only_once_there_is_work(
+    unconnected, endpoint, workspace, monkeypatch, cli
+):
     toml = endpoint.settings() + on(f"127.0.0.1:{free_port()}")
-    assert in_flow(workspace, toml, lambda models: ask(models.target, 0)) == []
+    assert in_flow(workspace, toml, lambda run: ask(run.models.target, 0)) == []
     assert "Cannot reach the Ray cluster at 127.0.0.1" in str(
-        in_flow(workspace, toml, lambda models: ask(models.target, 1))
+        in_flow(workspace, toml, lambda run: ask(run.models.target, 1))
     )
     monkeypatch.setitem(sys.modules, "prefect_ray", None)
-    assert 'pip install ".[ray]"' in str(in_flow(workspace, toml, lambda models: ask(models.target, 1)))
+    assert 'pip install ".[ray]"' in str(in_flow(workspace, toml, lambda run: ask(run.models.target, 1)))
     assert endpoint.requests == []
     assert "FAILED  ray " in cli("doctor").out

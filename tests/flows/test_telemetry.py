@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 # Prints the switch as ONNX Runtime would find it, and ends before the library loads.
 WATCH = """
 import os, pathlib, sys

@@ -13,7 +13,7 @@ PAGES = {
 NOT_RUN = {
     "make ": "installs, and runs these tests; test_install.py runs the demo",
     "pip install ": "installs; test_install.py builds and installs the package",
-    "prefect ": "needs a Prefect server; operations/test_deployments.py deploys to one",
+    "prefect ": "needs a Prefect server; flows/test_deployments.py deploys to one",
     "export PREFECT_API_URL=": "names that server",
     "python -m benchmarks.": "takes minutes to hours, and needs the public data sets",
     "sudo mount ": "needs root",

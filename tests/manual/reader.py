@@ -33,7 +33,6 @@ class Reader(ExitStack):
         self.stand_ins = {_PROVIDER: model.base_url}
         """For the addresses and ids that a page makes up: the real ones, or functions that find them."""
         self.saves_settings = False
-        self.starts_prefect = False
         self.printed = {}
         self.rows = []
         self.model, self._patch = model, patch
@@ -41,7 +40,7 @@ class Reader(ExitStack):
         for name in [name for name in os.environ if name.startswith(("AFTERWORD_", "OPENAI_", "PREFECT_API_"))]:
             patch.delenv(name)
         self.export(OPENAI_BASE_URL=model.base_url, OPENAI_API_KEY="key", no_proxy="127.0.0.1")
-        self.export(PYTHONPATH=str(ROOT), PREFECT_HOME=str(Path("prefect").resolve()))
+        self.export(PYTHONPATH=str(ROOT))
         self._load = afterword.load
         patch.setattr(afterword, "load", self.load)
 
@@ -98,16 +97,14 @@ class Reader(ExitStack):
         return printed
 
     def _afterword(self, arguments):
-        apart = [sys.executable, "-m", "afterword", *arguments]
         if arguments[0] == "serve":
             port = free_port()
             self.stand_ins["localhost:8000"] = address = f"127.0.0.1:{port}"
             self.addresses.add(address)
-            self.enter_context(running([*apart, "--port", str(port)], f"http://{address}/health", Path("serve.log")))
+            command = [sys.executable, "-m", "afterword", *arguments, "--port", str(port)]
+            self.enter_context(running(command, f"http://{address}/health", Path("serve.log")))
             return ""
-        if arguments[0] == "optimize" and "--dry-run" not in arguments:
-            if self.starts_prefect:
-                return _output(apart).decode()
+        if arguments[0] == "optimize":
             self._patch.setattr("afterword.flows.optimize.optimize_flow", _without_prefect)
         with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as err:
             code = main(arguments)
@@ -124,7 +121,7 @@ class Reader(ExitStack):
 
 
 def _without_prefect(workspace, budget, **options):
-    """Its temporary server takes longer to start than a page takes to run, so only the tutorial waits for it."""
+    """Its temporary server takes longer to start than a page takes to run. tests/flows runs the real flow."""
     with recorded_run(Workspace.locate(workspace), "optimize") as run:
         return optimize(replace(run, budget=budget), **options)
 

@@ -217,7 +217,7 @@ def server(reader):
 
 @scene("docs/scale.md")
 def scale(reader):
-    """Its cluster is left to scale/test_ray.py."""
+    """Its cluster is left to flows/test_ray.py."""
     with s3_server():
         files = fsspec.filesystem("s3")
         files.mkdir("my-bucket")

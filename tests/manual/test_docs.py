@@ -59,14 +59,14 @@ def tutorial(tmp_path_factory, model):
     folder = tmp_path_factory.mktemp("tutorial")
     shutil.copytree(ROOT / "data", folder / "data")
     with reading(folder, model) as reader:
-        reader.saves_settings = reader.starts_prefect = True
+        reader.saves_settings = True
         reader.follow(TUTORIAL)
     return folder, reader
 
 
 @pytest.fixture
 def reader(tutorial, model, tmp_path):
-    shutil.copytree(tutorial[0], tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("prefect"))
+    shutil.copytree(tutorial[0], tmp_path, dirs_exist_ok=True)
     with reading(tmp_path, model) as reader:
         yield reader
 

@@ -13,6 +13,7 @@ def ask(text):
     return [{"role": "user", "content": text}]
 
 
+@pytest.mark.slow
 def test_scores_from_a_prefix_tree_equal_the_stock_models_one_at_a_time():
     shown = [*ask("I lost my card"), {"role": "assistant", "content": "lost_card"}]
     asked = ("It was stolen", "Nice day", "Is it somewhere at home? " * 12, "Or did I leave it in the shop? " * 9)
@@ -22,12 +23,14 @@ def test_scores_from_a_prefix_tree_equal_the_stock_models_one_at_a_time():
         assert together[number].per_token == pytest.approx(plain.score(pair), rel=0.05, abs=0.05)
 
 
+@pytest.mark.slow
 def test_a_local_batch_answers_each_prompt_and_reports_one_too_long():
     prompts = ["What is the capital of France?", "Tell me please, what is the capital city of Italy?", "x " * 9000]
     replies = dict(local_backend(CHAT_MODEL).generate([Request(ask(prompt), 12) for prompt in prompts]))
     assert ("Paris" in replies[0].text, "Rome" in replies[1].text, replies[2].finish) == (True, True, "overflow")
 
 
+@pytest.mark.slow
 def test_answers_that_end_at_different_times_are_those_of_one_uninterrupted_pass(monkeypatch):
     prompts = ["Tell a long story.", "What is 1 + 1? Reply with a number.", "What is the capital of France?"]
     requests = [Request(ask(prompt), 15) for prompt in prompts]

@@ -148,6 +148,7 @@ def test_search_through_codes_is_exact(tmp_path, spread):
         assert scores == pytest.approx(np.sort(keys @ query)[::-1][:10], abs=1e-6)
 
 
+@pytest.mark.slow
 def test_an_artifact_without_documents_loads_no_document_search(tmp_path):
     saved_index(tmp_path / "examples", near_one_another(3))
     program = (

@@ -197,6 +197,7 @@ def test_compose_and_its_files_take_tools_and_a_response_format(workspace, load,
     assert (result.code, "line 2: `tools`" in result.err) == (2, True)
 
 
+@pytest.mark.slow
 def test_plain_load_imports_no_optional_client(tmp_path):
     code = "import sys, afterword; afterword.load('.').compose('q'); print(*{n.partition('.')[0] for n in sys.modules})"
     loaded = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=True)

@@ -11,7 +11,8 @@ import afterword
 from afterword.settings.ingest import ReadOptions
 from afterword.tasks.ingest.stage import ingest_paths
 from afterword.tasks.run import recorded_run
-from tests.support.fake_endpoint import fake_endpoint
+from tests.support.fake_endpoint import copycat, fake_endpoint, is_for_writer
+from tests.support.fast import is_fast
 from tests.support.shortcuts import kept_open
 from tests.support.workspaces import select, write_jsonl
 
@@ -46,6 +47,15 @@ def corrected(topic, number, right, *, skip=0, **fields):
     return rated(number, skip=skip, topics=[topic], score=0, correction=right, **fields)
 
 
+def knows_topics(request, rule='For loans, answer "mortgage desk".'):
+    """A target that answers with the topic and heeds guidance but no example, and a writer that writes `rule`."""
+    if is_for_writer(request):
+        return rule
+    last = request["messages"][-1]["content"]
+    known = (topic for topic, asked in TOPICS.items() if any(query in last for query in asked))
+    return copycat(request) if "<guidance>" in last else next(known, "no idea")
+
+
 def embeddings(request):
     rows = [{"index": number, "embedding": _embedding(text)} for number, text in enumerate(request["input"])]
     return {"object": "list", "model": "fake", "data": rows}
@@ -62,8 +72,10 @@ def _embedding(text):
 
 
 @pytest.fixture
-def app(request, workspace, endpoint, tmp_path):
-    """Mark a test `real_encoder` if it is about what is similar, and not about keeping records."""
+def app(request, workspace, endpoint, tmp_path, monkeypatch):
+    """Mark a test `real_encoder` if it is about what is similar. In a `fast` one, no word is taken for a name."""
+    if is_fast(request.node):
+        monkeypatch.setattr("afterword.tasks.learn.dataset.lexicons.find_names", lambda *_: {})
     with fake_endpoint() as encoder:
         encoder.reply = embeddings
         real = request.node.get_closest_marker("real_encoder")

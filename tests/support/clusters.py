@@ -1,4 +1,4 @@
-"""A Prefect server, a Ray cluster and an S3-compatible store, none of which reaches beyond loopback."""
+"""A Ray cluster and an S3-compatible store, neither of which reaches beyond loopback."""
 
 import os
 import secrets
@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from afterword.tasks.models.export import machine_cache
-from tests.support.servers import eventually, free_port, running
+from tests.support.servers import eventually, free_port
 from tests.support.workspaces import ROOT
 
 RAY_ENV = {
@@ -76,26 +76,6 @@ def ray_cluster(home):
             for process in [*head.children(recursive=True), head] if ray.poll() is None else []:
                 with suppress(psutil.Error):
                     process.kill()
-
-
-@contextmanager
-def prefect_server(home):
-    """Flows in this process report to it for the length of the block."""
-    import afterword.flows  # noqa: F401, I001 (it turns Prefect's telemetry off)
-    from prefect.events.worker import EventsWorker
-    from prefect.logging.handlers import APILogWorker
-    from prefect.settings import PREFECT_API_URL, temporary_settings
-
-    port = free_port()
-    url = f"http://127.0.0.1:{port}/api"
-    env = os.environ | {"PREFECT_HOME": str(home), "PREFECT_API_URL": url, "PREFECT_SERVER_UI_ENABLED": "false"}
-    command = [sys.executable, "-m", "prefect", "server", "start", "--host", "127.0.0.1", "--port", str(port)]
-    with running(command, f"{url}/health", home / "log", env=env), temporary_settings({PREFECT_API_URL: url}):
-        try:
-            yield url
-        finally:
-            APILogWorker.drain_all()
-            EventsWorker.drain_all()
 
 
 class S3:

@@ -24,12 +24,12 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def eventually(condition, seconds=20):
+def eventually(condition, seconds=20, pause=0.02):
     """Return the first true result of `condition`."""
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, f"still false after {seconds} seconds"
-        time.sleep(0.02)
+        time.sleep(pause)
     return result
 
 
@@ -45,7 +45,7 @@ def running(command, url, log, **options):
             return False
 
         try:
-            eventually(answers, seconds=300)
+            eventually(answers, seconds=300, pause=0.1)
             yield process
         finally:
             process.terminate()
