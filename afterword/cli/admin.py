@@ -37,7 +37,7 @@ def configure_doctor(parser: ArgumentParser) -> None:
 
 
 def run_doctor(args: Namespace, workspace: Workspace) -> int:
-    from afterword.tasks.ops.health import run_checks
+    from afterword.tasks.ops.doctor import run_checks
 
     checks = []
     for check in run_checks(workspace):

@@ -1,101 +1,66 @@
-"""The checks behind `afterword doctor` that need the batch side: models, encoder, warehouse, cluster and store."""
+"""What `afterword doctor` checks. An install that only serves has the first three checks."""
 
-import json
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from importlib.util import find_spec
 
 from afterword.core.errors import AfterwordError
-from afterword.core.steps import Step
-from afterword.core.summary import plural
-from afterword.serving.remote.store import Store
+from afterword.retrieval.artifact import Artifact, current_version
 from afterword.settings import Settings
-from afterword.settings.models import ModelSettings
+from afterword.settings.reading import read_settings
 from afterword.storage.workspace import Workspace
-from afterword.tasks.learn.requests import replayed_parameters
-from afterword.tasks.models.backend import Request
-from afterword.tasks.models.embedder import Embedder
-from afterword.tasks.models.jobs import open_backend
-from afterword.tasks.models.workers import check_address
-from afterword.tasks.release.object_store import own_state, wanted_state
-from afterword.tasks.warehouse.connection import open_snapshot
 
-_NEWEST_REQUESTS = """
-select id, query, system, messages, metadata from main.interactions
-where trim(query) <> '' and response is not null
-order by coalesce(timestamp, loaded_at) desc limit 20
-"""
+Probe = tuple[str, Callable[[], str]]
 
 
-def check_model(settings: ModelSettings) -> str:
-    """Asks past the cache, which would answer for an endpoint that has since gone away."""
-    backend = open_backend(settings.model_copy(update={"retries": 0}))
-    [(_, reply)] = backend.generate([Request([{"role": "user", "content": "Say yes."}], max_tokens=4)])
-    if reply.error:
-        raise AfterwordError(f"{settings.model} rejects a plain request. {reply.error}", "Check its settings.")
-    scorer = "likelihood" if backend.can_score() else "replay, since it cannot score a given response"
-    return (
-        f"{settings.model} answers {f'at {settings.base_url}' if settings.base_url else 'locally'}; utility by {scorer}"
-    )
+@dataclass(frozen=True)
+class Check:
+    name: str
+    ok: bool
+    message: str
 
 
-def check_replay(workspace: Workspace, settings: Settings) -> str:
-    """A logged request may carry tools, a format or parameters that the target does not take."""
-    steps = []
-    if workspace.snapshot.exists():
-        with open_snapshot(workspace) as db:
-            steps = [_case(*row) for row in db.execute(_NEWEST_REQUESTS).fetchall()]
-    step = next((step for step in steps if step.replayable), None)
-    if step is None:
-        return "no logged request to replay yet"
-    target = settings.models.target
-    backend = open_backend(target.model_copy(update={"retries": 0}))
-    [(_, reply)] = backend.generate([Request(step.messages, max_tokens=16, options=replayed_parameters(step))])
-    if reply.error or reply.finish == "overflow":
-        raise AfterwordError(
-            f"{target.model} rejects the request of interaction {step.id}. {reply.error or 'It is too long.'}",
-            "Check `model`, `api` and `parameters` under [models.target].",
-        )
-    return f"it takes the request of interaction {step.id}"
+def run_checks(workspace: Workspace) -> Iterator[Check]:
+    """One at a time, since a model may take a while to answer."""
+    for name, probe in _probes(workspace, read_settings(workspace)):
+        try:
+            yield Check(name, True, probe())
+        except (AfterwordError, OSError) as error:
+            yield Check(name, False, " ".join(str(error).splitlines()))
 
 
-def _case(name: str, query: str, system: str | None, messages: str | None, metadata: str | None) -> Step:
-    history, facts = json.loads(messages or "null"), json.loads(metadata or "null")
-    return Step(
-        name,
-        query,
-        system=system,
-        history=[turn for turn in history if isinstance(turn, dict)] if isinstance(history, list) else (),
-        metadata=facts if isinstance(facts, dict) else {},
-    )
+def _probes(workspace: Workspace, settings: Settings) -> Iterator[Probe]:
+    file = workspace.settings_file
+    yield "settings", lambda: f"{file} is valid" if file.exists() else "the defaults; `afterword init` writes a file"
+    yield "workspace", partial(_check_folder, workspace)
+    yield "artifact", partial(_check_artifact, workspace)
+    if not all(find_spec(name) for name in ("duckdb", "prefect", "sentence_transformers")):
+        yield "batch", lambda: 'not installed, so this copy only serves; in a checkout: pip install ".[flows]"'
+        return
+    from afterword.tasks.ops import batch_checks as batch
+
+    yield "warehouse", partial(batch.check_warehouse, workspace)
+    yield "encoder", partial(batch.check_encoder, workspace, settings)
+    if settings.scale.ray:
+        yield "ray", partial(batch.check_cluster, settings.scale.ray)
+    if settings.scale.store:
+        yield "store", partial(batch.check_store, workspace, settings, settings.scale.store)
+    yield "target", lambda: f"{batch.check_model(settings.models.target)}; {batch.check_replay(workspace, settings)}"
+    for role in ("writer", "judge"):
+        if model := getattr(settings.models, role):
+            yield role, partial(batch.check_model, model)
 
 
-def check_encoder(workspace: Workspace, settings: Settings) -> str:
-    width = Embedder(workspace, settings.encoder).encoder.encode(["Is the encoder working?"]).shape[1]
-    return f"{settings.encoder.model} gives {width} dimensions"
+def _check_folder(workspace: Workspace) -> str:
+    existing = next(folder for folder in (workspace.root, *workspace.root.parents) if folder.exists())
+    with tempfile.TemporaryFile(dir=existing):
+        return f"{workspace.root} can be written, with {shutil.disk_usage(existing).free / 1e9:.1f} GB free"
 
 
-def check_cluster(address: str) -> str:
-    check_address(address)
-    return f"{address} accepts connections"
-
-
-def check_store(workspace: Workspace, settings: Settings, url: str) -> str:
-    store = Store(url)
-    state, wanted = own_state(workspace, store) or {}, wanted_state(workspace, settings)
-    there, here = state.get("current"), wanted["current"]
-    if there != here:
-        fault = f"serves {there or 'no version'}, and the workspace {here or 'none'}"
-    elif state and state != wanted:
-        fault = "lacks an erasure, a rejection, or a change of canary or settings that the workspace has"
-    else:
-        return f"{store.name} serves {there or 'no version yet'}"
-    raise AfterwordError(f"{store.name} {fault}.", "Run `afterword versions --push`.")
-
-
-def check_warehouse(workspace: Workspace) -> str:
-    if not workspace.snapshot.exists():
-        return "none yet; `afterword ingest` creates it"
-    with open_snapshot(workspace) as db:
-        counts = {
-            name: db.execute(f"select count(*) from store.{name}s").fetchall()[0][0]
-            for name in ("interaction", "outcome", "reward", "document")
-        }
-    return ", ".join(plural(count, name) for name, count in counts.items())
+def _check_artifact(workspace: Workspace) -> str:
+    if version := current_version(workspace):
+        return f"{version} is whole and serving (gate: {Artifact.load(workspace.artifacts / version).manifest.gate})"
+    return "none yet, so prompts pass through; `afterword optimize` publishes one"

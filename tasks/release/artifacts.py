@@ -12,13 +12,7 @@ from typing import Any
 from afterword.core.contexts import Context, Kind
 from afterword.core.errors import DamagedArtifactError
 from afterword.core.progress import log
-from afterword.retrieval.artifact import (
-    ENCODER,
-    MANIFEST,
-    SHARING,
-    Artifact,
-    Manifest,
-)
+from afterword.retrieval.artifact import ENCODER, MANIFEST, SHARING, Artifact, Manifest
 from afterword.retrieval.documents.index import DocumentIndex
 from afterword.retrieval.encoder import MODEL_FILE, TOKENIZER_FILE, Vectors
 from afterword.retrieval.index import ContextIndex
@@ -32,10 +26,8 @@ from afterword.tasks.release.quantise import check_int8, quantised_encoder
 from afterword.tasks.release.versions import stored_versions, versions_in_use
 
 _STAGING = ".staging"
-
-_MOST_QUERIES = 300
-
 _REPLACED = ".replaced-"
+_MOST_QUERIES = 300
 
 
 def add_version(
