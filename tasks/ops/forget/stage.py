@@ -95,7 +95,7 @@ def forget(run: Run, request: Request) -> ForgetSummary:
             empty_derived_files(workspace)
             overtake_others(db, run)
         erase_rows(db, erasure, blanked, learned=learned)
-        if folder := export_folder(run):
+        if folder := export_folder(workspace, run.settings.ingest.export):
             write_views(db, folder, text=run.settings.ingest.export.text)
     return replace(counted, inbox_events=events, overlay_notes=notes, versions=versions, out_of_reach=out_of_reach)
 
