@@ -1,4 +1,7 @@
-"""Cut text into chunks, and say where in its document each stands. Runs and the overlay both use these."""
+"""Cut text into chunks, and say where in its document each stands. Runs and the overlay both use these.
+
+A chunk's id comes from its text. Moving a cut gives it a new one, which no review or logged outcome names.
+"""
 
 import re
 from bisect import bisect_left

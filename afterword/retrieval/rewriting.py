@@ -21,7 +21,7 @@ from afterword.settings.models import ModelSettings
 
 _MOST_WORDINGS = 3
 _HISTORY_CHARACTERS = 400
-_RELIANCE = 0.7
+_HISTORY_WEIGHT = 0.7
 _FEW_TERMS = 1
 _REFERS_BACK = re.compile(
     r"^\W*(?:and|but|also|so|then|what about|how about|what if)\b"
@@ -32,8 +32,8 @@ _REFERS_BACK = re.compile(
 _NEXT_QUESTION = re.compile(
     r";|,? (?:and|or|also) (?=(?:what|when|where|who|which|why|how|is|are|can|do|does)\b)", re.IGNORECASE
 )
-_LIST_MARK = re.compile(r"^\s*(?:\d+[.)]|[-*])\s*")
-_REWRITE = (
+_LIST_MARK = re.compile(r"^\s*(?:\d+[.)]|[-*\u2022])\s*")
+_REWRITE_PROMPT = (
     f"Write {_MOST_WORDINGS} different search queries that would find the answer to the last question. "
     "Each must make sense by itself. Write one on each line, and nothing else."
 )
@@ -49,7 +49,7 @@ def history_of(messages: Sequence[Message], text: str) -> tuple[str, float]:
     spoken = [m for m in messages[: last_user_turn(messages) or 0] if m.get("role") in ("user", "assistant")]
     if not spoken or not (_REFERS_BACK.search(text) or len(terms(text)) <= _FEW_TERMS):
         return "", 0.0
-    return "\n".join(text_of(message.get("content"))[:_HISTORY_CHARACTERS] for message in spoken[-2:]), _RELIANCE
+    return "\n".join(text_of(message.get("content"))[:_HISTORY_CHARACTERS] for message in spoken[-2:]), _HISTORY_WEIGHT
 
 
 def parts_of(text: str) -> list[str]:
@@ -60,7 +60,7 @@ def parts_of(text: str) -> list[str]:
 
 
 def rewrites_of(text: str, history: str, generate: Generate) -> list[str]:
-    request = "\n\n".join(filter(None, (history and f"Conversation:\n{history}", f"Question: {text}", _REWRITE)))
+    request = "\n\n".join(filter(None, (history and f"Conversation:\n{history}", f"Question: {text}", _REWRITE_PROMPT)))
     return parse_rewrites(generate([{"role": "user", "content": request}]) or "")
 
 
@@ -76,24 +76,22 @@ class RewritingIndex(ContextIndex):
 
     writer: ModelSettings
     embed_rewrites: Callable[[str], Vectors] | None = None
-    """Embeds a query's other wordings. Only a loaded index has it, so that a run keeps to its budget."""
+    """Only a loaded index has it, so that a run keeps to its budget."""
 
     @classmethod
-    def around(cls, index: ContextIndex, writer: ModelSettings, embed: Embed | None = None) -> Self:
-        generate = generator(writer)
-
-        @lru_cache(_CACHED_QUERIES)
-        def embed_rewrites(text: str) -> Vectors:
-            assert embed
-            return embed(rewrites_of(text, "", generate) or [text])
-
-        parts = {field.name: getattr(index, field.name) for field in fields(ContextIndex)}
-        return cls(**parts, writer=writer, embed_rewrites=embed_rewrites if embed else None)
+    def around(cls, index: ContextIndex, writer: ModelSettings) -> Self:
+        return cls(**{field.name: getattr(index, field.name) for field in fields(ContextIndex)}, writer=writer)
 
     @classmethod
     def open(cls, folder: Path, embed: Embed) -> Self:
         writer = ModelSettings.model_validate_json((folder / WRITER_FILE).read_bytes())
-        return cls.around(ContextIndex.load(folder), writer, embed)
+        generate = generator(writer)
+
+        @lru_cache(_CACHED_QUERIES)
+        def embed_rewrites(text: str) -> Vectors:
+            return embed(rewrites_of(text, "", generate) or [text])
+
+        return replace(cls.around(ContextIndex.load(folder), writer), embed_rewrites=embed_rewrites)
 
     @property
     def needs_network(self) -> list[str]:
@@ -105,10 +103,8 @@ class RewritingIndex(ContextIndex):
     def search(self, query: Query, count: int) -> list[Context]:
         try:
             if self.embed_rewrites:
-                query = replace(
-                    query,
-                    vector=normalise(query.vector + _REWRITES_WEIGHT * self.embed_rewrites(query.text).mean(axis=0)),
-                )
+                rewritten = self.embed_rewrites(query.text).mean(axis=0)
+                query = replace(query, vector=normalise(query.vector + _REWRITES_WEIGHT * rewritten))
         except ModelError as error:
             _log.warning("Searched without rewriting the query. %s", error)
         return super().search(query, count)

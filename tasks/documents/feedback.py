@@ -18,7 +18,7 @@ from afterword.tasks.documents.attribution import Attribution
 
 _BURST = 3
 _MOST_HEARD = 100
-_ALIKE = 0.5
+_SIMILAR_QUESTION = 0.5
 
 # Each sum counts this many neutral outcomes too, so that one verdict moves little.
 _CHUNK_PRIOR, _DOCUMENT_PRIOR = 1.0, 3.0
@@ -81,7 +81,7 @@ def _shares(side: Sequence[Verdict], places: Sequence[int]) -> dict[int, float]:
     if not places:
         return {}
     vectors = np.array([side[place].attribution.query.vector for place in places])
-    alike, kept = vectors @ vectors.T >= _ALIKE, np.zeros(len(places), dtype=bool)
+    alike, kept = vectors @ vectors.T >= _SIMILAR_QUESTION, np.zeros(len(places), dtype=bool)
     for number in reversed(range(len(places))):
         kept[number] = (alike[number] & kept).sum() < _BURST
     return {places[number]: 1 / max(int((alike[number] & kept).sum()), 1) for number in np.flatnonzero(kept).tolist()}

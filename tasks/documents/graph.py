@@ -18,8 +18,8 @@ from afterword.retrieval.documents.terms import terms
 from afterword.tasks.documents.chunking import Document
 
 _LINK = re.compile(r"\]\(<?([^\s()<>]+)|^\[[^\]\n]+\]: +<?([^\s<>]+)|\[\[([^\[\]|#\n]+)", re.MULTILINE)
-_DAMPING = 0.85
-_ROUNDS = 30
+_PAGERANK_DAMPING = 0.85
+_PAGERANK_ROUNDS = 30
 
 _CAPITALISED = r"[A-Z\u00c0-\u00de\u0100-\u017f\u0391-\u03a9\u0410-\u042f][\w'\u2019-]*"
 _NAME = re.compile(rf"\b{_CAPITALISED}(?: (?:(?:of|the|de|la|van|von|and) ){{0,2}}{_CAPITALISED})*")
@@ -58,8 +58,8 @@ class Links:
         if not edges:
             return np.zeros(size, dtype=np.float32)
         sources, targets = np.array(sorted(edges)).T
-        shares, ranks = _DAMPING / np.bincount(sources)[sources], np.ones(size)
-        for _ in range(_ROUNDS):
+        shares, ranks = _PAGERANK_DAMPING / np.bincount(sources)[sources], np.ones(size)
+        for _ in range(_PAGERANK_ROUNDS):
             ranks[:] = 1 + np.bincount(targets, ranks[sources] * shares, minlength=size)
         scaled: Scores = (np.log(ranks) / np.log(ranks.max())).astype(np.float32)
         return scaled

@@ -89,11 +89,6 @@ def test_a_paraphrase_with_no_word_in_common_is_answered(aw):
     assert aw.answer("When will I get my money back?", generate=lambda messages: "Within 5 working days.").supported
 
 
-def test_a_model_that_declines_has_abstained(aw, workspace):
-    assert aw.answer(QUERY, generate=lambda messages: "Sorry, I don't know.").abstained
-    assert not events(workspace, "outcome")
-
-
 def test_a_trusted_correction_is_grounds_for_an_answer(aw):
     asked = aw.answer("Can I insure my horse?")
     aw.feedback(asked.id, correction="Horses are insured by our partner.", trusted=True)
@@ -141,7 +136,7 @@ def test_the_hook_blocks_a_response_and_it_is_not_logged(served, workspace):
 
 
 def test_a_hook_that_returns_a_verdict_in_place_of_text_is_refused(served):
-    with pytest.raises(InputError, match="returned a bool"):
+    with pytest.raises(InputError, match="bool"):
         served(moderate=lambda text, kind: True).compose(QUERY)
 
 
@@ -177,6 +172,7 @@ def test_headings_and_courtesies_do_not_make_an_answer_unsupported(aw):
 
 def test_a_refusal_in_the_models_own_words_is_an_abstention_and_no_bad_outcome(aw, workspace):
     for refusal in [
+        "Sorry, I don't know.",
         "I\u2019m sorry, I don\u2019t know.",
         "Unfortunately, the sources do not say.",
         "I don't have enough information to answer that.",

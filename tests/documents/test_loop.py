@@ -42,7 +42,8 @@ def test_a_folder_is_served_without_its_bad_files_and_a_deleted_file_is_pruned(c
     result = cli("ingest", handbook)
     assert "empty.md is empty" in result.out + result.err
     assert "cut.pdf is damaged" in result.out + result.err
-    assert "Documents: 4 in 4 chunks (4 new, 0 retired)." in learn().lines()
+    [counts] = learn().documents
+    assert re.findall(r"\d+", counts) == ["4", "4", "4", "0"]
     assert sources(cli, "Where do I change my PIN?")[0] == "pin.md"
     (handbook / "pin.md").unlink()
     cli("ingest", handbook, "--prune")

@@ -62,9 +62,14 @@ def test_restricted_documents_are_found_only_by_those_who_may_see_them(indexed, 
     assert found(index, "What is the daily withdrawal limit?", **asker)[0].startswith("private")
 
 
-@pytest.mark.parametrize(
-    ("where", "expected"),
-    [
+def test_metadata_filters_apply_inside_the_search(indexed):
+    metadata = {
+        "a": {"product": "cards", "year": 2023},
+        "b": {"product": "loans", "year": 2024, "owner": {"team": "risk"}, "tags": ["new", "eu"]},
+        "c": {"year": "unknown", "date": "2024-06-01"},
+    }
+    index = indexed({key: {"text": LIMIT.format(ord(key)), "metadata": value} for key, value in metadata.items()})
+    for where, expected in [
         ({"product": "cards"}, {"a"}),
         ({"product": ["cards", "loans"]}, {"a", "b"}),
         ({"product": {"not": "cards"}}, {"b", "c"}),
@@ -73,16 +78,8 @@ def test_restricted_documents_are_found_only_by_those_who_may_see_them(indexed, 
         ({"date": {"gt": date(2024, 1, 1)}}, {"c"}),
         ({"id": "c"}, {"c"}),
         ({"colour": "red"}, set()),
-    ],
-)
-def test_metadata_filters_apply_inside_the_search(indexed, where, expected):
-    metadata = {
-        "a": {"product": "cards", "year": 2023},
-        "b": {"product": "loans", "year": 2024, "owner": {"team": "risk"}, "tags": ["new", "eu"]},
-        "c": {"year": "unknown", "date": "2024-06-01"},
-    }
-    index = indexed({key: {"text": LIMIT.format(ord(key)), "metadata": value} for key, value in metadata.items()})
-    assert set(found(index, "withdrawal limit", len(expected) or 3, where)) == expected
+    ]:
+        assert set(found(index, "withdrawal limit", len(expected) or 3, where)) == expected, where
 
 
 def test_a_wrong_filter_is_refused_and_a_right_one_covers_added_documents(served):
@@ -90,7 +87,7 @@ def test_a_wrong_filter_is_refused_and_a_right_one_covers_added_documents(served
     aw.add_document(LIMIT.format(900), id="new", metadata={"region": "us"})
     for region, expected in (("eu", "old"), ("us", "new")):
         assert [c.sources[0] for c in aw.compose("withdrawal limit", where={"region": region}).contexts] == [expected]
-    with pytest.raises(InputError, match="unknown test `near`"):
+    with pytest.raises(InputError, match=r"`region`.*`near`"):
         aw.compose("withdrawal limit", where={"region": {"near": "eu"}})
 
 

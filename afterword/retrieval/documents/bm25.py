@@ -12,8 +12,7 @@ from afterword.core.sentences import sentence_spans
 from afterword.retrieval.arrays import Arrays, Rows, Scores, spread
 from afterword.retrieval.documents.terms import terms
 
-_SATURATION = 1.0
-_LENGTH_NORMALISATION = 0.6
+_K1, _B = 1.0, 0.6
 _MAX_QUERY_TERMS = 48
 _MAX_QUERY_CHARACTERS = 16_000
 _MAX_SENTENCES = 32
@@ -70,12 +69,12 @@ class Bm25Index(Arrays):
         tokens, lengths = renumbered[np.array(numbered, dtype=np.int64)], np.diff(token_starts)
         entries, counts = np.unique(tokens * len(texts) + np.repeat(np.arange(len(texts)), lengths), return_counts=True)
         posting_terms, rows = np.divmod(entries, len(texts))
-        damping = 1 + _LENGTH_NORMALISATION * (lengths[rows] / max(lengths.mean(), 1) - 1)
+        damping = 1 + _B * (lengths[rows] / max(lengths.mean(), 1) - 1)
         return cls(
             keys,
             np.searchsorted(posting_terms, np.arange(len(keys) + 1)),
             rows.astype(np.int32),
-            (counts / (counts + _SATURATION * damping)).astype(np.float32),
+            (counts / (counts + _K1 * damping)).astype(np.float32),
             np.array(token_starts),
             tokens.astype(np.int32),
             np.frombuffer(sentences, dtype=np.uint8),

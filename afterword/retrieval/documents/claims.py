@@ -10,7 +10,7 @@ from afterword.core.sentences import sentence_spans
 from afterword.retrieval.documents.numbering import unit_of, without_labels
 from afterword.retrieval.documents.terms import is_figure, terms
 
-_MARK = re.compile(
+_CITATION_MARK = re.compile(
     r" ?(?:[\[\u3010]\^?(?:sources? ?)?\d{1,3}(?: ?[-,;\u2013] ?(?:source ?)?\d{1,3})*[\]\u3011]"
     r"|\(sources? \d{1,3}(?:(?:,| and) (?:source )?\d{1,3})*\))",
     re.IGNORECASE,
@@ -59,8 +59,8 @@ def claims_in(response: str) -> list[Claim]:
     prose = _CODE.sub(lambda code: re.sub(r"[\[\]]", " ", code[0]), response)
     claims: list[Claim] = []
     for start, end in sentence_spans(response):
-        cited = tuple(number for mark in _MARK.findall(prose[start:end]) for number in _numbers(mark))
-        words = _LIST_NUMBER.sub("", _MARK.sub("", prose[start:end])).strip()
+        cited = tuple(number for mark in _CITATION_MARK.findall(prose[start:end]) for number in _numbers(mark))
+        words = _LIST_NUMBER.sub("", _CITATION_MARK.sub("", prose[start:end])).strip()
         if re.search(r"\w", words) or (cited and not claims):
             claims.append(Claim(start, end, words, cited))
         elif cited:

@@ -90,6 +90,7 @@ class DocumentIndex:
         return list(islice(self._results(search, self._relevant(ranking)), count))
 
     def prepare(self, query: Query) -> Search:
+        """Resolve a follow-up by its history, and find the query's terms and the chunks that it may see."""
         history, reliance = self._history(query)
         terms = self.collection.bm25.parse(query.text, history, reliance)
         if history:

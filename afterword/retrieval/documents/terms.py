@@ -48,6 +48,7 @@ def _terms_of(word: str) -> tuple[str, ...]:
 
 
 def _stem(word: str) -> str:
+    """Published indexes hold hashes of these stems, so another stemmer would need another artifact format."""
     if word in _DIGITS or not (word.isascii() and word.isalpha()):
         return _DIGITS.get(word) or re.sub(r",|\.0+$", "", word)
     stem = _DOUBLED.sub("", _ENDING.sub("", _PLURAL.sub("", word), count=1))
