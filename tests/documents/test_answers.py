@@ -111,9 +111,9 @@ def test_the_target_model_answers_by_default(served, chat_server, workspace, hos
 
 def test_an_unreachable_model_is_explained_and_recorded(served, workspace):
     aw = served(toml=f'[models.target]\nmodel = "m"\nretries = 0\nbase_url = "http://127.0.0.1:{free_port()}/v1"')
-    with pytest.raises(ModelError, match="Cannot reach"):
+    with pytest.raises(ModelError, match=r"127\.0\.0\.1") as raised:
         aw.answer(QUERY)
-    assert events(workspace)[0]["metadata"] == {"error": "ModelError"}
+    assert events(workspace)[0]["metadata"] == {"error": raised.typename}
 
 
 def test_the_hook_drops_and_rewrites_contexts_and_their_titles(served):

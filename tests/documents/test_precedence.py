@@ -1,13 +1,12 @@
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
 from afterword.core.contexts import Context, Scope
 from afterword.tasks.documents.precedence import Precedence, Text
-from afterword.tasks.documents.recheck import recheck
 from afterword.tasks.models.backend import Reply
 from tests.support.handbook import add_documents, update
-from tests.support.shortcuts import kept_open
 from tests.support.workspaces import insert, select
 
 POLICY = "Refunds take 5 working days. Gift cards are not refundable. Transfers abroad take 10 days."
@@ -27,8 +26,11 @@ def run(workspace, new_run):
 
 
 def superseded(run, judge=None):
-    with kept_open(run.workspace):
-        recheck(run, update(run).precedence, judge) if judge else update(run)
+    if judge:
+        models = run.settings.models.model_copy(update={"judge": run.settings.models.of("judge")})
+        run = replace(run, settings=run.settings.model_copy(update={"models": models}))
+        vars(run)["models"] = SimpleNamespace(judge=judge)
+    update(run)
     return dict(select(run.workspace, "select id, reason from store.contexts where status = 'superseded'"))
 
 
