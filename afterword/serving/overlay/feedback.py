@@ -1,6 +1,5 @@
 """Decide what an outcome or an added document changes at once, and for whom."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -12,16 +11,15 @@ from afterword.core.sharing.answers import Exchange
 from afterword.core.sharing.code import is_code
 from afterword.core.sharing.lexicon import NO_EVIDENCE
 from afterword.core.sharing.screening import CUT_SHORT, screen
+from afterword.retrieval.chunks import chunk_spans, rough_token_starts
 from afterword.serving.events import Event
 from afterword.serving.overlay.journal import Note
 
 _STRONG = 0.9
 _BAD = 0.5
 _LONGEST_EXAMPLE = 20_000
-# About 200 tokens, which small encoders read whole. The next run cuts the document along its structure instead.
-_CHUNK = re.compile(
-    r"\S.{0,799}\Z|\S.{200,799}(?=\n\n)|\S.{200,798}[.!?\u3002](?=\s)|\S.{0,799}(?=\s)|\S.{0,799}", re.DOTALL
-)
+# Small encoders read this many whole. The next run cuts the document along its structure instead.
+_CHUNK_TOKENS = 200
 
 
 def changes_serving(outcome: Event) -> bool:
@@ -77,8 +75,9 @@ def document_note(document: Event) -> Note:
     scope = Scope.from_dict({name: document.get(name) for name in ("tenant", "groups", "user_id")})
     details: Event = {name: document[name] for name in ("title", "source", "timestamp", "metadata") if name in document}
     key = digest("document", scope.tenant, document["id"], length=16)
-    found = list(_CHUNK.finditer(document["text"]))
-    chunks, details["starts"] = [chunk[0].strip() for chunk in found], [chunk.start() for chunk in found]
+    text = document["text"]
+    spans = list(chunk_spans(text, rough_token_starts(text), lambda _: _CHUNK_TOKENS))
+    chunks, details["starts"] = [text[start:end] for start, end in spans], [start for start, _ in spans]
     return Note(key, "document", document["id"], scope, author=scope.user_id, texts=chunks, details=details)
 
 
