@@ -38,7 +38,7 @@ def run_sql(args: Namespace, workspace: Workspace) -> None:
 
     from afterword.tasks.warehouse.connection import open_snapshot
     from afterword.tasks.warehouse.export import note_export, write_views
-    from afterword.tasks.warehouse.querying import explain
+    from afterword.tasks.warehouse.queries import explain
 
     if args.no_text > bool(args.export) or (args.export and args.query) or (args.csv and args.json):
         raise InputError("These options do not go together.", "Give a query with one output, or --export alone.")
@@ -86,7 +86,7 @@ def _list_contents(*, as_json: bool) -> None:
 
 
 def _save(db: "DuckDBPyConnection", query: str, path: Path, *, as_json: bool) -> None:
-    from afterword.tasks.warehouse.querying import statement
+    from afterword.tasks.warehouse.queries import statement
 
     suffix = path.suffix.lower()
     if suffix not in (".parquet", ".csv", ".json"):
@@ -102,7 +102,7 @@ def _save(db: "DuckDBPyConnection", query: str, path: Path, *, as_json: bool) ->
 
 
 def _write(db: "DuckDBPyConnection", query: str, suffix: str, file: TextIO) -> None:
-    from afterword.tasks.warehouse.querying import select
+    from afterword.tasks.warehouse.queries import select
 
     columns, rows = select(db, query)
     if suffix == ".json":

@@ -56,9 +56,9 @@ def bare(log: Path, folder: Path) -> dict[str, float]:
 
 
 def ingest(log: Path, folder: Path) -> dict[str, float]:
-    """Start-up is the imports, with Great Expectations, and opening the warehouse to record the run."""
+    """Start-up is the imports, and opening the warehouse to record the run."""
     began = time.perf_counter()
-    import great_expectations  # noqa: F401
+    import pandas  # noqa: F401 - Arrow imports it at its first use.
 
     from afterword.storage.workspace import Workspace
     from afterword.tasks.ingest.stage import ingest_paths

@@ -7,7 +7,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from afterword.core.hashing import digest
+from afterword.core.hashing import digest, text_hash
 from afterword.core.histories import History, Link
 from afterword.core.messages import SYSTEM_ROLES, Message, reactions_in, text_of
 from afterword.core.values import present
@@ -16,7 +16,7 @@ from afterword.tasks.ingest.files.json_records import decoded
 from afterword.tasks.ingest.formats.calls import chat_messages
 from afterword.tasks.ingest.rows import SIGNALS, Fields, Row, RowError
 from afterword.tasks.warehouse.connection import Connection
-from afterword.tasks.warehouse.tombstones import hashed, tombstones
+from afterword.tasks.warehouse.tombstones import tombstones
 
 MAX_MESSAGES = 100_000
 Examples = Mapping[str, Sequence[str]]
@@ -156,7 +156,7 @@ def _turn_keys(messages: Sequence[Message], fields: Fields, start: str | None = 
 
 def learned_examples(db: Connection) -> Examples:
     rows = db.execute("select text, response, sources from store.contexts where kind = 'example'").fetchall()
-    learned = {hashed(inert(text), inert(response or "")): sources for text, response, sources in rows}
+    learned = {text_hash(inert(text), inert(response or "")): sources for text, response, sources in rows}
     return dict.fromkeys(tombstones(db, "example"), ()) | learned
 
 
@@ -188,7 +188,7 @@ def _example_turns(messages: Sequence[Message], examples: Examples, *, unless_fr
     """The places of the opening exchanges that are learned examples, each followed by another user message."""
     start = end = next((place for place, m in enumerate(messages) if m["role"] not in SYSTEM_ROLES), 0)
     while examples and [message["role"] for message in messages[end : end + 3]] == ["user", "assistant", "user"]:
-        sources = examples.get(hashed(text_of(messages[end]["content"]), text_of(messages[end + 1]["content"])))
+        sources = examples.get(text_hash(text_of(messages[end]["content"]), text_of(messages[end + 1]["content"])))
         if sources is None or unless_from in sources:
             break
         end += 2

@@ -1,6 +1,5 @@
 """Hashes of what `forget` has erased. They keep its words out of rows that quote them, which no id gives away."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Set
 from functools import partial
@@ -9,6 +8,7 @@ from typing import Any, Literal
 
 import polars as pl
 
+from afterword.core.hashing import text_hash
 from afterword.core.histories import History, Link
 from afterword.core.messages import text_of
 from afterword.tasks.warehouse.connection import Connection, records
@@ -19,11 +19,6 @@ FORGOTTEN = "[forgotten]"
 Kind = Literal["query", "turn", "example", "rejected instruction"]
 IsErased = Callable[[str, Set[str]], bool]
 """Takes a query, and all that was said from there to the next."""
-
-
-def hashed(*texts: str) -> str:
-    """For one text, the same as `sha256` in SQL."""
-    return hashlib.sha256("\x1f".join(texts).encode(errors="replace")).hexdigest()
 
 
 def add_tombstones(db: Connection, kind: Kind, hashes: Iterable[str]) -> None:
@@ -47,7 +42,7 @@ def blank_erased_turns(db: Connection, tables: Tables) -> list[int]:
 
 def _has_tombstone(turns: Set[str], tenant: str, query: str, replies: Set[str]) -> bool:
     """An example that has no tenant is served in all."""
-    return any(hashed(where, query, reply) in turns for where in (tenant, "") for reply in replies - {""} or {""})
+    return any(text_hash(where, query, reply) in turns for where in (tenant, "") for reply in replies - {""} or {""})
 
 
 def without_turns(

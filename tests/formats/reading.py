@@ -15,7 +15,7 @@ from afterword.retrieval import artifact
 from afterword.serving import events
 from afterword.sql import sql_files
 from afterword.storage.files import replacing
-from afterword.tasks.warehouse.querying import select
+from afterword.tasks.warehouse.queries import select
 from tests.support.fake_endpoint import copycat, fake_endpoint, is_for_writer
 
 FIXTURES = Path(__file__).with_name("fixtures")

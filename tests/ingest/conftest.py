@@ -1,5 +1,6 @@
 import json
 import shutil
+from contextlib import ExitStack
 
 import duckdb
 import pytest
@@ -29,15 +30,16 @@ def save(tmp_path):
 
 @pytest.fixture
 def ingest(workspace, new_run, save):
-    """Save and load one file. Every report must account for all its rows."""
+    """Save and load one file. Every report must account for all its rows. The warehouse then stays open."""
 
     def load(content, name="log.jsonl", **options):
-        with kept_open(workspace):
-            [report] = ingest_paths(new_run(), [save(content, name)], ReadOptions(**options)).files
+        opened.enter_context(kept_open(workspace))
+        [report] = ingest_paths(new_run(), [save(content, name)], ReadOptions(**options)).files
         assert report.read == report.loaded + report.duplicates + report.rejected + report.held
         return report
 
-    return load
+    with ExitStack() as opened:
+        yield load
 
 
 @pytest.fixture

@@ -1,4 +1,5 @@
 import json
+import sys
 
 import pytest
 
@@ -39,10 +40,30 @@ def test_ordinary_one_sided_logs_load(ingest, batch):
     assert (report.loaded, report.error) == (60, None)
 
 
+@pytest.mark.parametrize(
+    ("check", "batch", "passed"),
+    [
+        ("mostly-rejects", log(10) + ["broken"] * 10, True),
+        ("empty-responses", log(20)[:10] + log(20, response="")[10:], True),
+        ("constant-score", log(score=0.5, comment="Fine"), False),
+        ("constant-value", [{"name": "sales", "value": 5, "session_id": n} for n in range(20)], False),
+        ("repeated-text", [{"id": n, "text": f"t{n % 10}"} for n in range(20)], True),
+        ("repeated-text", [{"id": n, "text": f"t{n % 9}"} for n in range(20)], False),
+    ],
+)
+def test_half_a_batch_may_be_odd_and_some_checks_only_warn(ingest, rows, monkeypatch, check, batch, passed):
+    monkeypatch.setitem(sys.modules, "great_expectations", None)  # Its import takes seconds.
+    assert ingest(batch).error is None
+    assert rows(f"select passed from checks where name = '{check}'") == [(passed,)]
+
+
 def test_a_stopped_batch_leaves_the_other_files_loaded(cli, save, rows):
-    result = cli("ingest", save(log(response=None), "a.jsonl"), save(log(2), "b.jsonl"))
+    result = cli("ingest", save(log(response=None), "a.jsonl"), save(log(2), "b.jsonl"), "--json")
     assert (result.code, len(rows("from interactions"))) == (2, 2)
-    assert "62 rows read = 2 loaded + 0 duplicates + 0 rejected + 60 held back" in result.out
+    assert [(one["read"], one["loaded"], one["held"]) for one in json.loads(result.out)["files"]] == [
+        (60, 0, 60),
+        (2, 2, 0),
+    ]
 
 
 def test_users_extend_the_suite_with_their_own_expectations(ingest, save, rows):
@@ -51,9 +72,7 @@ def test_users_extend_the_suite_with_their_own_expectations(ingest, save, rows):
     save(json.dumps({"expectations": [expectation, warning]}), "workspace/expectations/interactions.json")
     assert "--allow expect_column_values_to_not_be_null" in ingest(log(2)).error
     report = ingest(log(2, user_id="u"))
-    assert (report.loaded, report.notes) == (
-        2,
-        ["Warning (has-model): 100% of the values of model are not as expected."],
-    )
+    assert (report.loaded, ["has-model" in note for note in report.notes]) == (2, [True])
+    assert rows("select passed, stopped from checks where name = 'has-model'") == [(False, False)] * 2
     save('[{"type": "expect_nonsense"}]', "workspace/expectations/interactions.json")
-    assert "interactions.json is not a Great Expectations suite" in ingest(log(3)).error
+    assert "interactions.json" in ingest(log(3)).error

@@ -144,9 +144,9 @@ def test_a_file_that_fails_is_named_and_the_others_load(save, new_run, monkeypat
     monkeypatch.setattr(conversations, "MAX_MESSAGES", 10)
     load = loader.merge_batch
 
-    def failing(staging, report, **options):
-        load(staging, report, **options)
-        if "large" in report.file:
+    def failing(batch, **options):
+        load(batch, **options)
+        if "large" in batch.report.file:
             raise duckdb.OutOfMemoryException("no memory")
 
     monkeypatch.setattr(loader, "merge_batch", failing)

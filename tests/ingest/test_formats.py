@@ -150,8 +150,9 @@ def test_a_response_chain_rebuilds_its_history(ingest, rows):
     assert rows(FEEDBACK.format("follow_up")) == [("a", "B")]
 
 
-def test_half_a_pair_is_rejected_with_the_remedy(ingest):
-    assert "ingest the two together" in ingest([completion("x", [], "a")["response"]]).error
+def test_half_a_pair_is_rejected_with_its_file_and_line(ingest):
+    report = ingest([completion("x", [], "a")["response"]])
+    assert (report.rejected, "log.jsonl" in report.error, "Line 1" in report.error) == (1, True, True)
 
 
 def test_a_preferred_answer_corrects_the_rejected_one(ingest, rows):

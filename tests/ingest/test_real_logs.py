@@ -4,7 +4,7 @@ import json
 from itertools import product
 
 from afterword.tasks.ingest import bookmarks, fast_path
-from afterword.tasks.ingest.files import unpack
+from afterword.tasks.ingest.files import json_records, unpack
 
 HI = {"query": "Hi", "response": "Hello"}
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
@@ -115,11 +115,13 @@ def test_a_rejected_row_keeps_its_file_line_reason_and_text_once(ingest, rows, t
     assert all(cause in row[3] for cause, row in zip(causes, found, strict=True))
 
 
-def test_records_past_the_limits_are_rejected_and_large_ordinary_ones_load(ingest, rows):
+def test_records_past_the_limits_are_rejected_and_large_ordinary_ones_load(ingest, rows, monkeypatch):
     def nested(depth):
         return '{"query": "q", "metadata": {"a": ' + "[" * depth + "]" * depth + "}}"
 
-    huge, large = (json.dumps({"query": "x" * size}) for size in (unpack.MAX_RECORD_BYTES + 9, 2_000_000))
+    for module in (unpack, json_records, fast_path):
+        monkeypatch.setattr(module, "MAX_RECORD_BYTES", 3_000_000)
+    huge, large = (json.dumps({"query": "x" * size}) for size in (3_000_000, 2_000_000))
     assert ingest([HI, nested(50), nested(101), nested(100_000), huge, large]).loaded == 3
     assert rows("select line, reason from rejects order by 1") == [
         (3, "it is nested more than 100 levels deep"),

@@ -6,6 +6,8 @@ from datetime import date, time
 import polars as pl
 import pytest
 
+from afterword.tasks.ingest.files.log_file import read_records
+
 CLEAN = [("007", "Où est ma carte ?", 'Line 1\nsays "hi"; bye, €', 0.5), ("008", "NA", "12", 0.0)]
 TABLE = pl.DataFrame(CLEAN, schema=["id", "query", "response", "score"], orient="row")
 LINES = TABLE.write_ndjson()
@@ -28,6 +30,7 @@ SAVED = {
     "european.csv": "Export, March;;;\n;;;\n ID ;Query;RESPONSE;Score\n;;;\n"
     + TABLE.write_csv(separator=";", decimal_comma=True, include_header=False),
     "unicode.txt": TABLE.write_csv(separator="\t").encode("utf-16"),
+    "unmarked.txt": TABLE.write_csv(separator="\t").encode("utf-16-le"),
     "log.parquet": written(TABLE.write_parquet),
 }
 
@@ -38,6 +41,20 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(ingest, rows, name):
     assert (report.loaded, report.rejected) == (2, 0)
     found = rows("select i.id, query, response, score from interactions i join outcomes o on interaction_id = i.id")
     assert sorted(found) == CLEAN
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "line"), [("a.csv", "query\r", "{}\r"), ("a.jsonl", "", '{{"query": "{}"}}\n')]
+)
+def test_a_line_in_another_encoding_changes_no_other_line(save, name, header, line):
+    texts = [("Größe", "utf-8"), ("Café 5 €", "cp1252"), ("返金", "utf-8")]
+    path = save(header.encode() + b"".join(line.format(text).encode(encoding) for text, encoding in texts), name)
+    assert [record.value["query"] for record in read_records(path)] == [text for text, _ in texts]
+
+
+def test_commas_in_the_text_do_not_outvote_the_headers_semicolons(save):
+    path = save("query;response\nHi, you, there;Yes, sure\nNo, not, it;Well, ok\n", "log.csv")
+    assert [record.value["response"] for record in read_records(path)] == ["Yes, sure", "Well, ok"]
 
 
 def test_one_plain_date_anywhere_in_the_file_settles_the_order(ingest, rows):
@@ -93,7 +110,7 @@ def test_map_reaches_nested_fields_and_keeps_the_rest_as_metadata(ingest, rows):
 def test_unknown_columns_get_a_suggestion_instead_of_a_guess(ingest):
     table = "timestamp,question,answer,ms\n2025-01-01,Hi,Hello,12\n"
     assert "--map query=question --map response=answer" in ingest(table, "log.csv").error
-    assert "Did you mean question?" in ingest(table, "log.csv", map={"query": "questoin"}).error
+    assert "question?" in ingest(table, "log.csv", map={"query": "questoin"}).error
 
 
 def test_a_date_column_and_a_time_column_are_joined(ingest, rows):

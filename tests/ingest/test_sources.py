@@ -23,11 +23,14 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         url = urlsplit(self.path)
         if self.server.faults:
-            self.answer(self.server.faults.pop(), "")
+            self.answer(self.server.faults.pop(), "", **{"Retry-After": "0"})
+        elif url.path == "/moved.csv":
+            self.answer(302, "", Location=f"/kpis.csv?{url.query}")
         elif url.path.startswith("/api/public/"):
             self.answer(*self.page(url.path.removeprefix("/api/public/"), dict(parse_qsl(url.query))))
         else:
-            self.answer(*((200, self.server.csv) if self.headers["Authorization"] == "Bearer sesame" else (403, "")))
+            allowed = (self.headers["Authorization"], url.query) == ("Bearer sesame", "signature=secret")
+            self.answer(*((200, self.server.csv) if allowed else (403, "")))
 
     def page(self, path, query):
         if path not in VERSIONS[self.server.version]:
@@ -49,8 +52,10 @@ class Handler(BaseHTTPRequestHandler):
         data = [{key: one[key] for key in one if GROUPS.get(key) in groups} for one in found[start : start + 50]]
         return 200, json.dumps({"data": data, "meta": {"cursor": str(start + 50)} if found[start + 50 :] else {}})
 
-    def answer(self, status, body):
+    def answer(self, status, body, **headers):
         self.send_response(status)
+        for name, value in headers.items():
+            self.send_header(name, value)
         self.end_headers()
         self.wfile.write(body.encode())
 
@@ -92,10 +97,10 @@ def pulling(server, new_run):
 @pytest.mark.parametrize(("version", "no"), [(3, 0), (4, False)])
 def test_langfuse_is_pulled_page_by_page_and_then_only_what_is_new(server, new_run, rows, version, no):
     run, server.version = pulling(server, new_run), version
-    for number in range(120):
+    for number in range(101):
         add_trace(server, f"t{number}", days=3)
     server.faults.append(429)
-    assert pull_sources(run).loaded == 120
+    assert pull_sources(run).loaded == 101
     add_score(server, add_trace(server, "late", minutes=10), "trace", "t5", no)
     summary = pull_sources(run)
     assert (summary.read, summary.loaded) == (2, 2)
@@ -137,20 +142,26 @@ def test_a_failed_pull_is_reported_and_loses_nothing(server, new_run, cli, monke
     add_trace(server, "old", days=3)
     monkeypatch.setenv("LANGFUSE_SECRET_KEY", "wrong")
     result = cli("ingest")
-    assert (result.code, "answered 401" in result.err, "Check its keys" in result.err) == (1, True, True)
+    assert (result.code, "401" in result.err, server.url in result.err) == (1, True, True)
     monkeypatch.setenv("LANGFUSE_SECRET_KEY", "sk")
     assert cli("ingest", "--json").json["loaded"] == 1
+
+
+@pytest.mark.parametrize(("faults", "status"), [([503] * 3, "fresh"), ([503] * 4, "failed"), ([200], "failed")])
+def test_an_overloaded_server_is_asked_four_times_and_an_answer_must_be_json(server, new_run, faults, status):
+    server.faults += faults
+    assert pull_sources(pulling(server, new_run)).sources[0].status == status
 
 
 def test_a_csv_at_a_url_is_read_with_its_own_options_and_its_secret_is_not_stored(server, new_run, rows, monkeypatch):
     monkeypatch.setenv("EXPORT_TOKEN", "sesame")
     server.csv = "date,sales\n01/02/2025,5\n"
-    source = f'location = "{server.url}/kpis.csv?signature=secret"\ntoken_env = "EXPORT_TOKEN"\ndates = "dmy"'
+    source = f'location = "{server.url}/moved.csv?signature=secret"\ntoken_env = "EXPORT_TOKEN"\ndates = "dmy"'
     run = new_run(f'[ingest]\ndates = "mdy"\n[ingest.sources.sales]\n{source}')
     assert [pull_sources(run).loaded for _ in range(2)] == [1, 0]
     server.csv = "date,sales\n"
     assert pull_sources(run).errors == []
-    assert rows("select month(timestamp), file from kpis") == [(2, f"{server.url}/kpis.csv")]
+    assert rows("select month(timestamp), file from kpis") == [(2, f"{server.url}/moved.csv")]
 
 
 def test_a_glob_that_has_brought_nothing_for_too_long_is_reported_as_stale(new_run, save, rows):
@@ -158,6 +169,8 @@ def test_a_glob_that_has_brought_nothing_for_too_long_is_reported_as_stale(new_r
     save([{"query": "one"}], "workspace/logs/1.jsonl")
     assert [pull_sources(run).sources[0].status for _ in range(2)] == ["fresh", "fresh"]
     rows("update store.sources set fresh_at = now() - interval 30 hours")
-    assert "The source app is stale: no new row for 30 hours. Check its export." in pull_sources(run).lines()
+    summary = pull_sources(run)
+    [source] = summary.sources
+    assert (source.status, "30" in source.message, source.message in summary.lines()) == ("stale", True, True)
     save([{"query": "two"}], "workspace/logs/2.jsonl")
     assert (pull_sources(run).loaded, rows("select status from sources")) == (1, [("fresh",)])

@@ -83,7 +83,7 @@ def lines(block: bytes) -> Iterator[bytes]:
 
 
 def line_text(line: bytes) -> str:
-    """The same as `decode`, which takes longer than all else that is done to a row of UTF-8."""
+    """The same as `decode`, without its cost for each line that is UTF-8."""
     try:
         return line.decode().removeprefix("\ufeff")
     except UnicodeDecodeError:

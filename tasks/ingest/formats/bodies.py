@@ -5,15 +5,16 @@ The two share no key. They stand in one record, in turn, or in twin files.
 
 import re
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator
-from itertools import groupby, pairwise
+from collections.abc import Iterable, Iterator
+from itertools import chain, groupby, pairwise
 
 from afterword.core.messages import Message, reactions_in
 from afterword.core.values import dig, first, parsed, present
 from afterword.tasks.ingest.formats.calls import call_fields, call_rows, exchange, numbering_reused_ids, own_fields
 from afterword.tasks.ingest.rows import Fields, Format, Item, Record, Reject, Row, guarded
 
-Convert = Callable[[Record, Fields, object], Iterable[Item]]
+Pair = tuple[Record, Fields, object]
+"""The record at which a call stands, its request and its response."""
 
 _CONVERSATION_KEYS = ("messages", "input", "contents", "prompt")
 _EVENT_TYPES = ("response.", "message_", "content_block_", "ping")
@@ -38,6 +39,10 @@ def _api(value: Fields) -> str | None:
 
 
 def _read(records: Iterable[Record]) -> Iterator[Item]:
+    return numbering_reused_ids(_calls(records))
+
+
+def _calls(records: Iterable[Record]) -> Iterator[Item]:
     answered: set[str] = set()
 
     def convert(record: Record, body: Fields, response: object) -> Iterator[Item]:
@@ -58,7 +63,8 @@ def _read(records: Iterable[Record]) -> Iterator[Item]:
         fields |= present(timestamp=fields["timestamp"] or first(record.value, "created_at", "time"))
         yield from call_rows(record, request, reply, fields | own_fields(record.value))
 
-    return numbering_reused_ids(_read_pairs(records, convert))
+    for pair in _pairs(records):
+        yield from [pair] if isinstance(pair, Reject) else guarded(pair[0], convert, *pair)
 
 
 def _reaction(record: Record, previous: str, messages: list[Message]) -> Iterator[Row]:
@@ -89,29 +95,29 @@ def _is_response(value: object) -> bool:
     return bool(named or marked or ended or _is_event(value))
 
 
-def _read_pairs(records: Iterable[Record], convert: Convert) -> Iterator[Item]:
+def _pairs(records: Iterable[Record]) -> Iterator[Pair | Reject]:
     """A lone response answers the latest request before it in its file, or else the next in its twin file."""
-    requests: defaultdict[str, deque[Record]] = defaultdict(deque)
-    responses: list[Record] = []
+    requests: defaultdict[str, deque[tuple[Record, Fields]]] = defaultdict(deque)
+    responses: list[tuple[Record, object]] = []
     for record in _whole_responses(records):
         alone, waiting = _is_response(record.value), requests[_twin(record.file)]
         request, response = _request_in(record.value), record.value if alone else _response_in(record.value)
         if request and (response or record.value.get("error")):
-            yield from guarded(record, convert, record, request, response or {"error": _error(record.value)})
+            yield record, request, response or {"error": _error(record.value)}
         elif request:
-            waiting.append(record)
+            waiting.append((record, request))
         elif not response:
             yield Reject(record, "it is neither a request nor a response")
-        elif waiting and waiting[-1].file == record.file:
-            yield from _joined(waiting.pop(), record, convert)
+        elif waiting and waiting[-1][0].file == record.file:
+            yield *waiting.pop(), response
         else:
-            responses.append(record)
-    for record in responses:
-        if (waiting := requests[_twin(record.file)]) and waiting[0].file != record.file:
-            yield from _joined(waiting.popleft(), record, convert)
+            responses.append((record, response))
+    for record, response in responses:
+        if (waiting := requests[_twin(record.file)]) and waiting[0][0].file != record.file:
+            yield *waiting.popleft(), response
         else:
             yield Reject(record, "it is a response without its request, so it has no query; ingest the two together")
-    for record in (record for waiting in requests.values() for record in waiting):
+    for record, _ in chain(*requests.values()):
         yield Reject(record, "it is a request without its response; ingest the two together")
 
 
@@ -136,11 +142,6 @@ def _streams(file: str, events: list[Record]) -> Iterator[Record]:
         own_id = given or own_id
     for start, end in pairwise([*starts, len(events)]):
         yield Record(file, events[start].line, {"response": [event.value for event in events[start:end]]})
-
-
-def _joined(asked: Record, answered: Record, convert: Convert) -> list[Item]:
-    response = answered.value if _is_response(answered.value) else _response_in(answered.value)
-    return guarded(asked, convert, asked, _request_in(asked.value), response)
 
 
 def _error(value: Fields) -> Fields:

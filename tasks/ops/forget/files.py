@@ -6,6 +6,7 @@ from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
 
+from afterword.core.hashing import text_hash
 from afterword.core.messages import Message, logged_request, text_of
 from afterword.retrieval.query import embed_conversations
 from afterword.serving.overlay.journal import Journal, Note
@@ -17,7 +18,7 @@ from afterword.tasks.release.artifacts import clear_leftovers, cut_retriever, lo
 from afterword.tasks.release.versions import stored_versions
 from afterword.tasks.warehouse.connection import Connection, records
 from afterword.tasks.warehouse.conversations import histories
-from afterword.tasks.warehouse.tombstones import hashed, tombstones
+from afterword.tasks.warehouse.tombstones import tombstones
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ def erase_events(db: Connection, inbox: Path, erasure: Erasure, quoting: Set[tup
         stray = not event.tenant and event.about in in_any_tenant
         if event.kind == "outcome" and (stray or (event.id, event.about) in outcomes):
             return True
-        return erasure.covers("interaction", *key) or not queries.isdisjoint(map(hashed, event.quoted))
+        return erasure.covers("interaction", *key) or not queries.isdisjoint(map(text_hash, event.quoted))
 
     return sum(blank_lines(db, path, is_erased) for path in segments)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import polars as pl
 
+from afterword.core.hashing import text_hash
 from afterword.core.histories import History
 from afterword.retrieval.composer import inert
 from afterword.sql import sql_step
@@ -15,7 +16,7 @@ from afterword.tasks.ops.forget.erasure import Erasure
 from afterword.tasks.warehouse.connection import Connection, records, transaction
 from afterword.tasks.warehouse.conversations import STORED, replace_histories, tidy
 from afterword.tasks.warehouse.scrubbing import rewrite_texts
-from afterword.tasks.warehouse.tombstones import FORGOTTEN, add_tombstones, blank_erased_turns, hashed, without_turns
+from afterword.tasks.warehouse.tombstones import FORGOTTEN, add_tombstones, blank_erased_turns, without_turns
 
 Histories = Sequence[tuple[Mapping[str, Any], History]]
 
@@ -85,9 +86,9 @@ def write_tombstones(db: Connection, erasure: Erasure) -> None:
     examples = [record.context for record in erasure.contexts if record.context.kind == "example"]
     shown = {(example.scope.tenant or "", inert(example.text), inert(example.response or "")) for example in examples}
     turns = {*said, *((*turn, turn[1]) for turn in shown if len(turn[1]) >= _SHORTEST_QUERY)}
-    add_tombstones(db, "query", (hashed(sign) for *_, sign in turns))
-    add_tombstones(db, "turn", (hashed(*turn) for *turn, _ in turns))
-    add_tombstones(db, "example", (hashed(query, answer) for _, query, answer in shown))
+    add_tombstones(db, "query", (text_hash(sign) for *_, sign in turns))
+    add_tombstones(db, "turn", (text_hash(*turn) for *turn, _ in turns))
+    add_tombstones(db, "example", (text_hash(query, answer) for _, query, answer in shown))
     rejected = (
         x.context for x in erasure.contexts if x.context.kind == "instruction" and (x.review == "rejected" or x.held)
     )
