@@ -30,7 +30,10 @@ def save(tmp_path):
 
 @pytest.fixture
 def ingest(workspace, new_run, save):
-    """Save and load one file. Every report must account for all its rows. The warehouse then stays open."""
+    """Save and load one file. Every report must account for all its rows.
+
+    The warehouse then stays open, which makes later queries quick, until `ingest.close()`.
+    """
 
     def load(content, name="log.jsonl", **options):
         opened.enter_context(kept_open(workspace))
@@ -39,6 +42,7 @@ def ingest(workspace, new_run, save):
         return report
 
     with ExitStack() as opened:
+        load.close = opened.close
         yield load
 
 

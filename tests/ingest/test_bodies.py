@@ -54,6 +54,7 @@ def test_conversations_whose_calls_share_an_id_stay_apart(ingest, rows):
 @pytest.mark.parametrize("query", "AB")
 def test_an_erased_call_does_not_come_back_under_another_name(ingest, rows, cli, query):
     ingest(CALLS[:2])
+    ingest.close()
     assert cli("forget", "--interaction", dict(rows(NAMED))[query], "--yes").code == 0
     ingest(CALLS[1::-1], "reversed.jsonl")
     assert {name for name, _ in rows(NAMED)} == {"A", "B"} - {query}

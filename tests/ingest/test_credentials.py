@@ -74,6 +74,7 @@ def test_neither_an_app_nor_a_file_stores_one(workspace, ingest, new_run, rows):
         json.dumps(row)[:-6],
     ]
     assert (ingest(log).rejected, ingest(log, "copy.jsonl").loaded) == (2, 0)
+    ingest.close()
     assert holding(workspace, SECRET[:8]) == set()
     assert [json.loads(text) for (text,) in rows("select metadata from interactions")] == [{"request": CLEAN}] * 3
 
