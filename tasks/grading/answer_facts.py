@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from afterword.core.sharing.tokens import sentence_texts
 from afterword.core.text import UNSPACED
 from afterword.retrieval.documents.numbering import without_numbering
 
@@ -19,7 +20,6 @@ _MEASURES = re.compile(
 _JSON = re.compile(r"[\s`]*(?:json)?\s*([{\[].*[}\]])[\s`]*", re.DOTALL)
 _FIELD_WORDS = 3
 _VERDICT = re.compile(r"\W*(yes|no)\s*[,.!:;\u2013\u2014-]", re.IGNORECASE)
-_SENTENCE_END = re.compile(r"[.!?](?:\s|$)|\n")
 _NEGATION = re.compile(r"\b(?:not|no|never|cannot)\b|\b\w*n['\u2019]t\b")
 _HELPERS = frozenset({"can", "will", "do", "does", "is", "are", "a", "an", "any", "longer"})
 
@@ -41,7 +41,7 @@ def answer_facts(text: str) -> AnswerFacts:
         return AnswerFacts(fields, frozenset(), "", "", False)
     text = text.casefold()
     verdict = _VERDICT.match(text)
-    sentence = _SENTENCE_END.split(text[verdict.end() if verdict else 0 :].lstrip(), maxsplit=1)[0]
+    sentence = next(sentence_texts(text[verdict.end() if verdict else 0 :]), "")
     claim = (
         word.removesuffix("s") for word in re.findall(r"\w+", _NEGATION.sub(" ", sentence)) if word not in _HELPERS
     )

@@ -40,21 +40,24 @@ class Token(NamedTuple):
 
 
 def sentences(text: str) -> list[list[Token]]:
-    found: list[list[Token]] = []
-    end = 0
-    for match in _TOKEN.finditer(text):
-        if match.lastgroup == "escape":
-            continue
-        start = match.start()
-        if not found or (start - end > 0 and _SENTENCE_END.search(text, end, start)):
-            found.append([])
-        end = match.end()
-        found[-1].append(Token(match[0], match[0].casefold(), match.lastgroup, start, end))  # type: ignore[arg-type]
-    return found
+    return list(_sentences(text))
 
 
 def sentence_texts(text: str) -> Iterator[str]:
-    return (text[tokens[0].start : tokens[-1].end] for tokens in sentences(text))
+    return (text[tokens[0].start : tokens[-1].end] for tokens in _sentences(text))
+
+
+def _sentences(text: str) -> Iterator[list[Token]]:
+    tokens: list[Token] = []
+    for match in _TOKEN.finditer(text):
+        if match.lastgroup == "escape":
+            continue
+        if tokens and _SENTENCE_END.search(text, tokens[-1].end, match.start()):
+            yield tokens
+            tokens = []
+        tokens.append(Token(match[0], match[0].casefold(), match.lastgroup, *match.span()))  # type: ignore[arg-type]
+    if tokens:
+        yield tokens
 
 
 def forms(tokens: list[Token], place: int) -> tuple[str, ...]:
