@@ -8,7 +8,7 @@ from tests.support.workspaces import write_jsonl
 
 def test_a_source_that_fails_fails_the_night_after_the_others_were_learned_and_published(app, prefect, tmp_path):
     log, missing = write_jsonl(tmp_path / "log.jsonl", rated(2)), tmp_path / "missing.jsonl"
-    app.configure("".join(f"[ingest.sources.{path.stem}]\npath = '{path}'\n" for path in (log, missing)))
+    app.configure("".join(f"[ingest.sources.{path.stem}]\nlocation = '{path}'\n" for path in (log, missing)))
 
     with pytest.raises(AfterwordError, match=r"missing\.jsonl"):
         nightly_flow(str(app.workspace.root), 0)

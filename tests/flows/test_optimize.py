@@ -90,6 +90,10 @@ def test_prefect_has_an_edge_for_each_result_that_a_step_is_given(learned):
     assert {step: edges[step] for step in EDGES} == EDGES
 
 
+def test_model_work_is_in_tasks_of_its_own(learned):
+    assert {run["step"] for run in learned.steps} >= {"embed", "target calls", "writer calls"}
+
+
 def test_a_model_step_is_tried_again_after_an_outage_and_no_call_is_paid_twice(learned):
     retried = {run["step"]: run["run_count"] for run in learned.steps if run["run_count"] > 1}
     assert retried == dict.fromkeys(MODEL_STEPS, 2)

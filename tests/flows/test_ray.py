@@ -101,7 +101,7 @@ def learn(folder, endpoint, toml):
     app.configure(f"[instructions]\ncandidates = 2\n{toml}")
     app.log([*corrected("loans", 16, "mortgage desk"), *rated(22, topics=["cards", "pin", "rates"])])
     endpoint.requests.clear()
-    summary = optimize_flow(str(folder), 150)
+    summary = optimize_flow(str(folder), 150) if toml else app.optimize(150)
     [cache] = app.workspace.cache.glob("embeddings-*")
     with closing(sqlite3.connect(cache)) as db:
         vectors = dict(db.execute("select key, value from entries"))
@@ -136,12 +136,9 @@ def test_ray_learns_the_same_as_one_process_although_a_worker_is_killed(connecte
     assert spread == alone
     assert 1 <= (Counter(map(str, endpoint.requests)) - paid).total() <= 4
 
-    def steps(name):
-        [flow_run] = prefect.flow_runs(Workspace(tmp_path / name))
-        return {run["step"] for run in prefect.task_runs(flow_run)}
-
+    [flow_run] = prefect.flow_runs(Workspace(tmp_path / "spread"))
     wanted = {"embed", "target calls", "writer calls", "prune"}
-    eventually(lambda: steps("alone") & steps("spread") >= wanted, seconds=60, pause=0.5)
+    eventually(lambda: {run["step"] for run in prefect.task_runs(flow_run)} >= wanted, seconds=60, pause=0.5)
     stored = prefect.stored()
     assert b"target calls" in stored
     assert b"the currency rate looks wrong" not in stored
@@ -188,7 +185,7 @@ def fail_then_finish(workspace, endpoint, scale):
     """The tenth call fails. Return its error, having checked that the next run pays only for the unfinished ones."""
     endpoint.reply = lambda request: Raw(401, {}) if echo(request) == "9" else echo(request)
     error = in_flow(workspace, endpoint.settings() + scale, lambda run: ask(run.models.target, 40))
-    assert (type(error), "OPENAI_API_KEY" in str(error)) == (ModelError, True)
+    assert (isinstance(error, ModelError), "OPENAI_API_KEY" in str(error)) == (True, True)
     assert len(endpoint.requests) < 40
     endpoint.reply = echo
     assert in_flow(workspace, endpoint.settings(), lambda run: ask(run.models.target, 40)) == list(map(str, range(40)))

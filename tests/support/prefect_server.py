@@ -29,7 +29,7 @@ class PrefectServer:
         """The oldest first."""
         tagged = {"tags": {"all_": [f"workspace:{workspace.root.name}"]}}
         runs = self.post("flow_runs/filter", flow_runs=tagged, sort="START_TIME_ASC")
-        return [run for run in runs if run["parameters"]["workspace"] == str(workspace.root)]
+        return [run for run in runs if run["parameters"].get("workspace") == str(workspace.root)]
 
     def task_runs(self, flow_run):
         """The server records them a little later than they happen."""
