@@ -24,6 +24,8 @@ from tests.support.servers import CHAT_MODEL, eventually, free_port
 
 pytestmark = pytest.mark.usefixtures("prefect")
 
+IN_FLIGHT = 12
+
 
 @pytest.fixture(scope="module")
 def cluster():
@@ -98,7 +100,7 @@ def learn(folder, endpoint, toml):
 
     folder.mkdir()
     app = App(Workspace(folder), endpoint, folder)
-    app.configure(f"[instructions]\ncandidates = 2\n{toml}")
+    app.configure(f"[instructions]\ncandidates = 2\n{toml}", target=f"concurrency = {IN_FLIGHT}")
     app.log([*corrected("loans", 16, "mortgage desk"), *rated(22, topics=["cards", "pin", "rates"])])
     endpoint.requests.clear()
     summary = optimize_flow(str(folder), 150) if toml else app.optimize(150)
@@ -134,7 +136,7 @@ def test_ray_learns_the_same_as_one_process_although_a_worker_is_killed(connecte
     assert alone["utilities"]
     assert "instruction" in {kind for _, kind, *_ in alone["contexts"]}
     assert spread == alone
-    assert 1 <= (Counter(map(str, endpoint.requests)) - paid).total() <= 4
+    assert 1 <= (Counter(map(str, endpoint.requests)) - paid).total() <= IN_FLIGHT
 
     [flow_run] = prefect.flow_runs(Workspace(tmp_path / "spread"))
     wanted = {"embed", "target calls", "writer calls", "prune"}

@@ -94,10 +94,10 @@ class App:
         self._folder = folder
         self._numbers = count(1)
 
-    def configure(self, toml="", *, real_encoder=False):
+    def configure(self, toml="", *, target="", real_encoder=False):
         if self.encoder and not real_encoder:
             toml += encoder_settings(self.encoder)
-        self.workspace.settings_file.write_text(f"{self.endpoint.settings()}[serving]\nint8 = false\n{toml}")
+        self.workspace.settings_file.write_text(f"{self.endpoint.settings(target)}[serving]\nint8 = false\n{toml}")
 
     def log(self, rows, *, public=False):
         """Ingest rows as newer than all before them. Returns their ids."""
