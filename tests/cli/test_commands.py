@@ -22,6 +22,7 @@ def published(app):
     return query
 
 
+@pytest.mark.real_encoder
 def test_eval_compares_the_three_ways_of_answering(published, cli, tmp_path):
     rows = [{"query": published, "expected": "pin"}, {"query": "My card has not come", "response": "cards"}]
     result = cli("eval", write_jsonl(tmp_path / "test.jsonl", rows), "--output", tmp_path / "out.jsonl", "--json").json

@@ -63,9 +63,9 @@ def test_a_version_whose_publishing_was_only_put_off_is_served_by_the_next_run(a
 
 
 def test_old_artifacts_are_pruned_and_their_names_not_used_again(app):
-    app.configure("[optimize]\nkeep_versions = 2\n")
-    publish(app, "cards", "pin", "rates", "loans")
-    assert sorted(path.name for path in app.workspace.artifacts.glob("v*")) == ["v0003", "v0004"]
+    app.configure("[optimize]\nkeep_versions = 3\n")
+    publish(app, "cards", "pin", "rates", "loans", "cards")
+    assert sorted(path.name for path in app.workspace.artifacts.glob("v*")) == ["v0003", "v0004", "v0005"]
 
 
 def test_diff_lists_what_a_version_added_and_every_command_takes_short_names(app, cli, tmp_path):
