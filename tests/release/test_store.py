@@ -46,7 +46,7 @@ def answers(aw, query=LOAN):
 
 
 def store_check(cli):
-    return next(check for check in cli("doctor", "--json").json["checks"] if check["name"] == "store")
+    return next(check for check in json.loads(cli("doctor", "--json").out)["checks"] if check["name"] == "store")
 
 
 def stored(bucket):
