@@ -179,4 +179,4 @@ def test_versions_of_earlier_sharing_rules_keep_only_what_was_reviewed(app, cli,
     for version in summary.cleaned:
         assert [context.response for context in version_contexts(app.workspace, version)[1].values()] == ["Never."]
     assert (app.answer("I forgot my PIN") == "pin") != refused
-    assert (app.optimize().status, app.optimize().cleaned) == ("unchanged", ())
+    assert (app.optimize().status, app.optimize().cleaned) == ("unchanged", [])
