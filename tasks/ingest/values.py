@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta, tzinfo
 from decimal import Decimal
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, cast
 from zoneinfo import ZoneInfo
 
@@ -66,6 +66,7 @@ class Values:
         """`survey` reads the whole batch again; it is called only if a cell is ambiguous."""
         self._conventions, self._note, self._survey, self._delimiter = conventions, note, survey, delimiter
         self._zone = ZoneInfo(conventions.timezone)
+        self._known_number = lru_cache(1024)(self._number)  # A column of scores has few values.
         self.stray_scores: list[float] = []
         """Scores beyond 0 to 1, where no scale was declared."""
 
@@ -73,6 +74,9 @@ class Values:
         return None if is_missing(value) else microseconds(value, self._zone, self._choose_order)
 
     def number(self, field: str, value: Any) -> float | None:
+        return self._known_number(field, value) if isinstance(value, str) else self._number(field, value)
+
+    def _number(self, field: str, value: Any) -> float | None:
         if is_missing(value):
             return None
         answer = answer_in(value)

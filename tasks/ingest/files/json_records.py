@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from afterword.core.errors import InputError
-from afterword.tasks.ingest.files.unpack import HEAD_BYTES, MAX_RECORD_BYTES, blocks, line_text, lines, text_lines
+from afterword.core.text import decode
+from afterword.tasks.ingest.files.unpack import HEAD_BYTES, MAX_RECORD_BYTES, blocks, lines, text_lines
 from afterword.tasks.ingest.rows import Fields, Item, Reader, Record, Reject
 
 MAX_DEPTH = 100
@@ -35,7 +36,7 @@ def line_record(file: str, number: int, line: bytes) -> Record | Reject | None:
     """None for an empty line."""
     if len(line) > MAX_RECORD_BYTES:
         return Reject(Record(file, number, None, line[:10_000].decode(errors="replace")), _TOO_LARGE)
-    text = line_text(line).strip("\ufeff\x00\x1a \t\r\n")
+    text = decode(line).strip("\ufeff\x00\x1a \t\r\n")
     if not text:
         return None
     try:

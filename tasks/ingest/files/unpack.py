@@ -82,18 +82,10 @@ def lines(block: bytes) -> Iterator[bytes]:
     return iter(io.BytesIO(block))
 
 
-def line_text(line: bytes) -> str:
-    """The same as `decode`, without its cost for each line that is UTF-8."""
-    try:
-        return line.decode().removeprefix("\ufeff")
-    except UnicodeDecodeError:
-        return decode(line)
-
-
 def text_lines(path: Path) -> Iterator[str]:
     """With their ends, of any kind. Each is decoded alone, so that a stray byte changes no other line."""
     with path.open(encoding="latin-1", newline="") as file:  # Latin-1 passes the bytes through.
-        yield from (line_text(line.encode("latin-1")) for line in file)
+        yield from (decode(line.encode("latin-1")) for line in file)
 
 
 def _head(path: Path, size: int) -> bytes:

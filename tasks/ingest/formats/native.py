@@ -51,12 +51,7 @@ class TablePlan:
         return Format(NATIVE, lambda _: True, lambda records: each(replace(self, occurrences=Counter()).rows)(records))
 
     def rows(self, record: Record) -> Iterator[Row]:
-        fields, extras = {}, dict(record.value)
-        for name, path in self.paths.items():
-            if path[0] in record.value:
-                cell = follow(record.value, path)
-                fields[name] = None if self.lacks_null and str(cell) in _EMPTY_WHEN.get(name, ()) else cell
-                extras = extras if name == ALSO_METADATA.get(self.kind) else _without(extras, path)
+        fields, extras = self._split(record)
         if self.options.set:
             fields |= fixed_fields(self.options.set, record.value)
         if self.labels is not None:
@@ -80,6 +75,17 @@ class TablePlan:
             extras |= present(finish_reason=reply.finish_reason)
             request = messages[:-1] if dig(messages, -1, "role") == "assistant" else messages
             yield Row("call", fields | {"messages": request, "reply": reply.message}, record)
+
+    def _split(self, record: Record) -> tuple[Fields, Fields]:
+        """The fields, and the cells that are left."""
+        fields, extras = {}, dict(record.value)
+        for name, path in self.paths.items():
+            if path[0] in record.value:
+                cell = follow(record.value[path[0]], path[1:])
+                fields[name] = None if self.lacks_null and str(cell) in _EMPTY_WHEN.get(name, ()) else cell
+                if name != ALSO_METADATA.get(self.kind):
+                    _remove(extras, path)
+        return fields, extras
 
     def _is_feedback(self, record: Record, fields: Fields) -> bool:
         """A log may hold its feedback on lines between its interactions."""
@@ -156,10 +162,10 @@ def follow(value: Any, path: CellPath) -> Any:
     return value
 
 
-def _without(value: Fields, path: CellPath) -> Fields:
-    """What is left for the metadata once a field has been taken."""
-    rest = dict(value)
-    inner = rest.pop(path[0], None)
-    if len(path) > 1 and isinstance(inner := decoded(inner), dict) and (inner := _without(inner, path[1:])):
-        rest[path[0]] = inner
-    return rest
+def _remove(value: Fields, path: CellPath) -> None:
+    """Leave for the metadata what no field has taken. Nested objects are copied, since the record keeps them."""
+    inner = value.pop(path[0], None)
+    if len(path) > 1 and isinstance(inner := decoded(inner), dict):
+        _remove(rest := dict(inner), path[1:])
+        if rest:
+            value[path[0]] = rest
