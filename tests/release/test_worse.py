@@ -142,10 +142,14 @@ def test_what_is_rejected_while_a_version_is_written_is_not_in_it(app, monkeypat
     app.optimize()
     [(name,)] = app.sql("select id from contexts where response = 'pin'")
     app.log(rated(1, skip=1, topics=["cards"]))
-    store, seal = tasks.store, artifacts.seal
+    store, write = tasks.store, artifacts.write_artifact
 
     def rejecting(run, *arguments, **options):
-        monkeypatch.setattr(artifacts, "seal", lambda *given: (decide(run, [name], "rejected"), seal(*given))[1])
+        monkeypatch.setattr(
+            artifacts,
+            "write_artifact",
+            lambda *given, **options: (decide(run, [name], "rejected"), write(*given, **options))[1],
+        )
         return store(run, *arguments, **options)
 
     monkeypatch.setattr(tasks, "store", rejecting)
