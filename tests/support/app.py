@@ -73,12 +73,12 @@ def _embedding(text):
 
 @pytest.fixture
 def app(request, workspace, endpoint, tmp_path, monkeypatch):
-    """Mark a test `real_encoder` if it is about what is similar. In a `fast` one, no word is taken for a name."""
+    """Mark a test `real_encoder` if it is about what is similar. A `fast` one loads no model, not even for names."""
     if is_fast(request.node):
         monkeypatch.setattr("afterword.tasks.learn.dataset.lexicons.find_names", lambda *_: {})
     with fake_endpoint() as encoder:
         encoder.reply = embeddings
-        real = request.node.get_closest_marker("real_encoder")
+        real = request.node.get_closest_marker("real_encoder") and not is_fast(request.node)
         application = App(workspace, endpoint, tmp_path, None if real else encoder)
         application.configure()
         yield application
