@@ -35,6 +35,7 @@ def test_eval_compares_the_three_ways_of_answering(published, cli, tmp_path):
     assert (first["similarity"]["text"], first["artifact"]["text"]) == ("loans", "pin")
 
 
+@pytest.mark.fast
 def test_eval_reads_a_spreadsheets_csv(published, cli, tmp_path):
     (tmp_path / "test.csv").write_text("Query;Expected\r\nI forgot my PIN;pin\r\n;\r\n", encoding="utf-16")
     assert cli("eval", tmp_path / "test.csv", "--json").json["arms"]["artifact"]["right"]["mean"] == 1
@@ -65,6 +66,7 @@ def test_eval_explains_bad_input(cli, tmp_path, text, message):
     assert (result.code, message in result.err) == (2, True), result.err
 
 
+@pytest.mark.fast
 def test_doctor_passes_a_sound_workspace_and_names_each_fault(app, published, cli):
     assert cli("doctor", "--json").json["ok"]
     app.endpoint.url = f"http://127.0.0.1:{free_port()}/v1"
@@ -85,6 +87,7 @@ def test_a_full_disk_is_named_whichever_library_meets_it():
     assert ["--verbose" in explain(error, "optimize").remedy for error in errors] == [False, False, True]
 
 
+@pytest.mark.fast
 def test_optimize_on_an_empty_workspace_says_what_to_do(cli):
     result = cli("optimize")
     assert (result.code, "afterword ingest" in result.err) == (2, True)

@@ -31,6 +31,7 @@ def sizes(desk):
     return [found["interactions"] for found in desk.rows("from kpi_breakdown order by timestamp, part")]
 
 
+@pytest.mark.fast
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
@@ -64,6 +65,7 @@ def test_kpis_that_disagree_are_settled_by_weight(six, weight, is_good):
     assert (six.rewards()["i1"] > 0.5) == is_good
 
 
+@pytest.mark.fast
 def test_any_feedback_outranks_a_kpi_which_outranks_a_tool_that_merely_ran(six):
     six.add(
         outcomes=[

@@ -7,6 +7,7 @@ import pytest
 HI = {"id": "a", "query": "Hi", "response": "Hello"}
 
 
+@pytest.mark.fast
 def test_the_count_is_printed_and_stored_with_the_run(cli, save, rows):
     result = cli("ingest", save([HI, HI, "broken"]))
     assert (result.code, "3 rows read = 1 loaded + 1 duplicate + 1 rejected" in result.out) == (0, True)
@@ -49,6 +50,7 @@ def test_wrong_input_exits_with_2_and_its_cause(cli, save, tmp_path, content, fl
     assert (result.code, message in result.err) == (2, True), result.err
 
 
+@pytest.mark.fast
 def test_a_folder_of_documents_follows_its_files(cli, save, rows, tmp_path):
     save("# Cards\n\nFive days.", "help/cards/index.md")
     loans = save("Two weeks.", "help/loans.txt")

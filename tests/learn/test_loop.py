@@ -28,6 +28,7 @@ def test_a_correction_reaches_the_next_prompt_for_a_paraphrase_through_the_artif
     assert {"role": "assistant", "content": "Refunds take five working days."} in prompt.messages
 
 
+@pytest.mark.fast
 def test_budget_zero_makes_no_call_and_labels_the_version_unverified(app):
     app.log(rated(30))
     summary = app.optimize(budget=0)
@@ -47,6 +48,7 @@ def test_a_run_never_makes_more_calls_than_its_budget(app, budget):
     assert len(app.endpoint.requests) == summary.calls <= budget
 
 
+@pytest.mark.fast
 def test_a_run_with_nothing_new_makes_no_call_and_publishes_nothing(app):
     app.log(rated(30))
     app.optimize(budget=100)

@@ -8,6 +8,8 @@ from afterword.core.errors import ModelError, ModelUnavailableError
 from afterword.tasks.models.backend import Continuation
 from tests.support.fake_endpoint import Raw, completion
 
+pytestmark = pytest.mark.fast
+
 
 def ask(text):
     return [{"role": "user", "content": text}]

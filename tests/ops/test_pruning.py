@@ -1,6 +1,8 @@
 import os
 import time
 
+import pytest
+
 from afterword.serving.events import encoded
 from afterword.serving.inbox import InboxWriter
 from afterword.tasks.ingest.stage import drain_inbox
@@ -46,6 +48,7 @@ def test_a_segment_goes_only_when_it_is_old_drained_and_has_no_writer(workspace,
     assert select(workspace, "select file from store.bookmarks") == [("inbox/recent.jsonl",)]
 
 
+@pytest.mark.fast
 def test_the_newest_reports_and_cache_entries_stay(workspace, new_run):
     run = new_run("[retention]\nreports = 2\ncache_mb = 0.4\n")
     reports = [aged(workspace.reports / f"2026010{day}T020700-abcdef.html", 9 - day, b"") for day in (1, 2, 3)]

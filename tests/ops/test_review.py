@@ -17,6 +17,7 @@ def answers(app):
     return [context.response for context in app.contexts(QUERY) if context.text == QUERY]
 
 
+@pytest.mark.fast
 def test_a_rejection_reaches_serving_at_once_and_outlasts_new_praise(app, cli, example):
     assert cli("review", "reject", example[:8], "--reason", "cheques have ended").code == 0
     assert answers(app) == []

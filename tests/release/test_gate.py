@@ -17,6 +17,7 @@ def publish_then_spoil(app):
     derail_on(app, "#spoil")
 
 
+@pytest.mark.fast
 def test_a_candidate_that_answers_better_passes(app):
     app.log(rated(30))
     gate = app.optimize(budget=200).gate

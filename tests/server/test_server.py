@@ -8,6 +8,8 @@ import pytest
 from tests.support.desk import events
 from tests.support.servers import free_port, running
 
+pytestmark = pytest.mark.fast
+
 ASK = {"model": "m", "messages": [{"role": "user", "content": "Where is my card?"}]}
 
 

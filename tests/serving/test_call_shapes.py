@@ -84,6 +84,7 @@ def test_custom_tool_call_in_beta_responses_gets_its_output_as_its_outcome(works
     assert [(e["interaction_id"], e["tool_output"]) for e in events(workspace, "outcome")] == [(called["id"], "lost")]
 
 
+@pytest.mark.fast
 @pytest.mark.parametrize("stream", [False, True])
 def test_next_turn_is_the_outcome_of_the_choice_that_the_app_used(workspace, connect, model, stream):
     client = connect()

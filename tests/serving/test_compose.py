@@ -7,6 +7,8 @@ from afterword import InputError
 from afterword.retrieval.encoder import OnnxEncoder
 from tests.support.desk import CARD, answers, events
 
+pytestmark = pytest.mark.fast
+
 
 def test_prompt_passes_through_and_is_recorded_before_anything_is_published(workspace, load):
     aw = load()

@@ -8,6 +8,8 @@ import pytest
 from langchain_core.runnables import RunnableLambda, RunnableParallel
 from openai import AsyncOpenAI, OpenAI
 
+pytestmark = pytest.mark.fast
+
 ASK = {"model": "m", "messages": [{"role": "user", "content": "Where is my card?"}]}
 
 

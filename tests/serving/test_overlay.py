@@ -11,6 +11,8 @@ from tests.support.handbook import add_documents, publish_documents
 from tests.support.servers import eventually
 from tests.support.workspaces import publish
 
+pytestmark = pytest.mark.fast
+
 
 def test_trusted_correction_leads_the_next_prompt_for_a_paraphrase(aw):
     correct(aw, "Where is my card?", "Track it in the app.", user_id="ann")
@@ -74,6 +76,7 @@ def test_strong_response_becomes_an_example_and_a_middling_one_does_not(aw):
     assert {"Within a day.", "Some time."} & set(answers(aw.compose("When is my refund paid?"))) == {"Within a day."}
 
 
+@pytest.mark.slow
 def test_bad_outcomes_lower_the_context_that_was_served(workspace, load):
     rival = Context("rival", "example", "Where is my new card?", "Track it.")
     publish(workspace, [CARD, rival], Layout(examples=1))
@@ -209,6 +212,7 @@ def test_later_turn_is_as_restricted_as_the_contexts_of_the_turn_before(workspac
     assert answers(second.compose(chat, groups=["staff"])) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("published", [False, True])
 @pytest.mark.parametrize(("owner", "others_get"), [("ann", []), ("somebody else", ["It is large."])])
 def test_a_private_document_that_another_process_may_have_served_restricts_the_next_turn(

@@ -18,6 +18,7 @@ def run(workspace, program):
     return subprocess.run([sys.executable, "-c", start + program], capture_output=True, text=True, timeout=120)
 
 
+@pytest.mark.fast
 def test_threads_record_each_event_once_across_segments(workspace, load, monkeypatch):
     monkeypatch.setattr(inbox, "_SEGMENT_BYTES", 10_000)
     aw = load()

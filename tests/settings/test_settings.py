@@ -8,6 +8,8 @@ from afterword.settings import Settings
 from afterword.settings.reading import read_settings
 from afterword.settings.template import settings_template
 
+pytestmark = pytest.mark.fast
+
 
 def test_init_writes_a_file_that_means_the_defaults(cli, workspace):
     assert cli("init", "--json").json["created"]

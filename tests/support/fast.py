@@ -8,11 +8,14 @@ import pytest
 
 from afterword.tasks.models import export
 
+_NEVER_FAST = {"chat_server", "desk_artifacts", "prefect_server", "s3_running"}
 _MODELS = "transformers.modeling_utils"
 
 
 def is_fast(item):
     """A test's own mark comes before its file's. With neither, a workspace or a shared fixture makes it slow."""
+    if _NEVER_FAST.intersection(item.fixturenames):
+        return False
     if mark := next((mark for mark in item.iter_markers() if mark.name in ("fast", "slow")), None):
         return mark.name == "fast"
     definitions = item._fixtureinfo.name2fixturedefs

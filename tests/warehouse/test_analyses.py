@@ -65,6 +65,7 @@ def test_an_analysis_gives_the_answer_worked_out_from_the_rows(db, name):
     assert [tuple(row[c] for c in columns.split()) for row in records(db, sql_files("analyses")[name])] == expected
 
 
+@pytest.mark.fast
 def test_an_analysis_runs_by_name_and_is_listed(cli):
     cli("credit")
     assert cli("sql", "failing_queries", "--json").json == []

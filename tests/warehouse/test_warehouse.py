@@ -25,6 +25,7 @@ def loaded(cli, tmp_path):
     assert cli("ingest", write_jsonl(tmp_path / "log.jsonl", [row, {"response": SECRET}]), document).code == 0
 
 
+@pytest.mark.fast
 def test_every_view_and_column_has_a_comment_and_is_in_the_manual(workspace):
     for listing, lacking in (("duckdb_columns()", "is null"), ("duckdb_views()", "not like 'Grain:%'")):
         assert (
