@@ -68,6 +68,7 @@ def test_an_exported_encoder_gives_the_models_vectors_with_its_own_prompts(works
     assert own.settings.query_prefix == "find this "
 
 
+@pytest.mark.slow
 def test_an_exported_reranker_gives_the_models_score(tmp_path):
     model = bert(BertForSequenceClassification, num_labels=1, initializer_range=1.0)
     reranker = Reranker(exported_reranker(saved(model, tmp_path / "bert")))
@@ -82,6 +83,7 @@ def test_an_exported_name_model_gives_the_models_label(workspace, tmp_path):
     assert find_names(["Give my card to Zorbik"], {"zorbik"}, name, workspace) == {"zorbik": "person"}
 
 
+@pytest.mark.slow
 def test_a_folder_without_a_model_names_the_setting(tmp_path):
     with pytest.raises(ModelError, match=r"documents\.reranker"):
         exported_reranker(str(tmp_path))
