@@ -1,130 +1,187 @@
-"""A person's decisions on contexts. A rejection reaches serving at once; the rest, with the next version."""
+"""A person's decisions. Each is safe on the disk when its function returns, and none waits for a lock.
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+A rejection reaches serving at once; other decisions on contexts do with the next version.
+"""
+
+import json
+from collections.abc import Sequence
+from dataclasses import fields, replace
+from typing import Literal
 
 from afterword.core.contexts import Context, Scope
 from afterword.core.errors import InputError
 from afterword.core.progress import log
 from afterword.core.summary import plural
-from afterword.serving.overlay.journal import lessons_behind, restore, withdraw
+from afterword.serving.client import Afterword
+from afterword.serving.journal import lessons_behind
 from afterword.tasks.learn.examples.drafts import example_id
 from afterword.tasks.learn.instructions.sampling import instruction_context
-from afterword.tasks.ops.review.reading import find_listing
-from afterword.tasks.run import Run
-from afterword.tasks.warehouse.catalogue import ContextRecord, Review, read_records, store_records
-from afterword.tasks.warehouse.connection import Connection, transaction
+from afterword.tasks.ops.review.reading import Row, context_of, find_contexts, find_decision, find_interaction
+from afterword.tasks.ops.review.storing import erase_notes, mark_overlay
+from afterword.tasks.ops.review.waiting import ABSENT, Change, Decision, ReviewSession, State, enqueue
+from afterword.tasks.release.versions import pointed_to, stored_version
+from afterword.tasks.warehouse.catalogue import ContextRecord, Review
+from afterword.tasks.warehouse.connection import records
 
 _REACH = ("helps", "withheld", "floor", "queries")
+_WRITTEN = "written in review"
+_LATER = """
+    select later.action, later.reviewer
+    from current_decisions as this
+    join current_decisions as later on later.decided_at > this.decided_at and (
+        later.context_id = this.context_id or (later.tenant = this.tenant and later.interaction_id = this.interaction_id)
+    )
+    where this.id = ? and later.undoes is null and not later.undone
+"""
+_EARLIER_SHARE = "select share from store.canaries where version = ? and ? between started_at and ended_at"
 
 
-@dataclass(frozen=True)
-class Decided:
-    review: Review
-    ids: Sequence[str]
-
-    def lines(self) -> Iterator[str]:
-        effect = (
-            "No longer served" if self.review == "rejected" else "This takes effect with the next `afterword optimize`"
-        )
-        yield f"{self.review.capitalize()} {', '.join(self.ids)}. {effect}."
+def decide(session: ReviewSession, ids: Sequence[str], review: Review, reason: str | None = None) -> Decision:
+    if not ids:
+        raise InputError("Nothing is selected.", "Select one or more contexts.")
+    changes = [_reviewed(row, review, reason) for row in find_contexts(session.db, ids)]
+    return submit(session, Decision(review, session.reviewer, reason, changes))
 
 
-def decide(run: Run, ids: Sequence[str], review: Review, reason: str | None = None) -> Decided:
-    with run.warehouse() as db, transaction(db):
-        listings = [find_listing(db, name) for name in ids]
-        for listing in listings:
-            _mark(db, run, listing, review, reason)
-    found = [listing.context.id for listing in listings]
-    lessons = [name for listing in listings for name in lessons_behind(listing.context)]
-    (withdraw if review == "rejected" else restore)(run.workspace, [*found, *lessons])
-    return Decided(review, found)
-
-
-def add_example(run: Run, query: str, response: str, scope: Scope) -> Decided:
+def add_example(session: ReviewSession, query: str, response: str, scope: Scope) -> Decision:
     context = Context(example_id(scope, query, response), "example", query, response, scope=scope)
-    return _add(run, ContextRecord(context, "active"))
+    return submit(session, Decision("added", session.reviewer, changes=[_written(session, context, {})]))
 
 
-def add_instruction(run: Run, text: str, queries: Sequence[str], scope: Scope) -> Decided:
-    """It is served to queries like `queries`, and like those that it was added for before; without any, to all."""
+def add_instruction(session: ReviewSession, text: str, queries: Sequence[str], scope: Scope, places: int) -> Decision:
+    """It is served to queries like `queries`, and like those that it was added for before; without any, to all.
+
+    `places` is how many instructions a prompt holds.
+    """
     context = instruction_context(text, scope)
-    with run.warehouse() as db:
-        known = [x for x in read_records(db, ["instruction"]).values() if x.authored and x.status == "active"]
-    earlier = next((x for x in known if x.context.id == context.id), None)
-    if earlier and queries:
-        queries = list(dict.fromkeys([*earlier.details.get("queries", ()), *queries]))
-    general = [x for x in known if x is not earlier and x.context.scope.admits(scope) and not _has_reach(x)]
-    if not queries and len(general) >= (places := run.settings.composer.instructions):
+    known = records(session.db, "from current_contexts where kind = 'instruction' and authored and status = 'active'")
+    others = [row for row in known if row["id"] != context.id]
+    if queries:
+        earlier = [query for row in known if row not in others for query in _details(row).get("queries", ())]
+        queries = list(dict.fromkeys([*earlier, *queries]))
+    general = [row for row in others if context_of(row).scope.admits(scope) and not _has_reach(row)]
+    if not queries and len(general) >= places:
         log.warning(
             "%s now apply to every query, but a prompt holds %d. Raise `instructions` under [composer], or join them.",
             plural(len(general) + 1, "instruction"),
             places,
         )
-    return _add(run, ContextRecord(context, "active", details={"queries": list(queries)}))
+    change = _written(session, context, {"queries": list(queries)})
+    return submit(session, Decision("added", session.reviewer, changes=[change]))
 
 
-def _has_reach(instruction: ContextRecord) -> bool:
-    return any(instruction.details.get(name) for name in ("helps", "queries"))
-
-
-def edit(run: Run, context_id: str, text: str | None, response: str | None) -> Decided:
-    """Add the new wording, served where the old one was, and reject the old one."""
-    with run.warehouse() as db:
-        old = find_listing(db, context_id)
-    context = old.context
+def edit(
+    session: ReviewSession, context_id: str, text: str | None, response: str | None, reason: str | None = None
+) -> Decision:
+    """Add the new wording, served where the old one was, and reject the old one. None keeps a text as it is."""
+    [old] = find_contexts(session.db, [context_id])
+    context = context_of(old)
     if context.kind == "document" or (context.kind == "instruction" and response is not None):
         raise InputError(
             f"{context.id} is {'a document chunk' if context.kind == 'document' else 'an instruction'}.",
             "Change a document in its file and ingest it again; change an instruction with --text.",
         )
-    if old.status == "pending" and old.ownerless and response in (None, context.response):
+    text, response = context.text if text is None else text, context.response if response is None else response
+    if old["status"] == "pending" and old["ownerless"] and response == context.response:
         raise InputError(
-            f"An edit would share {context.id} with everybody, although {old.reason}.",
-            "Give a --response that is fit for all, or share it as it is with `afterword review approve`.",
+            f"An edit would share {context.id} with everybody, although {old['reason']}.",
+            "Give it an answer that is fit for all, or approve it to share it as it is.",
         )
     if context.kind == "example":
-        context = replace(context, text=text or context.text, response=response or context.response)
-        new = ContextRecord(
-            replace(context, id=example_id(context.scope, context.text, context.response or "")), "active"
-        )
+        new = replace(context, id=example_id(context.scope, text, response or ""), text=text, response=response)
     else:
-        reach = {name: old.details[name] for name in _REACH if name in old.details}
-        new = ContextRecord(
-            instruction_context(text or context.text, context.scope, context.sources), "active", details=reach
-        )
-    added = _add(run, new, old)
-    if new.context.id != old.context.id:
-        decide(run, [old.context.id], "rejected", f"edited into {new.context.id}")
-    return added
+        new = instruction_context(text, context.scope, context.sources)
+    reach = {name: value for name, value in _details(old).items() if name in _REACH}
+    changes = [_written(session, new, reach, pinned=old["review"] == "pinned")]
+    if new.id != context.id:
+        changes.append(_reviewed(old, "rejected", f"edited into {new.id}"))
+    return submit(session, Decision("edited", session.reviewer, reason, changes))
 
 
-def _add(run: Run, listing: ContextRecord, replaced: ContextRecord | None = None) -> Decided:
-    context = listing.context
+def correct(session: ReviewSession, aw: Afterword, interaction_id: str, tenant: str | None, text: str) -> Decision:
+    """Send the answer that should have been given as trusted feedback, as an app would."""
+    found = find_interaction(session.db, interaction_id, tenant)
+    if not text.strip():
+        raise InputError("The correction is empty.", "Write the answer that should have been given.")
+    decision = Decision("corrected", session.reviewer, tenant=found["tenant"], interaction_id=found["id"])
+    aw.feedback(found["id"], correction=text, trusted=True, tenant=found["tenant"] or None)
+    return submit(session, replace(decision, correction=text))
+
+
+def switch(session: ReviewSession, move: Literal["promote", "rollback"], version: str, share: float = 1) -> Decision:
+    """It is carried out when it is stored, which needs the locks of a run."""
+    name = stored_version(session.workspace, version)
+    decision = Decision("promoted" if move == "promote" else "rolled back", session.reviewer, move=move, target=name)
+    return submit(session, replace(decision, share=share))
+
+
+def undo(session: ReviewSession, decision_id: str) -> Decision:
+    done = find_decision(session.db, decision_id)
+    if done["undone"] or done["undoes"] or done["error"]:
+        state = "is undone already" if done["undone"] else "is itself an undo" if done["undoes"] else "had no effect"
+        raise InputError(f"The decision {done['id']} {state}.", "Make a new decision instead.")
+    if later := records(session.db, _LATER, [done["id"]]):
+        raise InputError(f"{later[0]['reviewer']} has {later[0]['action']} it since.", "Undo that decision first.")
+    subject = {name: done[name] for name in ("tenant", "interaction_id", "target")}
+    decision = Decision("undone", session.reviewer, changes=_changes_back(session, done), undoes=done["id"], **subject)
+    if done["action"] in ("promoted", "rolled back"):
+        decision = _switch_back(session, done, decision)
+    submit(session, decision)
+    erase_notes(session.workspace, done)
+    return decision
+
+
+def submit(session: ReviewSession, decision: Decision) -> Decision:
+    enqueue(session.workspace, decision)
+    mark_overlay(session.workspace, [decision])
+    return decision
+
+
+def _reviewed(row: Row, review: Review, reason: str | None) -> Change:
+    status: Literal["rejected", "active"] = "rejected" if review == "rejected" else "active"
+    return _change(row, State(status, reason or f"{review} in review", review, row["authored"]))
+
+
+def _change(row: Row, after: State) -> Change:
+    before = State(row["status"], row["reason"], row["review"], row["authored"])
+    return Change(row["tenant"], row["id"], before, after, lessons_behind(context_of(row)))
+
+
+def _written(session: ReviewSession, context: Context, details: Row, *, pinned: bool = False) -> Change:
     if not context.text.strip() or (context.kind == "example" and not (context.response or "").strip()):
-        raise InputError(f"The {context.kind} has an empty text.", "Give the text in quotes.")
-    with run.warehouse() as db, transaction(db):
-        marked = db.execute("from store.contexts where id = ? and review = 'pinned'", [context.id]).fetchall()
-        review: Review = "pinned" if marked or (replaced and replaced.review == "pinned") else "approved"
-        # Its time is what ranks it against other corrections.
-        db.execute("delete from store.contexts where id = ?", [context.id])
-        store_records(db, [replace(listing, authored=True, reason="written in review")], run.id, whole_pool=False)
-        _mark(db, run, listing, review, "written in review")
-    restore(run.workspace, [context.id])
-    return Decided(review, [context.id])
+        raise InputError(f"The {context.kind} has an empty text.", "Write one.")
+    before = ABSENT
+    for row in records(session.db, "from current_contexts where id = ?", [context.id]):
+        queries = _details(row).get("queries")
+        before = State(row["status"], row["reason"], row["review"], row["authored"], row["text"], row["response"], queries)
+    review: Review = "pinned" if pinned or before.review == "pinned" else "approved"
+    after = State("active", _WRITTEN, review, True, context.text, context.response, details.get("queries"))
+    record = ContextRecord(context, "active", _WRITTEN, details=details, authored=True)
+    return Change(context.scope.tenant or "", context.id, before, after, written=record)
 
 
-def _mark(db: Connection, run: Run, listing: ContextRecord, review: Review, reason: str | None) -> None:
-    context, status = listing.context, "rejected" if review == "rejected" else "active"
-    reason = reason or f"{review} in review"
-    db.execute(
-        "update store.contexts set review = ?, status = ?, reason = ? where id = ?",
-        [review, status, reason, context.id],
-    )
-    released = "delete from store.holds where context_id = ? and (interaction_id is null or ?)"
-    db.execute(released, [context.id, review != "rejected"])
-    if status != listing.status:
-        db.execute(
-            "insert into store.context_history (tenant, context_id, status, reason, run_id) values (?, ?, ?, ?, ?)",
-            [context.scope.tenant or "", context.id, status, reason, run.id],
-        )
+def _changes_back(session: ReviewSession, done: Row) -> list[Change]:
+    rows = records(session.db, "from current_earlier_states where decision_id = ?", [done["id"]])
+    earlier = {row["context_id"]: State(**{part.name: row[part.name] for part in fields(State)}) for row in rows}
+    return [_change(row, earlier[row["id"]]) for row in find_contexts(session.db, list(earlier))]
+
+
+def _switch_back(session: ReviewSession, done: Row, decision: Decision) -> Decision:
+    expected = done["target"] if done["share"] == 1 else done["replaced"]
+    if done["waiting"]:
+        raise InputError("That switch has not been carried out yet.", "Undo it when it has.")
+    if pointed_to(session.workspace) != expected or done["replaced"] in (None, done["target"]):
+        raise InputError("There is no earlier state to go back to from that switch.", "Choose the version to serve.")
+    if done["share"] < 1:
+        shares = session.db.execute(_EARLIER_SHARE, [done["target"], done["decided_at"]]).fetchall()
+        return replace(decision, move="promote", share=shares[0][0] if shares else 0)
+    move: Literal["promote", "rollback"] = "rollback" if done["action"] == "promoted" else "promote"
+    return replace(decision, move=move, target=done["replaced"], share=1)
+
+
+def _details(row: Row) -> Row:
+    return dict(json.loads(row["details"] or "{}"))
+
+
+def _has_reach(instruction: Row) -> bool:
+    return any(_details(instruction).get(name) for name in ("helps", "queries"))

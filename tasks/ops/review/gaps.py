@@ -10,17 +10,18 @@ from afterword.core.errors import InputError
 from afterword.core.hashing import digest
 from afterword.core.sharing.lexicon import Lexicon, terms
 from afterword.core.sharing.scrubbing import scrub
-from afterword.serving.client import load
-from afterword.tasks.documents.indexing import AUTHORITATIVE
-from afterword.tasks.run import Run
+from afterword.serving.client import Afterword
+from afterword.tasks.documents.priors import AUTHORITATIVE
+from afterword.tasks.ops.review.decisions import submit
+from afterword.tasks.ops.review.waiting import Decision, ReviewSession
 from afterword.tasks.warehouse.connection import Connection, records
 
 _STEM = 5
 _GAPS = """
     select id, tenant, queries, users, question, examples, nearest_document
-    from main.knowledge_gaps
+    from current_gaps
     where starts_with(id, $id) and contains(lower(array_to_string(examples, ' ')), lower($search))
-    order by queries desc, last_asked_at desc, id limit $limit
+    order by queries desc, last_asked_at desc, id limit $limit offset $offset
 """
 
 
@@ -34,28 +35,29 @@ class Answered:
         yield f'Answered "{self.question}". The answer is served from now on, as the document {self.document_id}.'
 
 
-def list_gaps(db: Connection, *, limit: int, search: str | None = None, prefix: str = "") -> list[dict[str, Any]]:
+def list_gaps(
+    db: Connection, *, limit: int, offset: int = 0, search: str | None = None, prefix: str = ""
+) -> list[dict[str, Any]]:
     """The most asked first."""
-    return records(db, _GAPS, {"id": prefix, "search": search or "", "limit": limit})
+    return records(db, _GAPS, {"id": prefix, "search": search or "", "limit": limit, "offset": offset})
 
 
-def answer_gap(run: Run, gap_id: str, text: str, question: str | None = None) -> Answered:
+def answer_gap(
+    session: ReviewSession, aw: Afterword, gap_id: str, text: str, question: str | None = None
+) -> tuple[Decision, Answered]:
     """The answer becomes an authoritative document of the gap's tenant, titled with the question."""
-    with run.warehouse() as db:
-        found = list_gaps(db, limit=2, prefix=gap_id)
+    found = list_gaps(session.db, limit=2, prefix=gap_id)
     if len(found) != 1 or not gap_id:
         cause = f"Several gaps begin with {gap_id!r}." if found else f"There is no open gap {gap_id!r}."
         raise InputError(cause, "`afterword review gaps` shows the ids.")
     if not text.strip():
-        raise InputError("The answer is empty.", "Give it with --text, in quotes.")
+        raise InputError("The answer is empty.", "Write the answer to these questions.")
     gap = found[0]
     title, name = question or _title(gap, text), f"{gap['id']}-{digest(text, length=6)}"
-    with load(run.workspace.root) as aw:
-        metadata = {"authority": AUTHORITATIVE}
-        aw.add_document(text, id=name, title=title, source="review", tenant=gap["tenant"], metadata=metadata)
-    with run.warehouse() as db:
-        db.execute("delete from store.gap_queries where gap_id = ?", [gap["id"]])
-    return Answered(gap["id"], title, name)
+    decision = Decision("answered", session.reviewer, tenant=gap["tenant"] or "", target=name)
+    metadata = {"authority": AUTHORITATIVE}
+    aw.add_document(text, id=name, title=title, source="review", tenant=gap["tenant"], metadata=metadata)
+    return submit(session, decision), Answered(gap["id"], title, name)
 
 
 def _title(gap: dict[str, Any], answer: str) -> str:

@@ -1,22 +1,53 @@
-"""Look contexts up, with the evidence for them."""
+"""Look up contexts, the evidence for them, and the decisions on them, in a review session's views."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
 
-from afterword.core.contexts import KINDS
+import polars as pl
+
+from afterword.core.contexts import Context, Scope
 from afterword.core.errors import InputError
-from afterword.tasks.warehouse.catalogue import ContextRecord, read_records
+from afterword.sql import sql_step
 from afterword.tasks.warehouse.connection import Connection, records
 
 Row = dict[str, Any]
 
+Order = Literal["review", "value", "newest", "served", "utility"]
+
+_SHOWN_SOURCES = 8
+_ORDERS: dict[Order, str] = {
+    "review": "status = 'pending' desc, kind = 'instruction' desc, created_at desc",
+    # What a context would change: the queries that an instruction fixed, or that gave an example's answer.
+    "value": """kind = 'instruction' desc,
+        coalesce(json_array_length(details, '$.helps'), (details ->> 'interactions')::integer, 0) desc,
+        (details ->> 'corrected') = 'true' desc, helped - harmed desc, (details ->> 'quality')::double desc""",
+    "newest": "created_at desc",
+    "served": "served desc",
+    "utility": "helped - harmed desc",
+}
 _SOURCES = """
-    select i.id, i.query, i.response, r.reward, r.source
+    select i.tenant, i.id, i.query, i.response, i.metadata -> 'tool_calls' as tool_calls, r.reward, r.source,
+        (
+            select arg_max(correction, (trusted, coalesce(timestamp, loaded_at))) from store.outcomes as o
+            where o.tenant = i.tenant and o.interaction_id = i.id and o.interaction_id in $ids
+        ) as correction
     from store.interactions as i
     left join store.rewards as r on r.tenant = i.tenant and r.interaction_id = i.id
-    where i.tenant = ? and list_contains(?, i.id)
-    order by i.timestamp desc, i.id limit 8
+    where i.id in $ids
+    order by i.timestamp desc, i.id
+"""
+_DECISIONS = """
+    select
+        id, action, reviewer, decided_at, reason, min(tenant) as tenant,
+        coalesce(list(context_id order by context_id) filter (context_id is not null), []) as contexts,
+        interaction_id, target, replaced, share, undoes, undone, error, waiting
+    from current_decisions
+    where starts_with(id, $id) and ($about is null or id in (
+        select id from current_decisions where $about in (context_id, interaction_id)
+    ))
+    group by all order by decided_at desc limit $limit offset $offset
 """
 _UTILITIES = """
     select scorer, count(*) as pairs, avg(utility) as mean
@@ -26,11 +57,12 @@ _HISTORY = "select changed_at, status, reason from store.context_history where c
 
 
 @dataclass(frozen=True)
-class Dossier:
+class Evidence:
     context: Row
     sources: list[Row]
     utilities: list[Row]
     history: list[Row]
+    decisions: list[Row]
 
     def lines(self) -> Iterator[str]:
         context, details = self.context, self.context["details"]
@@ -54,37 +86,100 @@ class Dossier:
             yield f"{row['changed_at']:%Y-%m-%d %H:%M} {row['status']}" + (
                 f": {row['reason']}" if row["reason"] else ""
             )
+        for row in reversed(self.decisions):
+            yield f"{row['decided_at']:%Y-%m-%d %H:%M} {row['action']} by {row['reviewer']} ({row['id']})"
 
 
-def list_contexts(db: Connection, *, kind: str | None, status: str | None, search: str | None, limit: int) -> list[Row]:
-    """What awaits approval comes first, then instructions, then the newest. Chunks are listed only when asked for."""
-    query = """
-        select id, kind, status, review, text, response, reason from store.contexts
-        where coalesce(kind = $kind, kind <> 'document')
-            and ($status = 'all' or coalesce(status = $status, status in ('active', 'pending')))
-            and contains(lower(concat_ws(' ', text, response)), lower($search))
-        order by status = 'pending' desc, kind = 'instruction' desc, created_at desc, id limit $limit
-    """
-    return records(db, query, {"kind": kind, "status": status, "search": search or "", "limit": limit})
+@dataclass(frozen=True)
+class Filters:
+    """The parameters of `review_contexts.sql`."""
+
+    id: str | None = None
+    kinds: Sequence[str] | None = None
+    statuses: Sequence[str] | None = None
+    task: str | None = None
+    tenant: str | None = None
+    scope: str | None = None
+    search: str | None = None
+    utility: str | None = None
+    served: str | None = None
+    queue: str | None = None
 
 
-def find_listing(db: Connection, context_id: str) -> ContextRecord:
+def list_contexts(
+    db: Connection,
+    filters: Filters,
+    *,
+    limit: int,
+    offset: int = 0,
+    order: Order = "review",
+    times_served: pl.DataFrame | None = None,
+) -> list[Row]:
+    """`times_served` has `context_id` and `times`. Counting them takes seconds, so that is left to the caller."""
+    never = pl.DataFrame(schema={"context_id": pl.String, "times": pl.Int64})
+    db.register("times_served", never if times_served is None else times_served)
+    query = f"from ({sql_step('review_contexts')}) order by {_ORDERS[order]}, id limit $limit offset $offset"
+    rows = records(db, query, asdict(filters) | {"limit": limit, "offset": offset})
+    return [row | {"details": json.loads(row["details"] or "{}")} for row in rows]
+
+
+def find_contexts(db: Connection, ids: Sequence[str]) -> list[Row]:
     """The start of an id is enough where only one has it."""
-    query = "select id from store.contexts where starts_with(id, $id) order by id = $id desc limit 2"
-    names = [name for (name,) in db.execute(query, {"id": context_id}).fetchall()]
-    if not names or (names[0] != context_id and len(names) > 1) or not context_id:
-        cause = f"Several ids begin with {context_id!r}." if names else f"There is no context {context_id!r}."
-        raise InputError(cause, "`afterword review list --status all` shows the ids.")
-    return read_records(db, KINDS, only=names[0])[names[0]]
+    found = {row["id"]: row for row in records(db, "from current_contexts where id in (select unnest(?))", [list(ids)])}
+    for name in set(ids) - found.keys():
+        rows = records(db, "from current_contexts where starts_with(id, ?) limit 2", [name])
+        found[name] = _only(rows, "context", name, "`afterword review list --status all` shows the ids.")
+    return list({found[name]["id"]: found[name] for name in ids}.values())
 
 
-def dossier(db: Connection, context_id: str) -> Dossier:
-    listing = find_listing(db, context_id)
-    context = listing.context
-    fields = {name: getattr(listing, name) for name in ("status", "reason", "review", "bias", "details")}
-    return Dossier(
-        {**context.to_dict(), "scope": context.scope.to_dict(), **fields},
-        records(db, _SOURCES, [context.scope.tenant or "", list(context.sources)]),
+def context_of(row: Row) -> Context:
+    scope = Scope(row["tenant"] or None, tuple(row["groups"] or ()), row["task"], row["user_id"], row["session_id"])
+    return Context(row["id"], row["kind"], row["text"], row["response"], tuple(row["sources"]), scope=scope)
+
+
+def sources_of(db: Connection, contexts: Sequence[Row], most: int = _SHOWN_SOURCES) -> dict[str, list[Row]]:
+    """By context id, the first of the interactions behind it. An example has the wording of its very first."""
+    wanted = {row["id"]: [(row["tenant"], name) for name in row["sources"][:most]] for row in contexts}
+    ids = [name for keys in wanted.values() for _, name in keys]
+    found = {(row.pop("tenant"), row["id"]): row for row in (records(db, _SOURCES, {"ids": ids}) if ids else ())}
+    return {name: [found[key] for key in keys if key in found] for name, keys in wanted.items()}
+
+
+def evidence_for(db: Connection, context_id: str) -> Evidence:
+    [row] = find_contexts(db, [context_id])
+    context, details = context_of(row), json.loads(row["details"] or "{}")
+    fields = {name: row[name] for name in ("status", "reason", "review", "bias")}
+    return Evidence(
+        {**context.to_dict(), "scope": context.scope.to_dict(), **fields, "details": details},
+        sources_of(db, [row])[context.id],
         records(db, _UTILITIES, [context.id]),
         records(db, _HISTORY, [context.id]),
+        list_decisions(db, about=context.id),
     )
+
+
+def list_decisions(
+    db: Connection, *, prefix: str = "", about: str | None = None, limit: int = 50, offset: int = 0
+) -> list[Row]:
+    """Newest first. `about` is the id of a context or an interaction."""
+    return records(db, _DECISIONS, {"id": prefix, "about": about, "limit": limit, "offset": offset})
+
+
+def find_decision(db: Connection, decision_id: str) -> Row:
+    rows = list_decisions(db, prefix=decision_id, limit=2)
+    return _only(rows, "decision", decision_id, "`afterword review decisions` shows the ids.")
+
+
+def find_interaction(db: Connection, interaction_id: str, tenant: str | None) -> Row:
+    """None stands for any tenant, and an empty name for none."""
+    query = "from store.interactions where id = $id and tenant = coalesce($tenant, tenant) limit 2"
+    rows = records(db, query, {"id": interaction_id, "tenant": tenant})
+    if len(rows) > 1:
+        raise InputError(f"Several tenants have an interaction {interaction_id!r}.", "Name one with --tenant.")
+    return _only(rows, "interaction", interaction_id, "Check the id and the tenant.")
+
+
+def _only(rows: Sequence[Row], noun: str, name: str, remedy: str) -> Row:
+    if len(rows) != 1 or not name:
+        raise InputError(f"Several ids begin with {name!r}." if rows else f"There is no {noun} {name!r}.", remedy)
+    return rows[0]
