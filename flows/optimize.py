@@ -8,6 +8,7 @@ from afterword.flows.runs import announce_verdict, flow, open_run
 from afterword.tasks.learn.allowance import Allowance, for_credit
 from afterword.tasks.learn.inputs import Inputs
 from afterword.tasks.learn.replay import Replayer, open_replayer
+from afterword.tasks.ops.review.storing import store_waiting
 from afterword.tasks.release.gate.failures import Failures
 from afterword.tasks.release.holds import renew_withdrawals
 from afterword.tasks.release.outcome import canary_on_trial, without_learning
@@ -57,6 +58,7 @@ def optimize(
     started, budget = datetime.now(UTC), run.models.budget
     inbox = credit = stored = None
     with locked(run.workspace, "optimize", holder=f"run {run.id}"), open_replayer(run) as replayer:
+        store_waiting(run)
         renew_withdrawals(run)
         cleaned = tasks.apply_sharing_rules(run)
         if credited_at is None:

@@ -1,7 +1,7 @@
-"""Types of argument."""
+"""Types of argument, and options that several commands take."""
 
 import re
-from argparse import ArgumentTypeError
+from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Callable
 from contextlib import suppress
 from math import inf
@@ -40,3 +40,7 @@ def scale(text: str) -> tuple[float, float]:
     if not (ends := re.fullmatch(r"(-?\d+(?:\.\d+)?)(?:\.\.|[-:,])(-?\d+(?:\.\d+)?)", text)):
         raise ArgumentTypeError(f"{text!r} is not a scale such as 1..5")
     return float(ends[1]), float(ends[2])
+
+
+def add_reviewer(parser: ArgumentParser) -> None:
+    parser.add_argument("--reviewer", metavar="NAME", help="who decides, for the record; default: your login name")

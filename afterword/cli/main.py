@@ -25,6 +25,7 @@ COMMANDS = {
     "eval": ("learn", "compare answers with no context, with similarity and with the artifact"),
     "sql": ("sql", "query the warehouse"),
     "review": ("review", "inspect, approve, reject, pin, edit and add contexts"),
+    "ui": ("ui", "open the review page: see what was learned, why, and decide"),
     "versions": ("release", "list the published versions"),
     "promote": ("release", "serve a stored version to all users, or to a share as a canary"),
     "rollback": ("release", "serve an earlier version"),
@@ -62,7 +63,7 @@ def explain(error: Exception, command: str) -> AfterwordError:
     if isinstance(error, AfterwordError):
         return error
     if isinstance(error, ModuleNotFoundError):
-        extra = _EXTRAS.get((error.name or "").partition(".")[0], "flows")
+        extra = "flows" if command == "ui" else _EXTRAS.get((error.name or "").partition(".")[0], "flows")
         return AfterwordError(
             f"`afterword {command}` needs {error.name}, which is not installed.",
             f'In a checkout of Afterword, run: pip install ".[{extra}]"',

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING
 
-from afterword.cli.arguments import share
+from afterword.cli.arguments import add_reviewer, share
 from afterword.cli.output import print_json, print_summary, print_table
 from afterword.core.contexts import KINDS
 from afterword.core.errors import InputError
@@ -65,10 +65,12 @@ def configure_promote(parser: ArgumentParser) -> None:
     how = parser.add_mutually_exclusive_group()
     how.add_argument("--share", type=share, default=1.0, help="of users, such as 0.1 or 10%%; 0 ends a canary")
     how.add_argument("--estimate", action="store_true", help="change nothing; estimate its reward from the logs")
+    add_reviewer(parser)
 
 
 def run_promote(args: Namespace, workspace: Workspace) -> None:
-    from afterword.tasks.release.canary import promote
+    from afterword.tasks.ops.review.storing import switch_version
+    from afterword.tasks.ops.review.waiting import Decision, login_name
     from afterword.tasks.release.object_store import update_store
     from afterword.tasks.release.versions import stored_version
     from afterword.tasks.run import recorded_run
@@ -80,22 +82,26 @@ def run_promote(args: Namespace, workspace: Workspace) -> None:
 
             print_summary(run.record(estimate_version(run, version)), as_json=args.json)
         else:
-            print_summary(run.record(promote(run, version, args.share)), as_json=args.json)
+            reviewer = args.reviewer or login_name()
+            decision = Decision("promoted", reviewer, move="promote", target=version, share=args.share)
+            print_summary(run.record(switch_version(run, decision)), as_json=args.json)
             update_store(run)
 
 
 def configure_rollback(parser: ArgumentParser) -> None:
     parser.add_argument("version", nargs="?", help="default: the one that served before")
+    add_reviewer(parser)
 
 
 def run_rollback(args: Namespace, workspace: Workspace) -> None:
     from afterword.tasks.release.object_store import update_store
-    from afterword.tasks.release.publish import roll_back
+    from afterword.tasks.ops.review.storing import switch_version
+    from afterword.tasks.ops.review.waiting import Decision, login_name
     from afterword.tasks.run import recorded_run
 
     if not workspace.artifacts.exists():
         raise InputError(f"Nothing is published in {workspace.root}.", "Name another folder with --workspace.")
     with recorded_run(workspace, "rollback") as run:
-        switch = run.record(roll_back(run, args.version))
-        print_summary(switch, as_json=args.json)
+        decision = Decision("rolled back", args.reviewer or login_name(), move="rollback", target=args.version)
+        print_summary(run.record(switch_version(run, decision)), as_json=args.json)
         update_store(run)

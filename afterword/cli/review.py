@@ -1,35 +1,57 @@
-"""`afterword review`: look at what was learned, and approve, reject, pin, edit or add to it; answer knowledge gaps."""
+"""`afterword review`: look at what was learned and decide on it, correct answers, fill knowledge gaps, and undo."""
 
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, get_args
 
-from afterword.cli.arguments import count
+from afterword.cli.arguments import add_reviewer, count
 from afterword.cli.output import print_json, print_summary, print_table
 from afterword.core.contexts import KINDS, Scope
 from afterword.core.errors import InputError
 from afterword.core.summary import Summary
+from afterword.settings.reading import read_settings
 from afterword.storage.workspace import Workspace
 
 if TYPE_CHECKING:
-    from afterword.tasks.run import Run
+    from afterword.tasks.ops.review.waiting import Decision, ReviewSession
     from afterword.tasks.warehouse.catalogue import Review
 
 _REVIEWS: dict[str, "Review"] = {"approve": "approved", "reject": "rejected", "pin": "pinned"}
-_ACTIONS = ("list", "show", *_REVIEWS, "edit", "add", "gaps", "answer")
+_ACTIONS = ("list", "show", *_REVIEWS, "edit", "add", "correct", "gaps", "answer", "decisions", "undo")
+_LISTED = ("id", "kind", "status", "review", "text", "response", "reason")
+_DECISIONS = ("id", "decided_at", "reviewer", "action", "contexts", "interaction_id", "target", "reason", "undone")
+
+
+@dataclass(frozen=True)
+class Decided:
+    review: str
+    ids: Sequence[str]
+    decision: str
+    reviewer: str
+
+    def lines(self) -> Iterator[str]:
+        effect = (
+            "No longer served" if self.review == "rejected" else "This takes effect with the next `afterword optimize`"
+        )
+        yield f"{self.review.capitalize()} {', '.join(self.ids)}. {effect}."
+        if self.review != "undone":
+            yield f"To undo it: afterword review undo {self.decision}"
 
 
 def configure_review(parser: ArgumentParser) -> None:
     parser.add_argument("action", nargs="?", default="list", choices=_ACTIONS)
-    parser.add_argument("ids", nargs="*", metavar="ID", help="a context's or a gap's id, or the start of it")
+    parser.add_argument("ids", nargs="*", metavar="ID", help="of a context, gap or decision, or the start of it; of an interaction")
     listing = parser.add_argument_group("list")
     listing.add_argument("--kind", choices=KINDS)
     listing.add_argument("--status", help="one status, or all; default: active and pending")
     listing.add_argument("--search", metavar="TEXT", help="only contexts that hold this text")
     listing.add_argument("--limit", type=count, default=50)
     parser.add_argument("--reason", help="with approve, reject and pin: kept in the context's history")
-    writing = parser.add_argument_group("add, edit and answer")
+    add_reviewer(parser)
+    writing = parser.add_argument_group("add, edit, correct and answer")
     writing.add_argument("--text", help="an instruction, an example's query, or the answer to a gap")
-    writing.add_argument("--response", help="an example's answer; without it, add writes an instruction")
+    writing.add_argument("--response", help="an example's answer, or the correction; without it, add writes an instruction")
     writing.add_argument(
         "--for",
         dest="queries",
@@ -42,28 +64,34 @@ def configure_review(parser: ArgumentParser) -> None:
 
 
 def run_review(args: Namespace, workspace: Workspace) -> None:
-    from afterword.tasks.ops.review.reading import dossier
-    from afterword.tasks.release.object_store import update_store
-    from afterword.tasks.run import recorded_run
-    from afterword.tasks.warehouse.connection import open_snapshot
+    from afterword.tasks.ops.review.reading import evidence_for
+    from afterword.tasks.ops.review.storing import review_run, upgrade_snapshot
+    from afterword.tasks.ops.review.waiting import open_review
 
     _check(args)
-    if args.action in ("list", "gaps"):
-        _list(args, workspace)
-    elif args.action == "show":
-        with open_snapshot(workspace) as db:
-            print_summary(dossier(db, args.ids[0]), as_json=args.json)
-    else:
-        with recorded_run(workspace, "review") as current:
-            summary = current.record(_change(args, current))
-            print_summary(summary, as_json=args.json)
-            update_store(current)
+    if args.action != "add" and not workspace.snapshot.exists():
+        raise InputError(
+            f"{workspace.root} has no warehouse yet.", "Run `afterword ingest`, or name another folder with --workspace."
+        )
+    upgrade_snapshot(workspace)
+    with open_review(workspace, args.reviewer) as session:
+        if args.action in ("list", "gaps", "decisions"):
+            return _list(args, session)
+        if args.action == "show":
+            return print_summary(evidence_for(session.db, args.ids[0]), as_json=args.json)
+        decision, summary = _decide(args, session)
+    with review_run(workspace) as run:
+        with run.warehouse() as db:
+            failed = db.execute("select error from store.decisions where id = ? and error is not null", [decision.id])
+            for (error,) in failed.fetchall():
+                raise InputError(error)
+        return print_summary(run.record(summary), as_json=args.json)
 
 
 def _check(args: Namespace) -> None:
     if args.action in _REVIEWS:
         wanted, fits = "one or more ids", bool(args.ids)
-    elif args.action in ("show", "edit", "answer"):
+    elif args.action in ("show", "edit", "correct", "answer", "undo"):
         wanted, fits = "one id", len(args.ids) == 1
     else:
         wanted, fits = "no id", not args.ids
@@ -71,41 +99,63 @@ def _check(args: Namespace) -> None:
         raise InputError(f"`review {args.action}` takes {wanted}.", "See `afterword review --help`.")
     if args.text is None and args.action == "answer":
         raise InputError("`review answer` needs --text.", "Give the answer in quotes.")
+    if args.response is None and args.action == "correct":
+        raise InputError("`review correct` needs --response.", "Give the answer that should have been given.")
     if args.text is None and (args.action == "add" or (args.action == "edit" and args.response is None)):
         raise InputError(f"`review {args.action}` needs --text.", "For an example's answer, give --response.")
 
 
-def _list(args: Namespace, workspace: Workspace) -> None:
+def _list(args: Namespace, session: "ReviewSession") -> None:
     from afterword.tasks.ops.review.gaps import list_gaps
-    from afterword.tasks.ops.review.reading import list_contexts
+    from afterword.tasks.ops.review.reading import Filters, list_contexts, list_decisions
     from afterword.tasks.warehouse.catalogue import Status
-    from afterword.tasks.warehouse.connection import open_snapshot
 
     if args.status not in (None, "all", *get_args(Status)):
         raise InputError(f"There is no status {args.status!r}.", f"Use all, {', '.join(get_args(Status))}.")
-    with open_snapshot(workspace) as db:
-        if args.action == "gaps":
-            rows = list_gaps(db, search=args.search, limit=args.limit)
-        else:
-            rows = list_contexts(db, kind=args.kind, status=args.status, search=args.search, limit=args.limit)
+    if args.action == "gaps":
+        rows = list_gaps(session.db, search=args.search, limit=args.limit)
+    elif args.action == "decisions":
+        rows = [{name: row[name] for name in _DECISIONS} for row in list_decisions(session.db, limit=args.limit)]
+    else:
+        kinds = [args.kind] if args.kind else ["instruction", "example"]
+        statuses = None if args.status == "all" else [args.status] if args.status else ["active", "pending"]
+        found = list_contexts(session.db, Filters(kinds=kinds, statuses=statuses, search=args.search), limit=args.limit)
+        rows = [{name: row[name] for name in _LISTED} for row in found]
     if args.json:
         print_json(rows)
     elif rows:
         print_table(list(rows[0]), (list(row.values()) for row in rows), width=48)
     else:
-        print(f"No {'gap' if args.action == 'gaps' else 'context'} matches.")
+        print(f"No {'context' if args.action == 'list' else args.action.removesuffix('s')} matches.")
 
 
-def _change(args: Namespace, current: "Run") -> Summary:
+def _decide(args: Namespace, session: "ReviewSession") -> tuple["Decision", Summary]:
+    from afterword.serving.loading import load
     from afterword.tasks.ops.review import decisions, gaps
 
-    if args.action == "answer":
-        return gaps.answer_gap(current, args.ids[0], args.text, " ".join(args.queries or ()))
-    if args.action in _REVIEWS:
-        return decisions.decide(current, args.ids, _REVIEWS[args.action], args.reason)
-    if args.action == "edit":
-        return decisions.edit(current, args.ids[0], args.text, args.response)
-    scope = Scope(tenant=args.tenant, task=args.task)
-    if args.response is not None:
-        return decisions.add_example(current, args.text, args.response, scope)
-    return decisions.add_instruction(current, args.text, args.queries or (), scope)
+    settings, scope = read_settings(session.workspace), Scope(tenant=args.tenant, task=args.task)
+    if args.action in ("answer", "correct"):
+        with load(session.workspace.root) as aw:
+            if args.action == "answer":
+                return gaps.answer_gap(session, aw, args.ids[0], args.text, " ".join(args.queries or ()))
+            decision = decisions.correct(session, aw, args.ids[0], args.tenant, args.response)
+    elif args.action in _REVIEWS:
+        decision = decisions.decide(session, args.ids, _REVIEWS[args.action], args.reason)
+    elif args.action == "undo":
+        decision = decisions.undo(session, args.ids[0])
+    elif args.action == "edit":
+        decision = decisions.edit(session, args.ids[0], args.text, args.response, args.reason)
+    elif args.response is not None:
+        decision = decisions.add_example(session, args.text, args.response, scope)
+    else:
+        places = settings.composer.instructions
+        decision = decisions.add_instruction(session, args.text, args.queries or (), scope, places)
+    return decision, _summary(decision)
+
+
+def _summary(decision: "Decision") -> Decided:
+    if written := next((change for change in decision.changes if change.written), None):
+        return Decided(str(written.after.review), [written.context_id], decision.id, decision.reviewer)
+    subject = decision.undoes or decision.interaction_id
+    ids = [subject] if subject else [change.context_id for change in decision.changes]
+    return Decided(decision.action, ids, decision.id, decision.reviewer)

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from afterword.cli.listening import listen
 from afterword.cli.output import print_json, printable
 from afterword.core.errors import AfterwordError, InputError
 from afterword.core.messages import text_of
@@ -24,7 +25,7 @@ from afterword.storage.workspace import Workspace
 
 _BATCH = 256
 
-_SHUTDOWN_SECONDS = 20
+_BASE_URLS = "Give Anthropic's clients that base URL, OpenAI's {url}/v1."
 
 
 def configure_compose(parser: ArgumentParser) -> None:
@@ -95,8 +96,6 @@ def configure_serve(parser: ArgumentParser) -> None:
 
 
 def run_serve(args: Namespace, workspace: Workspace) -> None:
-    import uvicorn
-
     from afterword.server.access import Keys
     from afterword.server.app import create_app
 
@@ -104,19 +103,8 @@ def run_serve(args: Namespace, workspace: Workspace) -> None:
         raise InputError(f"--upstream is {args.upstream!r}.", "Give a base URL, such as https://api.openai.com/v1.")
     if args.store is not None and not is_store_url(args.store):
         raise InputError(f"--store is {args.store!r}.", "Give a URL, such as s3://BUCKET/FOLDER.")
-    if not 0 <= args.port <= 65535:
-        raise InputError(f"--port is {args.port}.", "Give a number up to 65535.")
     app = create_app(workspace, Keys.for_host(args.host), args.upstream, args.store, _hook(args.moderate))
-    with _listening(args.host, args.port) as listener:
-        url = f"http://{f'[{args.host}]' if ':' in args.host else args.host}:{listener.getsockname()[1]}"
-        if args.json:
-            print_json({"url": url})
-        else:
-            print(f"Serving {workspace.root} at {url}. Give Anthropic's clients that base URL, OpenAI's {url}/v1.")
-        sys.stdout.flush()
-        level = "info" if args.verbose else "warning"
-        config = uvicorn.Config(app, log_level=level, ws="none", timeout_graceful_shutdown=_SHUTDOWN_SECONDS)
-        uvicorn.Server(config).run([listener])
+    listen(app, args, lambda url: f"Serving {workspace.root} at {url}. {_BASE_URLS.format(url=url)}")
 
 
 def _hook(name: str | None) -> Moderator | None:
@@ -130,15 +118,3 @@ def _hook(name: str | None) -> Moderator | None:
     if not callable(hook):
         raise InputError(f"--moderate names {name!r}, which is not a function.", remedy)
     return hook
-
-
-def _listening(host: str, port: int) -> socket.socket:
-    try:
-        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except OSError as error:
-        raise AfterwordError(
-            f"Cannot listen on {host}, port {port}: {error.strerror}.", "Choose another --port or --host."
-        ) from error
-    # Connections inherit this. Without it, a body sent after its headers waits 40 ms for their acknowledgement.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener

@@ -32,7 +32,7 @@ class Keys:
     @classmethod
     def for_host(cls, host: str) -> Self:
         keys = cls(*(os.environ.get(name, "").strip() or None for name in (KEY_VARIABLE, _TRUSTED_KEY_VARIABLE)))
-        if keys.ordinary is None and not _is_loopback(host):
+        if keys.ordinary is None and not is_loopback(host):
             raise InputError(
                 f"Listening on {host or 'every address'} needs a key, since other machines could call it.",
                 f"Put a long random one in the environment variable {KEY_VARIABLE}.",
@@ -51,11 +51,11 @@ class Keys:
             raise Refusal(401, "The key is missing or wrong.", f"Send `Authorization: Bearer` with {KEY_VARIABLE}.")
         # A web page can make a browser call loopback, directly or under a name of its own that points there.
         addresses = f"//{request.headers.get('host', '')}", request.headers.get("origin", "//localhost")
-        if not all(_is_loopback(_host_of(address)) for address in addresses):
+        if not all(is_loopback(host_of(address)) for address in addresses):
             raise Refusal(403, "Without a key, only local programs are served.", f"Set {KEY_VARIABLE} on the server.")
 
 
-def _is_loopback(host: str) -> bool:
+def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
@@ -69,7 +69,7 @@ def _presents(request: Request, key: str | None) -> bool:
     return key is not None and any(hmac.compare_digest(one.strip().encode("latin-1"), key.encode()) for one in given)
 
 
-def _host_of(address: str) -> str:
+def host_of(address: str) -> str:
     try:
         return urlsplit(address).hostname or ""
     except ValueError:

@@ -52,7 +52,7 @@ class DemoSummary:
             yield from ("", *item.lines())
         before, after = (sum(getattr(i, side).right for i in self.held_out) for side in ("before", "after"))
         yield from ("", f"Right answers: {before} of {len(self.held_out)} before, {after} after.")
-        yield f"Look around: {_program()} review --workspace {quote(self.workspace)}"
+        yield f"See what was learned, in your browser: {_program()} ui --workspace {quote(self.workspace)}"
 
 
 def _program() -> str:

@@ -15,6 +15,7 @@ from afterword.tasks.ingest.stage import drain_inbox
 from afterword.tasks.ops.forget.erasure import Erasure, Request
 from afterword.tasks.ops.forget.files import empty_derived_files, erase_events, erase_notes, erase_versions
 from afterword.tasks.ops.forget.warehouse import erase_rows, histories_without, write_tombstones
+from afterword.tasks.ops.review.storing import store_waiting
 from afterword.tasks.run import Run, overtake_others
 from afterword.tasks.warehouse.connection import Connection, open_warehouse
 from afterword.tasks.warehouse.export import export_folder, known_exports, write_views
@@ -76,6 +77,7 @@ def survey(run: Run, request: Request) -> ForgetSummary:
 def forget(run: Run, request: Request) -> ForgetSummary:
     """Waits for learning and credit runs, which would write back what they have already read."""
     workspace, holder = run.workspace, run.holder
+    store_waiting(run)
     with ExitStack() as held:
         for lock in ("optimize", "credit", "artifacts", "report"):
             held.enter_context(locked(workspace, lock, holder=holder))

@@ -12,9 +12,9 @@ from afterword.sql import sql_step
 from afterword.storage.workspace import Workspace
 from afterword.tasks.ingest.stage import drain_inbox
 from afterword.tasks.ops.review.waiting import ABSENT, Decision, dequeue, load_frames, waiting_decisions
-from afterword.tasks.release.experiments.stage import promote
-from afterword.tasks.release.history import roll_back
-from afterword.tasks.release.store import update_store
+from afterword.tasks.release.canary import promote
+from afterword.tasks.release.publish import roll_back
+from afterword.tasks.release.object_store import update_store
 from afterword.tasks.release.versions import pointed_to
 from afterword.tasks.run import Run, recorded_run
 from afterword.tasks.warehouse.catalogue import store_records

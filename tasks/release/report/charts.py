@@ -1,97 +1,139 @@
-"""Lay out small charts. The template draws them as SVG, and escapes their labels."""
+"""Charts, drawn by matplotlib as inline SVG that the stylesheet colours. Each is None with nothing to draw."""
 
-import math
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+import io
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from itertools import groupby
+from textwrap import shorten
+from typing import TYPE_CHECKING, Any
+from xml.etree import ElementTree
 
-_LEFT, _RIGHT, _TOP, _BOTTOM = 52, 22, 12, 42
-_MOST_LABELS = 12
+from markupsafe import Markup
 
+from afterword.tasks.release.report.facts import Row, started
 
-@dataclass(frozen=True)
-class Mark:
-    """A value, with the interval or bar that reaches from `low` to `high`. `style` is a CSS class."""
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
-    x: float
-    y: float
-    style: str = ""
-    title: str = ""
-    low: float | None = None
-    high: float | None = None
-
-
-@dataclass(frozen=True)
-class Chart:
-    """Everything in pixels."""
-
-    width: int
-    height: int
-    box: tuple[int, int, int, int]
-    x_label: str
-    y_label: str
-    x_ticks: Sequence[tuple[float, str]]
-    y_ticks: Sequence[tuple[float, str]]
-    zero: float | None
-    marks: Sequence[Mark]
-    lines: dict[str, str] = field(default_factory=dict)
-
-
-def chart(
-    x_label: str,
-    y_label: str,
-    *,
-    marks: Sequence[Mark] = (),
-    lines: dict[str, Sequence[tuple[float, float]]] | None = None,
-    categories: Sequence[str] = (),
-    x_format: Callable[[float], str] | None = None,
-    from_zero: bool = True,
-) -> Chart:
-    """With `categories`, x counts them from 0. With `x_format`, the x axis spans just the data."""
-    width, height, lines = 860, 230, lines or {}
-    points = [*((m.x, m.y) for m in marks), *(point for line in lines.values() for point in line)]
-    ends = [end for mark in marks for end in (mark.low, mark.high) if end is not None]
-    xs, y_ticks = [x for x, _ in points], round_ticks([*(y for _, y in points), *ends, *[0.0] * from_zero])
-    if categories:
-        x_span = -0.5, len(categories) - 0.5
-        x_ticks = [(float(x), name) for x, name in enumerate(categories)][:: -(-len(categories) // _MOST_LABELS)]
-    elif x_format:
-        x_span = min(xs), max(xs)
-        x_ticks = [(x, x_format(x)) for x in (min(xs) + (max(xs) - min(xs)) * (0.05 + 0.225 * n) for n in range(5))]
-    else:
-        x_ticks = [(x, _number(x)) for x in round_ticks(xs)]
-        x_span = x_ticks[0][0], x_ticks[-1][0]
-    across, up = _scale(*x_span, _LEFT, width - _RIGHT), _scale(y_ticks[0], y_ticks[-1], height - _BOTTOM, _TOP)
-    return Chart(
-        width,
-        height,
-        (_LEFT, _TOP, width - _RIGHT, height - _BOTTOM),
-        x_label,
-        y_label,
-        [(across(x), name) for x, name in x_ticks],
-        [(up(y), _number(y)) for y in y_ticks],
-        up(0) if from_zero else None,
-        [
-            Mark(across(m.x), up(m.y), m.style, m.title, *(e if e is None else up(e) for e in (m.low, m.high)))
-            for m in marks
-        ],
-        {style: " ".join(f"{across(x)},{up(y)}" for x, y in line) for style, line in lines.items()},
-    )
+_MOST_LABELS = 8
+_STYLE: dict[Any, Any] = {
+    "svg.fonttype": "none",
+    "text.parse_math": False,
+    "axes.prop_cycle": "cycler(color=['black'])",
+    "axes.grid": True,
+    "axes.grid.axis": "y",
+    "axes.axisbelow": True,
+    "grid.color": "black",
+    "grid.alpha": 0.18,
+    "date.converter": "concise",
+    "lines.linewidth": 1.8,
+    **{f"axes.spines.{side}": False for side in ("top", "right", "left")},
+    "ytick.left": False,
+}
+# matplotlib's settings belong to the process.
+_drawing = threading.Lock()
 
 
-def round_ticks(values: Iterable[float]) -> list[float]:
-    """About five round numbers that enclose the values."""
-    listed = list(values)
-    low, high = min(listed), max(listed)
-    span = high - low if high - low > 1e-9 * abs(high) else abs(high) or 1.0
-    unit = 10.0 ** math.floor(math.log10(span / 5))
-    step = next(unit * times for times in (1, 2, 5, 10) if unit * times * 5 >= span * 0.999)
-    first = math.floor(low / step + 1e-9)
-    return [step * n for n in range(first, max(math.ceil(high / step - 1e-9), first + 1) + 1)]
+def version_gains(versions: Sequence[Row]) -> Markup | None:
+    compared = [row for row in versions if row["gain"] is not None]
+    if not compared:
+        return None
+    with _axes("gain in grade") as axes:
+        axes.axhline(0, linewidth=0.8)
+        for x, row in enumerate(compared):
+            axes.plot([x, x], [row["gain_low"], row["gain_high"]], gid=row["verdict"])
+            axes.plot([x], [row["gain"]], "o", gid=row["verdict"])
+        _name_columns(axes, [row["version"] or "refused" for row in compared])
+        return _svg(axes, "Gain of each candidate")
 
 
-def _scale(low: float, high: float, start: float, end: float) -> Callable[[float], float]:
-    return lambda value: round(start + (end - start) * ((value - low) / (high - low) if high > low else 0.5), 1)
+def reward_trend(days: Sequence[Row]) -> Markup | None:
+    if not days:
+        return None
+    with _axes("mean reward") as axes:
+        axes.plot([row["day"] for row in days], [row["reward"] for row in days], "o-", markersize=3, gid="main")
+        axes.set_ylim(-0.04, 1.04)
+        notes = [f"{row['day']:%d %b}: {row['reward']:.2f} over {row['rated']:,} rated" for row in days]
+        return _svg(axes, "Mean reward per day", {"main": notes})
 
 
-def _number(value: float) -> str:
-    return f"{value / 1e6:g}M" if abs(value) >= 1e6 else f"{value / 1e3:g}k" if abs(value) >= 1e4 else f"{value:,g}"
+def kpi_charts(points: Sequence[Row]) -> dict[str, Markup]:
+    by_kpi = {name: list(rows) for name, rows in groupby(points, lambda row: row["kpi"])}
+    return {name: _kpi_lines(rows) for name, rows in by_kpi.items() if len(rows) > 1}
+
+
+def _kpi_lines(points: Sequence[Row]) -> Markup:
+    with _axes("mean") as axes:
+        times: Any = [datetime.fromtimestamp(row["time"], UTC) for row in points]
+        for name, dashes in (("baseline", "--"), ("explained", "-"), ("observed", "-")):
+            axes.plot(times, [row[name] for row in points], dashes, gid=f"line-{name}")
+        return _svg(axes, "The KPI as observed, its baseline, and the part that answers explain")
+
+
+def utility_scatter(pairs: Sequence[Row], similarities: Sequence[float]) -> Markup | None:
+    if not pairs:
+        return None
+    with _axes(f"utility by {pairs[0]['scorer']}") as axes:
+        axes.axhline(0, linewidth=0.8)
+        axes.set_xlabel("similarity of the example to the query")
+        notes = {}
+        for style, sign in (("pass", 1), ("fail", -1), ("neutral", 0)):
+            rows = [row for row, pair in enumerate(pairs) if (pair["utility"] > 0) - (pair["utility"] < 0) == sign]
+            points = [similarities[row] for row in rows], [pairs[row]["utility"] for row in rows]
+            axes.plot(*points, "o", markersize=4, alpha=0.5, gid=style)
+            notes[style] = [
+                "\n".join(f"{side}: {shorten(pairs[row][side] or '', 120)}" for side in ("query", "example", "response"))
+                for row in rows
+            ]
+        return _svg(axes, "Utility against similarity", notes)
+
+
+def calls_per_run(runs: Sequence[Row]) -> Markup | None:
+    calls = [row["summary"].get("calls", 0) for row in runs]
+    if len(runs) < 2 or not any(calls):
+        return None
+    with _axes("LLM calls") as axes:
+        axes.bar(range(len(calls)), calls, width=0.4, color="black", gid="main")
+        _name_columns(axes, [f"{started(row['id']):%d %b}" for row in runs])
+        return _svg(axes, "LLM calls per run")
+
+
+@contextmanager
+def _axes(y_label: str) -> Iterator["Axes"]:
+    """Draw in black, and give each artist the name of a CSS class as its `gid`."""
+    from matplotlib import figure, rcParamsDefault, rc_context  # Late: many runs have nothing to draw.
+
+    with _drawing, rc_context({**rcParamsDefault, **_STYLE, "svg.hashsalt": y_label}):
+        axes = figure.Figure(figsize=(6.4, 2.5), frameon=False).add_axes((0.11, 0.2, 0.86, 0.74), facecolor="none")
+        axes.set_ylabel(y_label)
+        axes.locator_params(axis="y", nbins=5)
+        yield axes
+
+
+def _name_columns(axes: "Axes", names: Sequence[str]) -> None:
+    step = -(-len(names) // _MOST_LABELS)
+    axes.set_xticks(range(0, len(names), step), names[::step])
+    axes.set_xlim(-0.5, len(names) - 0.5)
+
+
+def _svg(axes: "Axes", label: str, notes: Mapping[str, Sequence[str]] | None = None) -> Markup:
+    """`notes` are the tooltips of each class's markers. A strict content policy allows no style inside the SVG."""
+    drawn, classes = io.StringIO(), {artist.get_gid() for artist in axes.get_children()} - {None}
+    figure: Any = axes.figure
+    figure.savefig(drawn, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
+    root = ElementTree.fromstring(drawn.getvalue())
+    for element in root.iter():
+        element.tag = element.tag.rpartition("}")[2]
+        element[:] = [child for child in element if not child.tag.endswith("style")]
+        rules = (rule.split(": ", 1) for rule in element.attrib.pop("style", "").split("; ") if rule)
+        element.attrib = {name.rpartition("}")[2]: value for name, value in element.items()}
+        element.attrib |= {name: value.replace("#000000", "currentColor") for name, value in rules if "font" not in name}
+        if element.tag == "g" and (name := element.attrib.pop("id", None)) in classes:
+            element.set("class", str(name))
+    for style, texts in (notes or {}).items():
+        for marker, text in zip(root.findall(f".//g[@class='{style}']//use"), texts, strict=False):
+            ElementTree.SubElement(marker, "title").text = text
+    root.attrib = {"viewBox": root.attrib["viewBox"], "class": "chart", "role": "img", "aria-label": label}
+    return Markup(ElementTree.tostring(root, encoding="unicode"))

@@ -16,8 +16,9 @@ from afterword.settings.reading import read_settings
 from afterword.storage.files import write_text
 from afterword.storage.workspace import Workspace
 from afterword.tasks.models.embedder import Embedder
-from afterword.tasks.release.report import plots
-from afterword.tasks.release.report.facts import Facts, learning_runs, read_facts
+from afterword.tasks.release.report import charts
+from afterword.tasks.release.report.rendering import environment
+from afterword.tasks.release.report.facts import Facts, learning_runs, read_facts, started
 from afterword.tasks.run import Run, is_overtaken
 from afterword.tasks.warehouse.connection import open_snapshot
 from afterword.tasks.warehouse.locks import locked
@@ -57,20 +58,19 @@ def find_report(workspace: Workspace, run_id: str | None = None) -> Path:
 
 def _write(workspace: Workspace, settings: Settings, facts: Facts) -> Path:
     lists = facts.lists
-    charts = {
-        "versions": plots.version_gains(lists["versions"]),
-        "utility": plots.utility_scatter(lists["utilities"], Embedder(workspace, settings.encoder)),
-        "calls": plots.calls_per_run(lists["runs"]),
-        "kpis": {
-            row["kpi"]: plots.kpi_lines([point for point in lists["kpi_points"] if point["kpi"] == row["kpi"]])
-            for row in lists["kpis"]
-        },
+    pairs, embedder = lists["utilities"], Embedder(workspace, settings.encoder)
+    sides = [embedder.queries([pair[side] for pair in pairs]) for side in ("example", "query") if pairs]
+    drawn = {
+        "versions": charts.version_gains(lists["versions"]),
+        "utility": charts.utility_scatter(pairs, (sides[0] * sides[1]).sum(axis=1).tolist() if pairs else []),
+        "calls": charts.calls_per_run(lists["runs"]),
+        "kpis": charts.kpi_charts(lists["kpi_points"]),
     }
-    page = _template().render(
+    page = environment(longest=_MOST_CHARACTERS).get_template("report.html").render(
         **lists,
-        charts=charts,
+        charts=drawn,
         run_id=facts.run_id,
-        started=plots.started(facts.run_id),
+        started=started(facts.run_id),
         summary=facts.summary,
         quality=facts.quality,
         queries=facts.queries,
@@ -82,22 +82,3 @@ def _write(workspace: Workspace, settings: Settings, facts: Facts) -> Path:
 
 def _path(workspace: Workspace, run_id: str) -> Path:
     return workspace.reports / f"{run_id}.html"
-
-
-@cache
-def _template() -> Template:
-    environment = Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True, finalize=_shown)
-    environment.filters |= {"plural": plural, "count": "{:,}".format, "signed": _signed}
-    sources = (files(__package__).joinpath(name).read_text("utf-8") for name in ("parts.html", "page.html"))
-    return environment.from_string("".join(sources), {"style": files(__package__).joinpath("page.css").read_text()})
-
-
-def _shown(value: object) -> object:
-    """Unknown is blank, and a long logged text is cut."""
-    if type(value) is str and len(value) > _MOST_CHARACTERS:
-        return value[:_MOST_CHARACTERS] + "…"
-    return "" if value is None else value
-
-
-def _signed(value: float | None) -> str:
-    return "?" if value is None else f"{value:+.2f}"

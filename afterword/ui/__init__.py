@@ -1,0 +1,1 @@
+"""The review page: see what was learned and why, and decide."""
