@@ -94,9 +94,9 @@ def configure_rollback(parser: ArgumentParser) -> None:
 
 
 def run_rollback(args: Namespace, workspace: Workspace) -> None:
-    from afterword.tasks.release.object_store import update_store
     from afterword.tasks.ops.review.storing import switch_version
     from afterword.tasks.ops.review.waiting import Decision, login_name
+    from afterword.tasks.release.object_store import update_store
     from afterword.tasks.run import recorded_run
 
     if not workspace.artifacts.exists():

@@ -41,7 +41,9 @@ class Decided:
 
 def configure_review(parser: ArgumentParser) -> None:
     parser.add_argument("action", nargs="?", default="list", choices=_ACTIONS)
-    parser.add_argument("ids", nargs="*", metavar="ID", help="of a context, gap or decision, or the start of it; of an interaction")
+    parser.add_argument(
+        "ids", nargs="*", metavar="ID", help="of a context, gap or decision, or the start of it; of an interaction"
+    )
     listing = parser.add_argument_group("list")
     listing.add_argument("--kind", choices=KINDS)
     listing.add_argument("--status", help="one status, or all; default: active and pending")
@@ -51,7 +53,9 @@ def configure_review(parser: ArgumentParser) -> None:
     add_reviewer(parser)
     writing = parser.add_argument_group("add, edit, correct and answer")
     writing.add_argument("--text", help="an instruction, an example's query, or the answer to a gap")
-    writing.add_argument("--response", help="an example's answer, or the correction; without it, add writes an instruction")
+    writing.add_argument(
+        "--response", help="an example's answer, or the correction; without it, add writes an instruction"
+    )
     writing.add_argument(
         "--for",
         dest="queries",
@@ -71,7 +75,8 @@ def run_review(args: Namespace, workspace: Workspace) -> None:
     _check(args)
     if args.action != "add" and not workspace.snapshot.exists():
         raise InputError(
-            f"{workspace.root} has no warehouse yet.", "Run `afterword ingest`, or name another folder with --workspace."
+            f"{workspace.root} has no warehouse yet.",
+            "Run `afterword ingest`, or name another folder with --workspace.",
         )
     upgrade_snapshot(workspace)
     with open_review(workspace, args.reviewer) as session:
@@ -130,7 +135,7 @@ def _list(args: Namespace, session: "ReviewSession") -> None:
 
 
 def _decide(args: Namespace, session: "ReviewSession") -> tuple["Decision", Summary]:
-    from afterword.serving.loading import load
+    from afterword.serving.client import load
     from afterword.tasks.ops.review import decisions, gaps
 
     settings, scope = read_settings(session.workspace), Scope(tenant=args.tenant, task=args.task)

@@ -2,7 +2,6 @@
 
 import json
 import pkgutil
-import socket
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
@@ -11,7 +10,7 @@ from typing import Any
 
 from afterword.cli.listening import listen
 from afterword.cli.output import print_json, printable
-from afterword.core.errors import AfterwordError, InputError
+from afterword.core.errors import InputError
 from afterword.core.messages import text_of
 from afterword.core.progress import log
 from afterword.core.text import decode

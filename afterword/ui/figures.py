@@ -16,7 +16,8 @@ from afterword.tasks.warehouse.connection import Connection, records
 _SERVED = "select context_id, count(*) as times from main.exposures group by context_id"
 _STAMP = """
     select count(*), max(loaded_at), (select max(started_at) from store.credit_runs),
-        (select count(*) from store.rewards), (select count(*) from store.versions), (select count(*) from store.tombstones)
+        (select count(*) from store.rewards),
+        (select count(*) from store.versions), (select count(*) from store.tombstones)
     from store.interactions
 """
 
@@ -38,7 +39,8 @@ def stamp_of(db: Connection) -> Hashable:
 def count_figures(workspace: Workspace) -> Figures:
     with open_latest_snapshot(workspace) as db:
         db.execute("set threads = 1")  # The other cores are for the pages.
-        served, days = db.execute(_SERVED).pl(), records(db, sql_step("review_daily_rewards"))
+        served = pl.DataFrame(db.sql(_SERVED).to_arrow_table())
+        days = records(db, sql_step("review_daily_rewards"))
         lists = read_lists(db, "lift", "suspects", "kpi_points")
     drawn = charts.reward_trend(days), charts.kpi_charts(lists["kpi_points"])
     return Figures(served, lists["lift"], lists["suspects"], *drawn)

@@ -6,7 +6,6 @@ from typing import Any, get_args
 
 from fastapi import APIRouter, Response
 
-from afterword.core.contexts import KINDS
 from afterword.core.errors import InputError
 from afterword.core.sharing.lexicon import NO_EVIDENCE
 from afterword.core.sharing.scrubbing import scrub
@@ -21,7 +20,6 @@ from afterword.tasks.ops.review.reading import Filters, Order, Row
 from afterword.tasks.ops.review.waiting import ReviewSession, open_review
 from afterword.tasks.release.report.facts import learning_runs, queries_of, read_lists
 from afterword.tasks.release.versions import compare_versions, pointed_to, stored_version, stored_versions
-from afterword.tasks.warehouse.catalogue import Status
 from afterword.tasks.warehouse.connection import records
 from afterword.tasks.warehouse.conversations import histories
 from afterword.ui.site import Visit, Visiting
@@ -113,7 +111,9 @@ def contexts(visit: Visit, session: ReviewSession) -> dict[str, Any]:
     order: Order = next((name for name in get_args(Order) if name == visit.asked("order")), "review")
     figures = fresh or visit.site.figures.last
     served = figures.times_served if figures else None
-    tasks = session.db.execute("select distinct task from store.contexts where task is not null order by task limit 200")
+    tasks = session.db.execute(
+        "select distinct task from store.contexts where task is not null order by task limit 200"
+    )
     return {
         "tasks": [(task, task) for (task,) in tasks.fetchall()],
         "rows": reading.list_contexts(session.db, filters, order=order, times_served=served, **visit.window),
@@ -166,7 +166,9 @@ def playground(visit: Visit, session: ReviewSession) -> dict[str, Any]:
     plain, aw = [*system, {"role": "user", "content": query}], visit.site.afterword
     asker: dict[str, Any] = {name: visit.typed(name) or None for name in ("user_id", "session_id", "tenant", "task")}
     aw.refresh()
-    prompt = aw.compose(plain, groups=[name.strip() for name in visit.typed("groups").split(",") if name.strip()], **asker)
+    prompt = aw.compose(
+        plain, groups=[name.strip() for name in visit.typed("groups").split(",") if name.strip()], **asker
+    )
     values = {"prompt": prompt, "problems": aw.health()["problems"]}
     if visit.typed("ask"):
         generate = generator(read_settings(session.workspace).models.target)
@@ -178,7 +180,9 @@ def playground(visit: Visit, session: ReviewSession) -> dict[str, Any]:
 def versions(visit: Visit, session: ReviewSession) -> dict[str, Any]:
     workspace, stored = session.workspace, stored_versions(session.workspace)
     values = {
-        "rows": records(session.db, "from main.versions order by created_at desc limit $limit offset $offset", visit.window),
+        "rows": records(
+            session.db, "from main.versions order by created_at desc limit $limit offset $offset", visit.window
+        ),
         "stored": stored,
         "canary": Canary.read(workspace, pointed_to(workspace)),
         "switching": any(decision.move for decision in session.waiting),

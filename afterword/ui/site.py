@@ -12,8 +12,7 @@ from fastapi.responses import HTMLResponse
 from starlette.datastructures import FormData
 
 from afterword.core.errors import InputError
-from afterword.serving.client import Afterword
-from afterword.serving.loading import load
+from afterword.serving.client import Afterword, load
 from afterword.storage.workspace import Workspace
 from afterword.tasks.release.report.rendering import environment
 from afterword.tasks.release.versions import Difference
@@ -105,7 +104,9 @@ class Visit:
 
     def link(self, **changes: object) -> str:
         """This page, with those parameters changed, and without the notice of a decision."""
-        kept = {name: value for name, value in {**self.request.query_params, "decided": None, **changes}.items() if value}
+        kept = {
+            name: value for name, value in {**self.request.query_params, "decided": None, **changes}.items() if value
+        }
         return self.request.url.path + (f"?{urlencode(kept)}" if kept else "")
 
     def render(self, template: str, values: Mapping[str, Any], status: int | None = None) -> HTMLResponse:

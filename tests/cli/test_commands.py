@@ -4,6 +4,7 @@ import os
 import sqlite3
 import subprocess
 import sys
+from urllib.request import urlopen
 
 import pytest
 
@@ -103,7 +104,13 @@ def test_the_demos_last_command_runs_in_a_shell_that_has_not_activated_the_envir
     monkeypatch.setenv("PATH", str(app.workspace.root))
     summary = app.optimize()
     *_, last = DemoSummary(str(app.workspace.root), summary, summary, []).lines()
-    assert "example" in subprocess.check_output(last.removeprefix("Look around: "), shell=True, text=True)
+    command = f"exec {last.partition(': ')[2]} --port 0 --json"
+    with subprocess.Popen(command, shell=True, stdout=subprocess.PIPE) as process:
+        try:
+            with urlopen(json.loads(process.stdout.readline())["url"]) as page:
+                assert b'data-serving="v0001"' in page.read()
+        finally:
+            process.terminate()
 
 
 def test_a_flow_that_fails_prints_cause_and_remedy_and_no_traceback(app, tmp_path):

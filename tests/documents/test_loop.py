@@ -109,6 +109,10 @@ def test_an_experts_answer_to_a_gap_is_served_at_once_and_after_the_next_run(cli
         assert sources(cli, "Is horse insurance available?") == [answered["document_id"]]
         assert cli("review", "gaps", "--json").json == []
         learn()
+    assert cli("review", "undo", cli("review", "decisions", "--json").json[0]["id"]).code == 0
+    learn()
+    assert answered["document_id"] not in sources(cli, "Is horse insurance available?")
+    assert [row["id"] for row in cli("review", "gaps", "--json").json] == [gap["id"]]
 
 
 def test_a_gaps_answer_is_titled_without_the_askers_details(cli, workspace, handbook, learn):

@@ -3,11 +3,12 @@ import re
 import shutil
 import subprocess
 from html import unescape
+from xml.etree import ElementTree
 
 import pytest
 
 from afterword.tasks.release.report import stage
-from afterword.tasks.release.report.charts import Mark, chart, round_ticks
+from afterword.tasks.release.report.charts import utility_scatter, version_gains
 from tests.learn.test_instructions import active, house_rule, script
 from tests.support.app import rated
 from tests.support.workspaces import write_jsonl
@@ -50,7 +51,7 @@ def test_a_browser_shows_what_was_learned_and_logged_markup_stays_text(app, cli,
 
     assert "<title>Afterword: published" in page and not re.search(r"<(script|img|link)|<b>many", page)
     assert MARKUP in section(page, "contexts") and active(app)[0] in section(page, "contexts")
-    assert re.search(r">pin</td>\s*<td[^>]*>security<", section(page, "contexts"))
+    assert re.search(r">pin</div>\s*</td>\s*<td><div[^>]*>security<", section(page, "contexts"))
     assert f"{summary.gate.gain.mean:+.2f}" in section(page, "versions")
     assert "accepted" in section(page, "clusters") and "1 reject" in section(page, "data")
     assert f"<td>{summary.usage['target'].calls}</td>" in section(page, "cost")
@@ -72,14 +73,19 @@ def test_a_report_that_cannot_be_written_does_not_fail_the_run_and_the_command_w
     assert cli("report", "../nothing").code == 2
 
 
-@pytest.mark.parametrize("values", [[0], [3, 3], [-0.31, 0.07], [1e9, 1e9 + 7], [0, 1]])
-def test_an_axis_encloses_its_values_in_a_few_steps(values):
-    ticks = round_ticks(values)
-    assert ticks[0] <= min(values) and max(values) <= ticks[-1] and 2 <= len(ticks) <= 8
+def test_a_mark_is_drawn_at_its_value_and_takes_its_colour_from_the_stylesheet():
+    gains = [("v1", "pass", 0.4), ("v2", "fail", -0.2), ("v3", "unverified", 0)]
+    rows = [{"version": v, "verdict": word, "gain": x, "gain_low": x - 1, "gain_high": x + 1} for v, word, x in gains]
+    chart = ElementTree.fromstring(version_gains(rows))
+    good, bad, level = (float(chart.find(f".//g[@class='{word}']//use").get("y")) for _, word, _ in gains)
+    assert level - good == pytest.approx(2 * (bad - level)) and good < bad
+    assert not re.search(r"style|#[0-9a-f]{6}\b|http", version_gains(rows))
 
 
-def test_a_mark_is_drawn_level_with_its_tick():
-    drawn = chart("x", "y", marks=[Mark(0, 0.4, low=-0.2, high=0.8)], categories=["v1"])
-    level = {name: y for y, name in drawn.y_ticks}
-    [mark] = drawn.marks
-    assert (mark.low, drawn.zero, mark.y, mark.high) == tuple(level[name] for name in ("-0.2", "0", "0.4", "0.8"))
+def test_each_dot_of_the_scatter_tells_of_its_own_pair():
+    pairs = [
+        {"scorer": "replay", "utility": x, "query": f"{MARKUP} {x}", "example": "", "response": ""} for x in (1, -1, 2)
+    ]
+    chart = ElementTree.fromstring(utility_scatter(pairs, [0.9, 0.5, 0.1]))
+    dots = sorted(chart.findall(".//use[title]"), key=lambda dot: float(dot.get("x")))
+    assert [dot.findtext("title").splitlines()[0] for dot in dots] == [f"query: {MARKUP} {x}" for x in (2, -1, 1)]

@@ -9,6 +9,8 @@ import afterword
 from afterword.core.errors import ModelError
 from afterword.flows import tasks
 from afterword.tasks.ops.review.decisions import decide
+from afterword.tasks.ops.review.storing import review_run
+from afterword.tasks.ops.review.waiting import open_review
 from afterword.tasks.release import artifacts
 from afterword.tasks.release.versions import stored_versions, version_contexts
 from tests.support.app import TOPICS, corrected, rated
@@ -144,11 +146,17 @@ def test_what_is_rejected_while_a_version_is_written_is_not_in_it(app, monkeypat
     app.log(rated(1, skip=1, topics=["cards"]))
     store, write = tasks.store, artifacts.write_artifact
 
+    def reject():
+        with open_review(app.workspace) as session:
+            decide(session, [name], "rejected")
+        with review_run(app.workspace):
+            pass
+
     def rejecting(run, *arguments, **options):
         monkeypatch.setattr(
             artifacts,
             "write_artifact",
-            lambda *given, **options: (decide(run, [name], "rejected"), write(*given, **options))[1],
+            lambda *given, **options: (reject(), write(*given, **options))[1],
         )
         return store(run, *arguments, **options)
 

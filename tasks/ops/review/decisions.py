@@ -13,7 +13,7 @@ from afterword.core.errors import InputError
 from afterword.core.progress import log
 from afterword.core.summary import plural
 from afterword.serving.client import Afterword
-from afterword.serving.journal import lessons_behind
+from afterword.serving.overlay.journal import lessons_behind
 from afterword.tasks.learn.examples.drafts import example_id
 from afterword.tasks.learn.instructions.sampling import instruction_context
 from afterword.tasks.ops.review.reading import Row, context_of, find_contexts, find_decision, find_interaction
@@ -29,7 +29,8 @@ _LATER = """
     select later.action, later.reviewer
     from current_decisions as this
     join current_decisions as later on later.decided_at > this.decided_at and (
-        later.context_id = this.context_id or (later.tenant = this.tenant and later.interaction_id = this.interaction_id)
+        later.context_id = this.context_id
+        or (later.tenant = this.tenant and later.interaction_id = this.interaction_id)
     )
     where this.id = ? and later.undoes is null and not later.undone
 """
@@ -153,7 +154,9 @@ def _written(session: ReviewSession, context: Context, details: Row, *, pinned: 
     before = ABSENT
     for row in records(session.db, "from current_contexts where id = ?", [context.id]):
         queries = _details(row).get("queries")
-        before = State(row["status"], row["reason"], row["review"], row["authored"], row["text"], row["response"], queries)
+        before = State(
+            row["status"], row["reason"], row["review"], row["authored"], row["text"], row["response"], queries
+        )
     review: Review = "pinned" if pinned or before.review == "pinned" else "approved"
     after = State("active", _WRITTEN, review, True, context.text, context.response, details.get("queries"))
     record = ContextRecord(context, "active", _WRITTEN, details=details, authored=True)

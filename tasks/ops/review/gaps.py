@@ -11,7 +11,7 @@ from afterword.core.hashing import digest
 from afterword.core.sharing.lexicon import Lexicon, terms
 from afterword.core.sharing.scrubbing import scrub
 from afterword.serving.client import Afterword
-from afterword.tasks.documents.priors import AUTHORITATIVE
+from afterword.tasks.documents.indexing import AUTHORITATIVE
 from afterword.tasks.ops.review.decisions import submit
 from afterword.tasks.ops.review.waiting import Decision, ReviewSession
 from afterword.tasks.warehouse.connection import Connection, records

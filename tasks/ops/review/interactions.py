@@ -27,14 +27,15 @@ _SESSION = """
 """
 _SHOWN = """
     select
-        rowid, tenant, id, timestamp, query, response, metadata -> 'tool_calls' as tool_calls, session_id, user_id, task,
-        version, [coalesce(served ->> 'id', served ->> '$') for served in json_extract(contexts, '$[*]')] as served
+        rowid, tenant, id, timestamp, query, response, metadata -> 'tool_calls' as tool_calls, session_id, user_id,
+        task, version,
+        [coalesce(served ->> 'id', served ->> '$') for served in json_extract(contexts, '$[*]')] as served
     from store.interactions where rowid in ?
 """
 _ABOUT = {
     "rewards": "from store.rewards where interaction_id in ?",
     "outcomes": "from store.outcomes where interaction_id in ? order by coalesce(timestamp, loaded_at)",
-    "credits": "select * replace (coalesce(tenant, '') as tenant) from main.credits where interaction_id in ? order by kpi",
+    "credits": "from main.credits where interaction_id in ? order by kpi",
 }
 _CLUSTERS = """
     select tenant, id, task, interactions as sources, outcome, instruction_id, tried_at from store.failure_clusters
@@ -83,7 +84,7 @@ def _shown(db: Connection, numbers: Sequence[int], *lists: str) -> list[Row]:
     for name in lists:
         found: dict[tuple[str, str], list[Any]] = defaultdict(list)
         for about in records(db, _ABOUT[name], [[row["id"] for row in rows.values()]]):
-            found[about["tenant"], about["interaction_id"]].append(about)
+            found[about["tenant"] or "", about["interaction_id"]].append(about)
         for row in rows.values():
             row[name] = found[row["tenant"], row["id"]]
     return [rows[number] for number in numbers]

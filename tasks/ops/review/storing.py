@@ -7,14 +7,14 @@ from typing import Any
 
 from afterword.core.errors import ArtifactError, InputError
 from afterword.core.summary import Summary
-from afterword.serving.journal import Journal, restore, withdraw
+from afterword.serving.overlay.journal import Journal, restore, withdraw
 from afterword.sql import sql_step
 from afterword.storage.workspace import Workspace
 from afterword.tasks.ingest.stage import drain_inbox
 from afterword.tasks.ops.review.waiting import ABSENT, Decision, dequeue, load_frames, waiting_decisions
 from afterword.tasks.release.canary import promote
-from afterword.tasks.release.publish import roll_back
 from afterword.tasks.release.object_store import update_store
+from afterword.tasks.release.publish import roll_back
 from afterword.tasks.release.versions import pointed_to
 from afterword.tasks.run import Run, recorded_run
 from afterword.tasks.warehouse.catalogue import store_records
@@ -77,7 +77,10 @@ def mark_overlay(workspace: Workspace, decisions: Sequence[Decision]) -> None:
 def erase_notes(workspace: Workspace, undone: Mapping[str, Any]) -> None:
     """Stop serving the correction or the gap's answer of a row of `decisions`."""
     if undone["action"] in ("corrected", "answered"):
-        source, since = (undone["tenant"], undone["interaction_id"] or undone["target"]), undone["decided_at"].timestamp()
+        source, since = (
+            (undone["tenant"], undone["interaction_id"] or undone["target"]),
+            undone["decided_at"].timestamp(),
+        )
         Journal(workspace).erase(
             lambda note: (note.scope.tenant or "", note.source) == source and 0 <= note.at - since <= _SENT_WITHIN
         )

@@ -134,7 +134,9 @@ def waiting_decisions(workspace: Workspace) -> list[Decision]:
         except FileNotFoundError:
             continue
         except ValidationError as error:
-            raise AfterwordError(f"The decision in {path} is damaged.", "Move the file away, and decide again.") from error
+            raise AfterwordError(
+                f"The decision in {path} is damaged.", "Move the file away, and decide again."
+            ) from error
     return sorted(found, key=lambda decision: decision.decided_at)
 
 

@@ -84,7 +84,9 @@ def utility_scatter(pairs: Sequence[Row], similarities: Sequence[float]) -> Mark
             points = [similarities[row] for row in rows], [pairs[row]["utility"] for row in rows]
             axes.plot(*points, "o", markersize=4, alpha=0.5, gid=style)
             notes[style] = [
-                "\n".join(f"{side}: {shorten(pairs[row][side] or '', 120)}" for side in ("query", "example", "response"))
+                "\n".join(
+                    f"{side}: {shorten(pairs[row][side] or '', 120)}" for side in ("query", "example", "response")
+                )
                 for row in rows
             ]
         return _svg(axes, "Utility against similarity", notes)
@@ -103,7 +105,7 @@ def calls_per_run(runs: Sequence[Row]) -> Markup | None:
 @contextmanager
 def _axes(y_label: str) -> Iterator["Axes"]:
     """Draw in black, and give each artist the name of a CSS class as its `gid`."""
-    from matplotlib import figure, rcParamsDefault, rc_context  # Late: many runs have nothing to draw.
+    from matplotlib import figure, rc_context, rcParamsDefault  # Late: many runs have nothing to draw.
 
     with _drawing, rc_context({**rcParamsDefault, **_STYLE, "svg.hashsalt": y_label}):
         axes = figure.Figure(figsize=(6.4, 2.5), frameon=False).add_axes((0.11, 0.2, 0.86, 0.74), facecolor="none")
@@ -129,7 +131,9 @@ def _svg(axes: "Axes", label: str, notes: Mapping[str, Sequence[str]] | None = N
         element[:] = [child for child in element if not child.tag.endswith("style")]
         rules = (rule.split(": ", 1) for rule in element.attrib.pop("style", "").split("; ") if rule)
         element.attrib = {name.rpartition("}")[2]: value for name, value in element.items()}
-        element.attrib |= {name: value.replace("#000000", "currentColor") for name, value in rules if "font" not in name}
+        element.attrib |= {
+            name: value.replace("#000000", "currentColor") for name, value in rules if "font" not in name
+        }
         if element.tag == "g" and (name := element.attrib.pop("id", None)) in classes:
             element.set("class", str(name))
     for style, texts in (notes or {}).items():

@@ -53,5 +53,9 @@ def _sentence(text: str | None) -> Markup:
 def _calls(logged: object) -> list[tuple[object, object]]:
     """The name and arguments of each tool call. Metadata may hold anything under that key."""
     calls = json.loads(logged) if isinstance(logged, str) else logged
-    functions = (call.get("function", call) for call in calls if isinstance(call, Mapping)) if isinstance(calls, list | tuple) else ()
+    functions = (
+        (call.get("function", call) for call in calls if isinstance(call, Mapping))
+        if isinstance(calls, list | tuple)
+        else ()
+    )
     return [(call.get("name"), call.get("arguments")) for call in functions if isinstance(call, Mapping)]

@@ -1,24 +1,21 @@
 """Write a run's report: one HTML file that runs no script and fetches nothing."""
 
 import json
-from functools import cache
-from importlib.resources import files
 from pathlib import Path
 
-from jinja2 import Environment, Template
 from pydantic_core import to_json
 
 from afterword.core.errors import InputError
 from afterword.core.progress import log
-from afterword.core.summary import Summary, plural
+from afterword.core.summary import Summary
 from afterword.settings import Settings
 from afterword.settings.reading import read_settings
 from afterword.storage.files import write_text
 from afterword.storage.workspace import Workspace
 from afterword.tasks.models.embedder import Embedder
 from afterword.tasks.release.report import charts
-from afterword.tasks.release.report.rendering import environment
 from afterword.tasks.release.report.facts import Facts, learning_runs, read_facts, started
+from afterword.tasks.release.report.rendering import environment
 from afterword.tasks.run import Run, is_overtaken
 from afterword.tasks.warehouse.connection import open_snapshot
 from afterword.tasks.warehouse.locks import locked
@@ -66,15 +63,19 @@ def _write(workspace: Workspace, settings: Settings, facts: Facts) -> Path:
         "calls": charts.calls_per_run(lists["runs"]),
         "kpis": charts.kpi_charts(lists["kpi_points"]),
     }
-    page = environment(longest=_MOST_CHARACTERS).get_template("report.html").render(
-        **lists,
-        charts=drawn,
-        run_id=facts.run_id,
-        started=started(facts.run_id),
-        summary=facts.summary,
-        quality=facts.quality,
-        queries=facts.queries,
-        workspace=workspace.root.name,
+    page = (
+        environment(longest=_MOST_CHARACTERS)
+        .get_template("report.html")
+        .render(
+            **lists,
+            charts=drawn,
+            run_id=facts.run_id,
+            started=started(facts.run_id),
+            summary=facts.summary,
+            quality=facts.quality,
+            queries=facts.queries,
+            workspace=workspace.root.name,
+        )
     )
     write_text(path := _path(workspace, facts.run_id), page.encode(errors="replace").decode())
     return path
