@@ -33,7 +33,7 @@ class Figures:
 
 def stamp_of(db: Connection) -> Hashable:
     """It changes when the figures may have, and not with a decision."""
-    return db.execute(_STAMP).fetchone()
+    return db.execute(_STAMP).fetchall()[0]
 
 
 def count_figures(workspace: Workspace) -> Figures:

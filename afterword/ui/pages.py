@@ -33,7 +33,8 @@ _COUNTS = """
         count(*) filter (waits) as waiting,
         count(*) filter (
             kind = 'example' and status = 'active' and review is null and coalesce(user_id, session_id) is not null
-        ) as private
+        ) as private,
+        (select count(*) from open_gaps) as gaps
     from current_contexts
 """
 _LOG = "select count(*) as interactions, (select count(*) from store.rewards) as rated from store.interactions"
@@ -80,7 +81,6 @@ def overview(visit: Visit, session: ReviewSession) -> dict[str, Any]:
         "canary": Canary.read(session.workspace, pointed_to(session.workspace)),
         "figures": fresh or visit.site.figures.last,
         "counting": fresh is None,
-        "gaps": db.execute("select count(*) from current_gaps").fetchall()[0][0],
         "latest_runs": records(db, _LATEST_RUNS),
         "runs": runs,
         "price": sum(usage["cost"] for run in runs for usage in run.get("usage", {}).values()),

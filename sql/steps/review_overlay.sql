@@ -45,6 +45,6 @@ from every_context as c
 left join latest on latest.context_id = c.id
 left join new_states as s on s.place = latest.place;
 
-create temp view current_gaps as
-from main.knowledge_gaps as g
+create temp view open_gaps as
+select id from (select distinct gap_id as id from store.gap_queries) as g
 where not exists (from current_decisions where waiting and action = 'answered' and not undone and prefix(target, g.id))

@@ -36,7 +36,7 @@ def test_a_browser_shows_what_was_learned_and_logged_markup_stays_text(app, cli,
     app.configure('[kpis.resolved]\ndirection = "up"\nkind = "rate"\nmethod = "equal"\n')
     house_rule(app)
     app.log([{"query": f"chat {n}", "response": "ok", "session_id": f"s{n}"} for n in range(20)])
-    app.log([{"query": MARKUP, "response": "cards", "correction": MARKUP, "task": MARKUP}] * 5)
+    app.log([{"query": MARKUP, "response": "cards", "correction": MARKUP, "task": MARKUP}] * 5, public=True)
     kpis = [
         {"name": "resolved", "value": n % 2, "session_id": f"s{n}", "timestamp": f"2026-01-01T02:{n:02}Z"}
         for n in range(20)

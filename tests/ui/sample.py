@@ -26,12 +26,20 @@ def learn_sample(app):
                 **maria,
             },
             {"id": "order", "query": ORDER, "response": "Hi Maria Okafor, order 88231 is paid.", "score": 1, **maria},
-            {"id": MARKUP, "query": MARKUP, "response": MARKUP, "score": 1, "user_id": MARKUP, "task": MARKUP},
+            {
+                "id": MARKUP,
+                "query": MARKUP,
+                "response": MARKUP,
+                "score": 1,
+                "trusted": False,
+                "user_id": MARKUP,
+                "task": MARKUP,
+            },
             {"id": "cheque", "query": "Another tenant's question", "response": "No.", "tenant": "acme"},
             *({**row, "session_id": f"s{n + 2}"} for n, row in enumerate(rated(12, topics=["loans"]))),
         ]
     )
-    app.log([{"name": "resolved", "value": n % 2, "session_id": f"s{n}"} for n in (1, 2)])
+    app.log([{"name": "resolved", "value": n % 2, "session_id": f"s{n}"} for n in range(1, 14)])
     app.optimize(budget=100)
     queries = {"balance": BALANCE, "fee": FEE, "order": ORDER, "cheque": CHEQUE, "markup": MARKUP}
     return {name: app.sql("select id from contexts where text = ?", text)[0][0] for name, text in queries.items()}

@@ -19,8 +19,9 @@ from afterword.tasks.warehouse.connection import Connection, records
 _STEM = 5
 _GAPS = """
     select id, tenant, queries, users, question, examples, nearest_document
-    from current_gaps
-    where starts_with(id, $id) and contains(lower(array_to_string(examples, ' ')), lower($search))
+    from main.knowledge_gaps
+    where id in (from open_gaps) and starts_with(id, $id)
+        and contains(lower(array_to_string(examples, ' ')), lower($search))
     order by queries desc, last_asked_at desc, id limit $limit offset $offset
 """
 

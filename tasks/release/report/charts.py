@@ -4,7 +4,7 @@ import io
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from itertools import groupby
 from textwrap import shorten
 from typing import TYPE_CHECKING, Any
@@ -27,7 +27,9 @@ _STYLE: dict[Any, Any] = {
     "axes.axisbelow": True,
     "grid.color": "black",
     "grid.alpha": 0.18,
-    "date.converter": "concise",
+    "axes.labelpad": 10,
+    **dict.fromkeys(("date.autoformatter.day", "date.autoformatter.month"), "%d %b"),
+    **dict.fromkeys(("date.autoformatter.hour", "date.autoformatter.minute"), "%d %b %H:%M"),
     "lines.linewidth": 1.8,
     **{f"axes.spines.{side}": False for side in ("top", "right", "left")},
     "ytick.left": False,
@@ -54,7 +56,8 @@ def reward_trend(days: Sequence[Row]) -> Markup | None:
         return None
     with _axes("mean reward") as axes:
         axes.plot([row["day"] for row in days], [row["reward"] for row in days], "o-", markersize=3, gid="main")
-        axes.set_ylim(-0.04, 1.04)
+        axes.set(xlim=(days[0]["day"] - timedelta(1), days[-1]["day"] + timedelta(1)), ylim=(-0.04, 1.04))
+        _name_times(axes)
         notes = [f"{row['day']:%d %b}: {row['reward']:.2f} over {row['rated']:,} rated" for row in days]
         return _svg(axes, "Mean reward per day", {"main": notes})
 
@@ -67,8 +70,9 @@ def kpi_charts(points: Sequence[Row]) -> dict[str, Markup]:
 def _kpi_lines(points: Sequence[Row]) -> Markup:
     with _axes("mean") as axes:
         times: Any = [datetime.fromtimestamp(row["time"], UTC) for row in points]
-        for name, dashes in (("baseline", "--"), ("explained", "-"), ("observed", "-")):
-            axes.plot(times, [row[name] for row in points], dashes, gid=f"line-{name}")
+        for name, dashes, width in (("baseline", "--", 1.2), ("explained", "-", 3.5), ("observed", "-", 1.2)):
+            axes.plot(times, [row[name] for row in points], dashes, linewidth=width, gid=f"line-{name}")
+        _name_times(axes)
         return _svg(axes, "The KPI as observed, its baseline, and the part that answers explain")
 
 
@@ -108,7 +112,7 @@ def _axes(y_label: str) -> Iterator["Axes"]:
     from matplotlib import figure, rc_context, rcParamsDefault  # Late: many runs have nothing to draw.
 
     with _drawing, rc_context({**rcParamsDefault, **_STYLE, "svg.hashsalt": y_label}):
-        axes = figure.Figure(figsize=(6.4, 2.5), frameon=False).add_axes((0.11, 0.2, 0.86, 0.74), facecolor="none")
+        axes = figure.Figure(figsize=(6.4, 2.5), frameon=False).add_axes((0.13, 0.2, 0.82, 0.74), facecolor="none")
         axes.set_ylabel(y_label)
         axes.locator_params(axis="y", nbins=5)
         yield axes
@@ -118,6 +122,13 @@ def _name_columns(axes: "Axes", names: Sequence[str]) -> None:
     step = -(-len(names) // _MOST_LABELS)
     axes.set_xticks(range(0, len(names), step), names[::step])
     axes.set_xlim(-0.5, len(names) - 0.5)
+
+
+def _name_times(axes: "Axes") -> None:
+    from matplotlib.dates import AutoDateFormatter, AutoDateLocator
+
+    axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=2, maxticks=6))
+    axes.xaxis.set_major_formatter(AutoDateFormatter(locator))
 
 
 def _svg(axes: "Axes", label: str, notes: Mapping[str, Sequence[str]] | None = None) -> Markup:
