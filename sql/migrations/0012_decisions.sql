@@ -11,9 +11,10 @@ create table store.decisions (
     interaction_id varchar,
     -- A version, or the document that answers a knowledge gap.
     target varchar,
-    -- The version that was serving, and the share of users that `target` was given.
+    -- The version that was serving, and the share of users that `target` was given, and had before.
     replaced varchar,
     share double,
+    earlier_share double,
     undoes varchar,
     error varchar,
     run_id varchar

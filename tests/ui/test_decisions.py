@@ -121,11 +121,16 @@ def test_undoing_the_correction_of_a_served_call_stops_it_at_once(page, app, cli
     assert app.answer(CHEQUE, user_id="u5") == "Yes, by post."
 
 
-def test_a_gap_is_answered_with_a_document(page, app):
+def test_a_gap_is_answered_with_a_document(page, app, cli):
     page.change("insert into store.gap_queries values ('', 'fee', 'gap-1', 1, null, 0)")
     assert page.ids("/review", tab="gaps") == ["gap-1"]
     assert page.send_form("/answer", back="/review?tab=gaps", id="gap-1", text="There is none.").select("[data-empty]")
-    assert [context.text for context in app.contexts("There is none.", "document")] == ["There is none."]
+    page.store()
+    cli("ingest")
+    assert app.sql("select text, action from documents as d join decisions on target = d.id") == [
+        ("There is none.", "answered")
+    ]
+    assert page.ids("/review", tab="gaps") == []
 
 
 def test_versions_are_rolled_back_tried_and_promoted_and_each_can_be_undone(page, app):
@@ -138,9 +143,10 @@ def test_versions_are_rolled_back_tried_and_promoted_and_each_can_be_undone(page
     assert serving() == ("v0001", None) and len(page.ids("/review")) > 2
     page.undo(rolled_back)
     assert serving() == ("v0002", None) and len(page.ids("/review")) == 2
-    page.send_form("/promote", id="v0001", share="10")
+    tried = page.send_form("/promote", id="v0001", share="10")
     resized = page.send_form("/promote", id="v0001", share="30")
     assert serving() == ("v0002", 0.3)
+    page.undo(tried, status=400)
     page.undo(resized)
     assert serving() == ("v0002", 0.1)
     page.send_form("/rollback", id="v0002")

@@ -26,15 +26,14 @@ from afterword.tasks.warehouse.connection import records
 _REACH = ("helps", "withheld", "floor", "queries")
 _WRITTEN = "written in review"
 _LATER = """
-    select later.action, later.reviewer
+    select later.reviewer
     from current_decisions as this
     join current_decisions as later on later.decided_at > this.decided_at and (
-        later.context_id = this.context_id
+        later.context_id = this.context_id or (later.share is not null and this.share is not null)
         or (later.tenant = this.tenant and later.interaction_id = this.interaction_id)
     )
-    where this.id = ? and later.undoes is null and not later.undone
+    where this.id = ? and later.undoes is null and not later.undone and later.error is null
 """
-_EARLIER_SHARE = "select share from store.canaries where version = ? and ? between started_at and ended_at"
 
 
 def decide(session: ReviewSession, ids: Sequence[str], review: Review, reason: str | None = None) -> Decision:
@@ -122,7 +121,7 @@ def undo(session: ReviewSession, decision_id: str) -> Decision:
         state = "is undone already" if done["undone"] else "is itself an undo" if done["undoes"] else "had no effect"
         raise InputError(f"The decision {done['id']} {state}.", "Make a new decision instead.")
     if later := records(session.db, _LATER, [done["id"]]):
-        raise InputError(f"{later[0]['reviewer']} has {later[0]['action']} it since.", "Undo that decision first.")
+        raise InputError(f"{later[0]['reviewer']} has decided on it since.", "Undo that decision first.")
     subject = {name: done[name] for name in ("tenant", "interaction_id", "target")}
     decision = Decision("undone", session.reviewer, changes=_changes_back(session, done), undoes=done["id"], **subject)
     if done["action"] in ("promoted", "rolled back"):
@@ -176,8 +175,7 @@ def _switch_back(session: ReviewSession, done: Row, decision: Decision) -> Decis
     if pointed_to(session.workspace) != expected or done["replaced"] in (None, done["target"]):
         raise InputError("There is no earlier state to go back to from that switch.", "Choose the version to serve.")
     if done["share"] < 1:
-        shares = session.db.execute(_EARLIER_SHARE, [done["target"], done["decided_at"]]).fetchall()
-        return replace(decision, move="promote", share=shares[0][0] if shares else 0)
+        return replace(decision, move="promote", share=done["earlier_share"])
     move: Literal["promote", "rollback"] = "rollback" if done["action"] == "promoted" else "promote"
     return replace(decision, move=move, target=done["replaced"], share=1)
 

@@ -42,7 +42,7 @@ _DECISIONS = """
     select
         id, action, reviewer, decided_at, reason, min(tenant) as tenant,
         coalesce(list(context_id order by context_id) filter (context_id is not null), []) as contexts,
-        interaction_id, target, replaced, share, undoes, undone, error, waiting
+        interaction_id, target, replaced, share, earlier_share, undoes, undone, error, waiting
     from current_decisions
     where starts_with(id, $id) and ($about is null or id in (
         select id from current_decisions where $about in (context_id, interaction_id)

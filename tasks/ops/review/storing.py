@@ -7,6 +7,7 @@ from typing import Any
 
 from afterword.core.errors import ArtifactError, InputError
 from afterword.core.summary import Summary
+from afterword.serving.experiments import Canary
 from afterword.serving.overlay.journal import Journal, restore, withdraw
 from afterword.sql import sql_step
 from afterword.storage.workspace import Workspace
@@ -58,8 +59,10 @@ def switch_version(run: Run, decision: Decision) -> Summary:
     """Promote or roll back, and store the decision. A rollback needs no `target`."""
     replaced = pointed_to(run.workspace)
     if decision.move == "promote":
+        canary = Canary.read(run.workspace, replaced) if decision.share != 1 else None
         promotion = promote(run, decision.target or "", decision.share or 0)
-        _store(run, replace(decision, target=promotion.version, replaced=replaced))
+        earlier = canary.share if canary and canary.version == promotion.version else 0
+        _store(run, replace(decision, target=promotion.version, replaced=replaced, earlier_share=earlier))
         return promotion
     rollback = roll_back(run, decision.target)
     _store(run, replace(decision, target=rollback.serving, replaced=replaced, share=1))

@@ -33,7 +33,7 @@ _FRAMES = {
         **dict.fromkeys(("id", "action", "reviewer", "reason", "tenant", "context_id", "interaction_id"), "varchar"),
         **dict.fromkeys(("target", "replaced", "undoes", "error"), "varchar"),
         "decided_at": "timestamptz",
-        "share": "double",
+        **dict.fromkeys(("share", "earlier_share"), "double"),
     },
     "new_states": {**_STATE, "place": "integer"},
     "new_earlier_states": _STATE,
@@ -76,7 +76,7 @@ class Change:
 
 @dataclass(frozen=True)
 class Decision:
-    """The fields are those of the view `decisions`."""
+    """See `store.decisions` for the fields that are stored."""
 
     action: Verb
     reviewer: str
@@ -90,6 +90,7 @@ class Decision:
     target: str | None = None
     replaced: str | None = None
     share: float | None = None
+    earlier_share: float | None = None
     undoes: str | None = None
     error: str | None = None
     id: str = field(default_factory=lambda: f"de-{uuid.uuid4().hex[:12]}")
