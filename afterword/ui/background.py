@@ -117,7 +117,7 @@ class LearningRun:
     @property
     def state(self) -> str | None:
         """running, done or failed; None if the page has started none."""
-        return self._process and {None: "running", 0: "done"}.get(self._process.poll(), "failed")
+        return {None: "running", 0: "done"}.get(self._process.poll(), "failed") if self._process else None
 
     @property
     def progress(self) -> str:

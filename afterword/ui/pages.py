@@ -135,7 +135,7 @@ def context(visit: Visit, session: ReviewSession) -> dict[str, Any]:
 def log(visit: Visit, session: ReviewSession) -> dict[str, Any]:
     if visit.asked("tab") == "clusters":
         return {"tab": "clusters", "rows": interactions.list_clusters(session.db, **visit.window)}
-    filters = {name: visit.asked(name) for name in ("search", "outcome", "task", "tenant", "cluster")}
+    filters: dict[str, Any] = {name: visit.asked(name) for name in ("search", "outcome", "task", "tenant", "cluster")}
     return {"tab": "all", "rows": interactions.list_interactions(session.db, **filters, **visit.window)}
 
 
