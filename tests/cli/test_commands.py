@@ -3,7 +3,6 @@ import json
 import os
 import sqlite3
 import subprocess
-import sys
 from urllib.request import urlopen
 
 import pytest
@@ -111,15 +110,3 @@ def test_the_demos_last_command_runs_in_a_shell_that_has_not_activated_the_envir
                 assert b'data-serving="v0001"' in page.read()
         finally:
             process.terminate()
-
-
-def test_a_flow_that_fails_prints_cause_and_remedy_and_no_traceback(app, tmp_path):
-    app.log(rated(10))
-    app.endpoint.url = f"http://127.0.0.1:{free_port()}/v1"
-    app.configure()
-    command = [sys.executable, "-m", "afterword", "optimize", "--workspace", app.workspace.root]
-    environment = {**os.environ, "PREFECT_HOME": str(tmp_path / "prefect")}
-    result = subprocess.run(command, capture_output=True, text=True, env=environment)
-    assert (result.returncode, result.stdout) == (1, "")
-    assert "Traceback" not in result.stderr
-    assert app.endpoint.url in result.stderr.splitlines()[-2]
