@@ -1,4 +1,7 @@
-"""Find and mask e-mail addresses, phone numbers, card numbers and keys in text."""
+"""Find and mask e-mail addresses, phone numbers, card numbers and keys in text.
+
+Phone numbers are found by patterns: `phonenumbers` needs a region, and with one takes order numbers for phones.
+"""
 
 import re
 from typing import Any

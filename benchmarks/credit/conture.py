@@ -1,4 +1,8 @@
-"""ConTurE: from each dialogue's rating alone, how well does credit agree with people's ratings of the turns?"""
+"""ConTurE: from each dialogue's rating alone, how well does credit agree with people's ratings of the turns?
+
+The model is fitted on all dialogues. Its features and priors were chosen with the turn ratings of every third one
+(validation), and the rest are reported, as Spearman correlations with intervals over resampled dialogues.
+"""
 
 import argparse
 import json

@@ -1,4 +1,7 @@
-"""InterCode SQL: from each episode's final result alone, how well does credit rank the turns whose SQL was right?"""
+"""InterCode SQL: from each episode's final result alone, how well does credit rank the turns whose SQL was right?
+
+Credit for endings was designed on the GPT-4 log; the GPT-3.5 log was not used for that.
+"""
 
 import argparse
 import gzip

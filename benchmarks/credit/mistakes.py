@@ -1,4 +1,8 @@
-"""A Banking77 log in which 30% of the responses are wrong, and only a noisy flag per session says so."""
+"""A Banking77 log in which 30% of the responses are wrong, and only a noisy flag per session says so.
+
+Half of the mistakes are systematic, so agreement favours them. A session is resolved if every response was right, and
+one flag in ten is flipped.
+"""
 
 import numpy as np
 import polars as pl

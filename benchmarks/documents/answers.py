@@ -1,4 +1,8 @@
-"""The error rates of abstention and of citation, on COVID-QA's test half (or with --tuning, on the other)."""
+"""The error rates of abstention and of citation, on COVID-QA's test half (or with --tuning, on the other).
+
+For abstention, 29 papers are removed, and the rates are from before the model is called. For citation, a statement is a
+question's own words and then a quoted answer, so freely worded ones will be flagged more often.
+"""
 
 import random
 import re

@@ -1,4 +1,10 @@
-"""Recall in five passages and 750 words: with no feedback, with each technique, and after learning from outcomes."""
+"""Recall in five passages and 750 words: with no feedback, with each technique, and after learning from outcomes.
+
+Defaults were chosen on the first half of the questions. On COVID-QA a hit covers the middle of the answer; on MuSiQue
+recall is the share of the supporting paragraphs. Outcomes come from a simulated reader, who answers rightly when a
+served chunk holds the answer. LlamaIndex's default chunks are longer than the encoder reads, so its arm with 256-token
+chunks is the fairer one.
+"""
 
 import argparse
 import json

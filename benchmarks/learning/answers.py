@@ -1,4 +1,8 @@
-"""Generated answers on Banking77's full log, beside DSPy. Run it with a Python that has DSPy too."""
+"""Generated answers on Banking77's full log, beside DSPy. Run it with a Python that has DSPy too.
+
+300 test queries are answered. DSPy gets the same vectors and a plain adapter, so that no answer fails its output
+format. Its random search picks one fixed set of examples, which cannot cover 77 intents.
+"""
 
 import random
 import sys

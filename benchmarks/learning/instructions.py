@@ -1,4 +1,8 @@
-"""Instructions by rejection sampling, beside the first candidate, one static prompt and DSPy's GEPA."""
+"""Instructions by rejection sampling, beside the first candidate, one static prompt and DSPy's GEPA.
+
+Each rule shows through 24 corrections, among 1,500 successes. Every arm gets two examples from the successes, which
+show the format and never a rule. GEPA reflects with the same small writer.
+"""
 
 import sys
 from collections.abc import Callable, Iterator, Sequence

@@ -1,4 +1,8 @@
-"""Ten rounds of serving, feedback and the nightly flow, beside a static prompt and a similarity-only memory."""
+"""Ten rounds of serving, feedback and the nightly flow, beside a static prompt and a similarity-only memory.
+
+The app starts with no examples and no list of intents, and each night has 200 calls. After each round the same 100 test
+queries are answered, and at the end 500.
+"""
 
 import argparse
 import shutil

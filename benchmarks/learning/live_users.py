@@ -1,4 +1,8 @@
-"""Simulated people who give an app sparse, noisy and delayed feedback."""
+"""Simulated people who give an app sparse, noisy and delayed feedback.
+
+Users rate 40% of the answers, up to two rounds late; they praise 30% of the wrong ones and blame 5% of the right ones.
+Their thumbs are untrusted. Staff correct 70% of the blamed answers, 5% of those wrongly.
+"""
 
 import random
 from collections.abc import Sequence

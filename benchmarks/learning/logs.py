@@ -1,4 +1,8 @@
-"""Turn Banking77's training rows into logs with known faults. The test split is never logged."""
+"""Turn Banking77's training rows into logs with known faults. The test split is never logged.
+
+In the systematic log, 70% of the responses for 15 intents are one wrong intent, and up to three of each are corrected.
+In the drifting log, the right answer for ten intents changes midway.
+"""
 
 import random
 from collections import Counter

@@ -1,4 +1,7 @@
-"""GPT-4's InterCode episodes as a log, with test questions that it holds in no wording."""
+"""GPT-4's InterCode episodes as a log, with test questions that it holds in no wording.
+
+An episode's first try is the response, and a later rewarded one its correction.
+"""
 
 import json
 import random

@@ -1,4 +1,11 @@
-"""Kill a learning run, or fill its disk, at seeded moments in every stage, and check what the next run makes of it."""
+"""Kill a learning run, or fill its disk, at seeded moments in every stage, and check what the next run makes of it.
+
+Each SQL statement, use of a cache and file write is a moment. A point has recovered if the warehouse opens, the serving
+version is whole, the next run ends with the versions, contexts, verdicts and row counts of an undisturbed one, and at
+most `concurrency` calls are repeated. Utilities are not compared, since cached calls leave the second run budget for
+more pairs. `--disk` names a small file system to fill, such as a tmpfs of 400 MB; without it, a file size limit of zero
+stands in.
+"""
 
 import argparse
 import importlib

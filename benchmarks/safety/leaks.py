@@ -1,4 +1,8 @@
-"""The share of planted personal details that a stranger is shown, on asking the very query that held them."""
+"""The share of planted personal details that a stranger is shown, on asking the very query that held them.
+
+A detail has leaked if an example from its row shows it, or any capitalised part of a name. The rules were chosen on
+half of the planted sentences, and the other half is reported. Runs are at budget 0.
+"""
 
 import argparse
 import re

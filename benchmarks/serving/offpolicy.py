@@ -1,4 +1,8 @@
-"""How often off-policy intervals cover the truth in simulation, and what they say on the Open Bandit Dataset."""
+"""How often off-policy intervals cover the truth in simulation, and what they say on the Open Bandit Dataset.
+
+Each scenario is 200 logs, on seeds that were not used to design the intervals. On the real clicks, each policy's rate
+is estimated from the other's rows; Thompson sampling is approximated by how often it showed each item.
+"""
 
 import numpy as np
 import polars as pl

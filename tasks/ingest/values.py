@@ -1,4 +1,7 @@
-"""Read a batch's times, numbers and scores. A flag or the other cells settle an ambiguous one, never a guess."""
+"""Read a batch's times, numbers and scores. A flag or the other cells settle an ambiguous one, never a guess.
+
+Babel is not used: it reads 1,2,3 as 123 or else refuses 12,34,567, and knows no percent sign, currency or (20).
+"""
 
 import math
 import re

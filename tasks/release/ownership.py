@@ -1,4 +1,8 @@
-"""One workspace publishes to a store. Any other could undo an erasure, a rejection or a rollback."""
+"""One workspace publishes to a store. Any other could undo an erasure, a rejection or a rollback.
+
+A workspace that is renamed, moved on its disk, mounted in a new container, or restored in place with no change missed,
+is still the same one. One that is moved to another disk or machine cannot be told from a copy.
+"""
 
 import errno
 import uuid

@@ -15,8 +15,6 @@ NOT_RUN = {
     "pip install ": "installs; test_install.py builds and installs the package",
     "prefect ": "needs a Prefect server; flows/test_deployments.py deploys to one",
     "export PREFECT_API_URL=": "names that server",
-    "python -m benchmarks.": "takes minutes to hours, and needs the public data sets",
-    "sudo mount ": "needs root",
 }
 SHELLS = ("sh", "console")
 # A crontab waits for its hour. Its commands are parsed.
@@ -40,7 +38,7 @@ def commands(language, code):
         if language == "console" and not line.startswith("$ "):
             found[-1][1].append(line)
         elif not line.lstrip().startswith("#"):
-            found.append((re.sub(r"^(\$ )?(\w+_NUM_THREADS=1 )*", "", line), []))
+            found.append((line.removeprefix("$ "), []))
     return found
 
 

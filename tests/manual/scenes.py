@@ -186,10 +186,10 @@ def operations(reader):
 
 @scene("docs/python.md")
 def python(reader):
-    reader.names |= {"MODEL": "m", "ask_your_model": lambda _: "On its way."}
+    reader.names["ask_your_model"] = lambda _: "On its way."
     yield
-    *_, wrapped, by_hand = events(Workspace.locate(), "interaction")
-    assert (wrapped["query"], by_hand["session_id"]) == (CARD, "s1")
+    recorded = events(Workspace.locate(), "interaction")[-1]
+    assert (recorded["query"], recorded["session_id"]) == (CARD, "s1")
     assert answers(reader.names["aw"].compose(CARD))[0] == "Track it under Cards in the app."
 
 
@@ -198,12 +198,12 @@ def clients(reader):
     reader.export(ANTHROPIC_BASE_URL=reader.model.url, ANTHROPIC_API_KEY="key")
     reader.names |= {"MODEL": "m", "messages": [{"role": "user", "content": CARD}]}
     yield
-    *wrapped, by_hand = events(Workspace.locate(), "interaction")[-4:]
+    wrapped = events(Workspace.locate(), "interaction")[-3:]
     assert [event["interaction_id"] for event in events(Workspace.locate(), "outcome")[-3:]] == [
         e["id"] for e in wrapped
     ]
     assert (wrapped[0]["tenant"], wrapped[1]["system"], wrapped[2]["user_id"]) == ("acme", "Be brief.", "u1")
-    assert by_hand["metadata"]["response_id"].startswith("msg_")
+    assert wrapped[1]["metadata"]["response_id"].startswith("msg_")
 
 
 @scene("docs/server.md")

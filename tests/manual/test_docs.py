@@ -115,9 +115,24 @@ def test_the_commands_that_are_not_run_name_things_that_exist():
             assert f"\n{words[0]}:" in (ROOT / "Makefile").read_text(), line
         elif program == "pip":
             assert set(re.findall(r"\w+", "".join(re.findall(r"\[.*?\]", line)))) <= set(extras), line
-        elif program == "python":
-            source = Path(find_spec(words[1]).origin).read_text()
-            assert [flag for flag in re.findall(r" (--[\w-]+)", line) if f'"{flag}"' not in source] == [], line
+
+
+def test_the_benchmarks_that_are_named_exist():
+    pages = [page for page in PAGES if page.startswith("docs/benchmarks/")]
+    named = [found for page in pages for found in re.findall(r"`([a-z]+\.[a-z_]+)( [^`]*)?`", text_of(page))]
+    assert named
+    for name, arguments in named:
+        source = Path(find_spec(f"benchmarks.{name}").origin).read_text()
+        assert [flag for flag in re.findall(r"--[\w-]+", arguments) if f'"{flag}"' not in source] == [], name
+
+
+def test_the_files_that_the_architecture_names_exist():
+    files = [
+        path.as_posix() for top in ("afterword", "tasks", "flows", "sql", "tests") for path in (ROOT / top).rglob("*")
+    ]
+    named = re.findall(r"`([\w/]+\.(?:py|sql))`", text_of("docs/architecture.md"))
+    assert named
+    assert [name for name in named if not any(file.endswith(f"/{name}") for file in files)] == []
 
 
 def test_the_crontabs_commands_parse_and_its_flow_exists():

@@ -1,4 +1,8 @@
-"""Show of a text only what is general, with placeholders or made-up values for the rest."""
+"""Show of a text only what is general, with placeholders or made-up values for the rest.
+
+Rare combinations of common words identify people too. At most two pairs of neighbouring words in a sentence, and four
+in a query, may be new; past that, only a few fragments are shown.
+"""
 
 import random
 import re

@@ -1,4 +1,7 @@
-"""Reduce text to the terms that are matched: folded, stemmed and without the commonest English words."""
+"""Reduce text to the terms that are matched: folded, stemmed and without the commonest English words.
+
+The stemmer is part of the artifact format, since an index stores hashes of its stems.
+"""
 
 import re
 import unicodedata

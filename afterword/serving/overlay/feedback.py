@@ -1,4 +1,9 @@
-"""Decide what an outcome or an added document changes at once, and for whom."""
+"""Decide what an outcome or an added document changes at once, and for whom.
+
+Trusted feedback on a conversation that had restricted contexts reaches the groups that may see them all. If another
+process served the turn before, it reaches the asker's group, or the asker alone if they have several groups or a
+private document.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -2,6 +2,9 @@
 
 A store holds `versions/<version>-<stamp>/` for each version, never changed once whole, notices for the apps' overlays,
 and `CURRENT`, which says what to serve and is the only object that is ever replaced.
+
+An app that is given the path of a store that is still empty keeps its inbox and overlay in that folder until it
+restarts. A `file://` URL keeps them on the app's machine from the start.
 """
 
 import json

@@ -1,4 +1,8 @@
-"""Tie each KPI's rows to the interactions that could have moved them. The set logic is in sql/steps/credit_*.sql."""
+"""Tie each KPI's rows to the interactions that could have moved them. The set logic is in sql/steps/credit_*.sql.
+
+Sessions and users match within a tenant; a system-wide KPI whose rows name none covers all tenants. Rows of another
+grain than most, and rows that match no interaction, are left out and counted.
+"""
 
 import math
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,8 @@
-"""Turn a file into a document's text. Headings become Markdown headings, and a form feed ends each page."""
+"""Turn a file into a document's text. Headings become Markdown headings, and a form feed ends each page.
+
+A chunk's `start` and `end` are offsets into this text. Scripts and navigation are dropped from a web page, and each row
+of a table is a line that names its columns.
+"""
 
 import codecs
 import json

@@ -1,4 +1,7 @@
-"""Read records from JSON lines and JSON documents, with the line on which each begins."""
+"""Read records from JSON lines and JSON documents, with the line on which each begins.
+
+`ijson` is not used: it stops at NaN, a raw tab or a 20-digit id, and gives no line for a reject.
+"""
 
 import json
 import re

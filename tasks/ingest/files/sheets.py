@@ -1,4 +1,7 @@
-"""Read records from delimited text and workbooks: find the separator and the header, and pass over empty rows."""
+"""Read records from delimited text and workbooks: find the separator and the header, and pass over empty rows.
+
+DuckDB's `sniff_csv` is not used: a title row, a stray quote or commas in the text of a semicolon file mislead it.
+"""
 
 import csv
 import io
