@@ -9,8 +9,9 @@ from pydantic_core import to_jsonable_python
 UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 """Thai, Japanese and Chinese, which put no spaces between words, as a range for a character class."""
 
-# Latin-1 fits any bytes, so there is always a match.
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
+_UNICODE = ["utf_8", "utf_16", "utf_32"]
+# Latin-1 fits any bytes.
+_WESTERN = ["cp1252", "latin_1"]
 _UNSTORABLE = re.compile(r"[\x00\ud800-\udfff]")
 _UNSPACED_SENTENCE = re.compile(rf"[{UNSPACED}]{{13}}|[\u3002\uff01\uff0c\uff1f]")
 _LABEL_WORDS = 3
@@ -29,12 +30,16 @@ def strict_json(value: object) -> str:
     return text if text.isascii() else text.encode(errors="replace").decode()
 
 
-def decode(data: bytes) -> str:
-    """Read the first of `_ENCODINGS` that fits. UTF-16 and UTF-32 need their byte-order mark.
+def decode(data: bytes, declared: str | None = None) -> str:
+    """Read the first encoding that fits: Unicode, then the `declared` one or else Windows-1252.
 
     No sample is scored for plausibility: by that measure, short UTF-8 such as "5 €" is Japanese.
     """
-    return str(from_bytes(data, steps=1, chunk_size=0, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best())
+    others = _WESTERN if declared in (None, "ascii", "utf_8", "latin_1", "cp1252") else [str(declared)]
+    match = from_bytes(data, steps=1, chunk_size=0, cp_isolation=_UNICODE + others, preemptive_behaviour=False).best()
+    if match is None:
+        raise UnicodeError(f"it declares the encoding {declared}, but is in another")
+    return str(match)
 
 
 def storable(text: str) -> str:

@@ -9,7 +9,6 @@ from afterword.core.dialects.conversation import is_spoken
 from afterword.core.errors import InputError
 from afterword.core.histories import SHORT, History, Link
 from afterword.core.messages import text_of, without_reasoning
-from afterword.core.privacy import has_private_data, redact_all
 from afterword.core.text import storable, strict_json
 from afterword.core.values import as_text, dig, parsed, present
 from afterword.serving.request import groups_in, tenant_in
@@ -27,6 +26,7 @@ from afterword.tasks.ingest.formats.calls import answer_of, chat_messages, refus
 from afterword.tasks.ingest.rows import SIGNALS, Fields, Reject, Row, RowError
 from afterword.tasks.ingest.values import AmbiguousError, Values, answer_in, decimal_marks, is_missing, shown
 from afterword.tasks.warehouse.conversations import head_text, thread_of
+from afterword.tasks.warehouse.redaction import has_private_data, redact_all
 
 _ESCAPED_NUL = re.compile(r"(?<!\\)((?:\\\\)*)\\u0000")
 _NAMES = ("id", "tenant", "interaction_id", "session_id", "user_id", "task", "model", "name", "version")

@@ -7,7 +7,6 @@ from typing import Any
 import polars as pl
 
 from afterword.core.credentials import without_credentials
-from afterword.core.privacy import redact
 from afterword.core.summary import plural
 from afterword.core.text import storable, strict_json
 from afterword.settings.ingest import ReadOptions
@@ -17,6 +16,7 @@ from afterword.tasks.ingest.rows import FIELDS, Fields, Item, Note, Reject
 from afterword.tasks.ingest.summary import FileReport
 from afterword.tasks.warehouse.connection import Connection, records
 from afterword.tasks.warehouse.conversations import STAGED, histories, store
+from afterword.tasks.warehouse.redaction import redact
 from afterword.tasks.warehouse.scrubbing import COLUMNS, scrub_table
 
 _ROWS_SHOWN = 3

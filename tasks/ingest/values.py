@@ -26,6 +26,7 @@ _ANSWERS = dict.fromkeys(_YES.split("|"), True) | dict.fromkeys(
 _MISSING = {"", "-", "\u2013", "\u2014", "nan", "na", "n/a", "#n/a", "null", "none", "nat", "<na>", "\\n"}
 _EMOJI_MODIFIERS = re.compile("[\ufe0f\U0001f3fb-\U0001f3ff]")
 _ORNAMENTS = re.compile(r"[$€£¥₹]|\b(?:USD|EUR|GBP|CHF)\b|(?<=\d)[\s'\u2019](?=\d{3}(?!\d))")
+# Babel's strict parser needs three locales to tell as much, and takes eight times as long.
 _SPELLINGS = {
     ".": re.compile(r"(?:\d*|[1-9]\d{0,2}(?:,\d{2,3})*,\d{3})(?:\.\d*)?(?:[eE][-+]?\d+)?"),
     ",": re.compile(r"(?:\d*|[1-9]\d{0,2}(?:\.\d{3})+)(?:,\d*)?(?:[eE][-+]?\d+)?"),

@@ -10,11 +10,11 @@ import polars as pl
 from xxhash import xxh3_128
 
 from afterword.core.credentials import SUSPECT, without_credentials
-from afterword.core.privacy import redact_all
 from afterword.core.text import strict_json
 from afterword.serving.events import encoded
 from afterword.storage.files import replacing
 from afterword.tasks.warehouse.connection import Connection
+from afterword.tasks.warehouse.redaction import redact_all
 
 COLUMNS = {
     "interactions": ("metadata",),

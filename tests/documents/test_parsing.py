@@ -135,6 +135,7 @@ BAD_FILES = {
     "private.md": (lambda path: path.write_text("---\ngroups: [hr\n---\nPay."), "names who may see it"),
     "empty.md": (lambda path: path.write_text(""), "is empty"),
     "blank.html": (lambda path: path.write_text("<p> </p>"), "is empty"),
+    "other.html": (lambda path: path.write_bytes(b"<meta charset=shift_jis><p>\x87\x40"), "shift_jis"),
     "huge.txt": (oversized, "over the limit of 50 MB"),
 }
 
@@ -200,6 +201,8 @@ def test_html_reads_as_a_browser_shows_it(tmp_path, page):
         ("shift_jis", "shift_jis", "\u8fd4\u91d1"),
         ("shift_jis", "utf-8", "\u8fd4\u91d1"),
         ("latin1", "cp1252", "5 \u20ac"),
+        ("windows-1252", "utf-8", "Caf\xe9"),
+        ("iso-8859-2", "iso-8859-2", "Op\u0142aty"),
     ],
 )
 def test_html_is_read_in_its_declared_encoding_and_not_named_after_an_icon(tmp_path, declared, saved, text):

@@ -52,6 +52,21 @@ def test_a_line_in_another_encoding_changes_no_other_line(save, name, header, li
     assert [record.value["query"] for record in read_records(path)] == [text for text, _ in texts]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("title", ["", ";" * 30 + "\n", "5 € - März\n"])
+def test_a_file_whose_first_accent_comes_late_is_read_right(save, encoding, title):
+    texts = ["x" * 60_000] * 20 + ["Où ?"]
+    path = save((f"{title}id;query\n" + "".join(f"1;{text}\n" for text in texts)).encode(encoding), "log.csv")
+    assert [record.value["query"] for record in read_records(path)] == texts
+
+
+@pytest.mark.parametrize("title", ["退款申请的每月导出文件", "Возврат денег за март", "─" * 20, "📊📊 Report"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_title_in_any_script_does_not_hide_the_encoding(save, title, encoding):
+    path = save(f"{title}\nid;query\n1;{title}\n".encode(encoding), "log.csv")
+    assert [record.value["query"] for record in read_records(path)] == [title]
+
+
 def test_commas_in_the_text_do_not_outvote_the_headers_semicolons(save):
     path = save("query;response\nHi, you, there;Yes, sure\nNo, not, it;Well, ok\n", "log.csv")
     assert [record.value["response"] for record in read_records(path)] == ["Yes, sure", "Well, ok"]

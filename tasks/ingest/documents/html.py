@@ -1,6 +1,5 @@
 """Read a web page as Markdown, without its furniture and with its tables' merged cells filled in."""
 
-import codecs
 import re
 from itertools import groupby
 from typing import TYPE_CHECKING
@@ -10,7 +9,6 @@ from afterword.tasks.ingest.files.unpack import UnreadableError
 if TYPE_CHECKING:
     from bs4 import BeautifulSoup, Tag
 
-_CHARSET = re.compile(rb"""<(?:meta|\?xml)[^>]*?(?:charset|encoding)\s*=\s*["']?([\w-]+)""", re.IGNORECASE)
 _FURNITURE = "title, script, style, template, noscript, nav, body > footer"
 # Closed tabs and accordions are hidden too, but a reader can open them.
 _HIDDEN = "[hidden]:not([hidden=until-found], [role=tabpanel], [role=region])"
@@ -21,19 +19,6 @@ _SPAN = re.compile(r"\s*\+?(\d{1,9})")
 
 Grid = list[dict[int, "Tag"]]
 """For each row, the cell that covers each column."""
-
-
-def declared_encoding(data: bytes) -> str | None:
-    """None for a page that is valid UTF-8, since pages are often converted and their declaration left."""
-    declared = _CHARSET.search(data[:4096])
-    if not declared or data.decode(errors="ignore").encode() == data:
-        return None
-    try:
-        name = codecs.lookup(declared[1].decode()).name
-    except LookupError:
-        return None
-    # Browsers read Latin-1 and ASCII as Windows-1252, as `decode` does.
-    return None if name == "iso8859-1" or name.startswith(("ascii", "utf")) else name
 
 
 def read_page(page: str) -> tuple[str, str | None, list[str]]:

@@ -4,7 +4,6 @@ A chunk's `start` and `end` are offsets into this text. Scripts and navigation a
 of a table is a line that names its columns.
 """
 
-import codecs
 import json
 import re
 import tomllib
@@ -13,9 +12,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from charset_normalizer.utils import any_specified_encoding
+
 from afterword.core.errors import InputError
 from afterword.core.text import decode, storable
-from afterword.tasks.ingest.documents.html import declared_encoding, read_page
+from afterword.tasks.ingest.documents.html import read_page
 from afterword.tasks.ingest.documents.pdf import read_pdf
 from afterword.tasks.ingest.documents.tables import delimited_rows, rows_as_lines
 from afterword.tasks.ingest.files.unpack import UnreadableError, check_archive
@@ -87,7 +88,7 @@ def _markdown(path: Path) -> Converted:
 
 
 def _html(path: Path) -> Converted:
-    body, metadata = _from_html(_read_text(path, declared_encoding(path.read_bytes())))
+    body, metadata = _from_html(_read_text(path, any_specified_encoding(path.read_bytes())))
     return body, {**metadata, "format": "html"}
 
 
@@ -115,12 +116,10 @@ def _workbook(path: Path) -> Converted:
     return "\n\n".join(f"# {name}\n\n{body}" for name, body in bodies.items() if body), {"format": "table"}
 
 
-def _read_text(path: Path, encoding: str | None = None) -> str:
-    data = path.read_bytes()
-    content = data.decode(encoding, errors="replace") if encoding else decode(data)
+def _read_text(path: Path, declared: str | None = None) -> str:
+    content = decode(path.read_bytes(), declared)
     sample = content[:8192]
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    if len(_CONTROLS.findall(sample)) > max(1, len(sample) // 50) or (wide and sample.count("\ufffd") > 8):
+    if len(_CONTROLS.findall(sample)) > max(1, len(sample) // 50):
         raise UnreadableError("is binary, not text", "Convert it to text, Markdown, HTML, PDF or docx.")
     return re.sub(r"\r\n?", "\n", content)
 

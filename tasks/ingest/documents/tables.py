@@ -1,32 +1,23 @@
 """Read tables as lines of text."""
 
-import csv
 import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
-from afterword.tasks.ingest.files.sheets import SAMPLE_CHARACTERS, find_delimiter
+from afterword.tasks.ingest.files.sheets import SAMPLE_CHARACTERS, csv_rows, find_delimiter
+from afterword.tasks.ingest.rows import Record
 
 _EXCEL_HINT = re.compile(r"sep=(.)\n")
 _SAMPLED_ROWS = 50
 _NO_SEPARATOR = "\x1f"
 
 
-def delimited_rows(content: str) -> list[list[str]]:
-    csv.field_size_limit(max(csv.field_size_limit(), len(content)))
+def delimited_rows(content: str) -> Iterator[list[str]]:
     separator = find_delimiter(content[:SAMPLE_CHARACTERS], set(), "\t,;|")
     if hint := _EXCEL_HINT.match(content):
-        content = content[hint.end() :]
-    elif _is_one_column(content, separator):
-        separator = _NO_SEPARATOR
-    try:
-        return list(_rows(content, separator, strict=True))
-    except csv.Error:
-        # Many programs write tabs without quoting, so a stray quote must not swallow the rows after it.
-        if separator == "\t":
-            return [line.split(separator) for line in content.split("\n")]
-        return list(_rows(content, separator))
+        return _rows(content[hint.end() :], separator)
+    return _rows(content, _NO_SEPARATOR if _is_one_column(content, separator) else separator)
 
 
 def rows_as_lines(rows: Iterable[Sequence[str | None]]) -> str:
@@ -53,5 +44,7 @@ def _is_one_column(content: str, separator: str) -> bool:
     return 3 * sum(width > 1 for width in widths) < len(widths)
 
 
-def _rows(content: str, separator: str, *, strict: bool = False) -> Iterator[list[str]]:
-    return csv.reader(io.StringIO(content), delimiter=separator, strict=strict)
+def _rows(content: str, separator: str) -> Iterator[list[str]]:
+    """A line with a stray quote is split as it stands."""
+    for row in csv_rows("", io.StringIO(content), separator):
+        yield row.value if isinstance(row, Record) else row.record.raw.split(separator)

@@ -77,7 +77,7 @@ def document_records(name: str, path: Path, is_record: Callable[[Fields], bool])
 
 
 class _Document:
-    """Gives each record its line and its own text, and reads NaN and raw control characters, as logs have them."""
+    """Gives each record its line and its own text. No backend of `ijson` reads NaN, which Python's `json` writes."""
 
     def __init__(self, name: str, text: str, is_record: Callable[[Fields], bool]) -> None:
         self._name, self._text, self._is_record = name, text, is_record

@@ -30,7 +30,10 @@ def column_key(name: str) -> str:
 
 
 def find_delimiter(head: str, known: Set[str], candidates: str = ",;\t|") -> str:
-    """The one that gives the most `known` column names, then the most rows as wide as the header, then the first."""
+    """The one that gives the most `known` column names, then the most rows as wide as the header, then the first.
+
+    DuckDB's `sniff_csv` is misled by commas in a semicolon file's text, or with other options by a title row.
+    """
     if declared := re.match(r'"?sep=(.)"?\s', head):
         return declared[1]
 
@@ -49,8 +52,7 @@ def find_delimiter(head: str, known: Set[str], candidates: str = ",;\t|") -> str
 
 
 def csv_records(name: str, path: Path, delimiter: str, known: Set[str]) -> Iterator[Record | Reject]:
-    csv.field_size_limit(MAX_RECORD_BYTES)
-    return _under_header(_csv_rows(name, text_lines(path), delimiter), known)
+    return _under_header(csv_rows(name, text_lines(path), delimiter), known)
 
 
 def workbook_records(
@@ -91,8 +93,9 @@ def _cell(text: str | None) -> str:
     return (text or "").removeprefix("1899-12-31 ")
 
 
-def _csv_rows(name: str, stream: Iterator[str], delimiter: str) -> Iterator[Record | Reject]:
+def csv_rows(name: str, stream: Iterator[str], delimiter: str) -> Iterator[Record | Reject]:
     """Each record's value is its list of cells. A stray quote costs its own line, and swallows no other."""
+    csv.field_size_limit(MAX_RECORD_BYTES)
     again: deque[str] = deque()
     taken: list[str] = []
 

@@ -1,6 +1,5 @@
 """Undo a file's packaging, so that readers see plain bytes, and split those into lines of text."""
 
-import codecs
 import gzip
 import io
 import json
@@ -15,6 +14,7 @@ from pathlib import Path
 from typing import Literal
 
 import duckdb
+from charset_normalizer import from_bytes
 
 from afterword.core.errors import InputError
 from afterword.core.text import decode
@@ -26,6 +26,7 @@ _BLOCK_BYTES = 32 << 20
 _MAX_GZIP_RATIO = 500
 _MAX_UNPACKED_MEGABYTES = 500
 _OLE_SIGNATURE = b"\xd0\xcf\x11\xe0"
+_WIDE = ("utf_16", "utf_32")
 _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
 
 Shape = Literal["jsonl", "json", "csv", "xlsx"]
@@ -39,12 +40,14 @@ def unpack(path: Path, name: str, scratch: Path, notes: list[str]) -> tuple[Path
     """Gzip, UTF-16 and Parquet are rewritten under `scratch`; Parquet becomes one JSON line per row."""
     if _head(path, 2) == b"\x1f\x8b":
         path = _gunzip(path, name, scratch / uuid.uuid4().hex, notes)
-    start = _head(path, 64)
+    start = _head(path, 20)
     if start.startswith(b"PAR1"):
         return _from_parquet(path, name, scratch / uuid.uuid4().hex), "jsonl"
     if start.startswith((b"PK\x03\x04", _OLE_SIGNATURE)):
         return path, "xlsx"
-    if encoding := _wide_encoding(start):
+    # Almost any bytes are also valid UTF-16, so that comes last. No narrow encoding makes sense of its NULs.
+    matches = sorted(from_bytes(start, threshold=1.5), key=lambda match: match.encoding.startswith(_WIDE))
+    if matches and (encoding := matches[0].encoding).startswith(_WIDE):
         wide, path = path, scratch / uuid.uuid4().hex
         with (
             wide.open(encoding=encoding, errors="replace", newline="") as source,
@@ -83,9 +86,9 @@ def lines(block: bytes) -> Iterator[bytes]:
 
 
 def text_lines(path: Path) -> Iterator[str]:
-    """With their ends, of any kind. Each is decoded alone, so that a stray byte changes no other line."""
+    """With their ends, of any kind. Each is decoded alone: one stray byte would rule out UTF-8 for a whole file."""
     with path.open(encoding="latin-1", newline="") as file:  # Latin-1 passes the bytes through.
-        yield from (decode(line.encode("latin-1")) for line in file)
+        yield from (line if line.isascii() else decode(line.encode("latin-1")) for line in file)
 
 
 def _head(path: Path, size: int) -> bytes:
@@ -120,17 +123,6 @@ def _from_parquet(path: Path, name: str, target: Path) -> Path:
     except (duckdb.Error, pyarrow.ArrowException) as error:
         raise InputError(f"{name} is a damaged Parquet file ({error}).", "Copy or export it again.") from None
     return target
-
-
-def _wide_encoding(start: bytes) -> str | None:
-    """`decode` can neither stream these, nor tell UTF-16 that has no byte-order mark."""
-    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if re.match(rb"(?:[^\0]\0){4}", start):
-        return "utf-16-le"
-    return "utf-16-be" if re.match(rb"(?:\0[^\0]){4}", start) else None
 
 
 def _shape(head: bytes, name: str) -> Shape:

@@ -1,6 +1,6 @@
 import pytest
 
-from afterword.core.privacy import has_private_data, redact, redact_all
+from afterword.tasks.warehouse.redaction import has_private_data, redact, redact_all
 
 
 @pytest.mark.parametrize(
@@ -11,9 +11,11 @@ from afterword.core.privacy import has_private_data, redact, redact_all
         ("card 4111 1111 1111 1111, thanks", "card [CARD], thanks"),
         ("4111-1111-1111-1111", "[CARD]"),
         ("4111111111111111.", "[CARD]."),
+        ("\uff14" + "\uff11" * 15, "[CARD]"),
         ("3782 822463 10005", "[CARD]"),
         ("4111 1111 1111 1111 123", "[CARD] 123"),
         ("+44 20 7946 0958", "[PHONE]"),
+        ("+33 6 12 34 56 7", "[PHONE]"),
         ("on (415) 555-0132.", "on [PHONE]."),
         ("415.555.0132", "[PHONE]"),
         ("07700 900123", "[PHONE]"),

@@ -6,6 +6,8 @@ Phone numbers are found by patterns: `phonenumbers` needs a region, and with one
 import re
 from typing import Any
 
+from stdnum import luhn
+
 # Every pattern starts only at the edge of a token and repeats within bounds, so a scan takes linear time.
 _KEY = re.compile(
     r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[A-Za-z0-9+/=\s\\]*(?:-----END [A-Z ]{0,20}PRIVATE KEY-----)?"
@@ -23,6 +25,7 @@ _LABELLED_KEY = re.compile(
 )
 _EMAIL = re.compile(r"(?<![\w.%+-])[\w.%+-]{1,64}@(?:[\w-]{1,63}\.){1,8}[^\W\d_]{2,24}")
 _DIGIT_GROUPS = re.compile(r"(?<![\w-])(?<!\d\.)(?:\d{13,19}|\d{4}(?:[ .-]\d{3,6}){2,4})(?![\w-]|\.\d)")
+# `phonenumbers` passes over a number that is mistyped, or that other digits follow.
 _PHONE = re.compile(
     r"(?<![\w+-])(?<!\d[.,/:])(?:"
     r"\+\d(?:[ .()-]{0,2}\d){7,14}"
@@ -64,15 +67,10 @@ def redact_all(value: Any) -> Any:
 
 
 def _without_card(match: re.Match[str]) -> str:
-    """The last group may be a security code that follows the number."""
+    """Issuers' numbers start with 2 to 6. The last group may be a security code that follows the number."""
     found = match[0]
     for number in (found, re.sub(r"[ .-]\d{3,4}$", "", found)):
-        if _is_card([int(digit) for digit in number if digit.isdecimal()]):
+        digits = "".join(str(int(digit)) for digit in number if digit.isdecimal())
+        if re.fullmatch(r"[2-6]\d{12,18}", digits) and luhn.is_valid(digits):
             return "[CARD]" + found[len(number) :]
     return found
-
-
-def _is_card(digits: list[int]) -> bool:
-    """Issuers' numbers start with 2 to 6 and pass Luhn's check."""
-    doubled = (sum(divmod(2 * digit, 10)) for digit in digits[-2::-2])
-    return 13 <= len(digits) <= 19 and 2 <= digits[0] <= 6 and (sum(digits[::-2]) + sum(doubled)) % 10 == 0
