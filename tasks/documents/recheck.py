@@ -10,6 +10,7 @@ import polars as pl
 from afterword.core.contexts import Context, Scope
 from afterword.core.messages import Message
 from afterword.core.sentences import sentence_spans
+from afterword.core.values import mapping
 from afterword.retrieval.chunks import label
 from afterword.retrieval.composer import inert
 from afterword.settings.documents import DocumentSettings
@@ -17,7 +18,6 @@ from afterword.sql import sql_step
 from afterword.tasks.documents.chunking import Chunked
 from afterword.tasks.documents.indexing import AUTHORITATIVE, authority
 from afterword.tasks.documents.precedence import NO_PRECEDENCE, SYSTEM_PROMPT, Precedence, Text
-from afterword.tasks.documents.store import json_object
 from afterword.tasks.models.client import Llm
 from afterword.tasks.run import Run
 from afterword.tasks.warehouse.catalogue import ContextRecord, Status, read_records
@@ -38,7 +38,7 @@ def read_precedence(db: Connection, chunked: Chunked, settings: DocumentSettings
     scopes = {(document.scope.tenant or "", document.id): document.scope for document, _ in ruling}
     for row in records(db, sql_step("documents_former_chunks")) if ruling else ():
         if scope := scopes.get((row["tenant"], row["document_id"])):
-            place = label(json_object(row["details"]))
+            place = label(mapping(row["details"]))
             texts.append(Text(f"document {row['document_id']}", scope, row["text"], False, place))
     return Precedence([*texts, *_read_system_prompts(db)])
 

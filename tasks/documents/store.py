@@ -10,6 +10,7 @@ import polars as pl
 
 from afterword.core.contexts import Context, Scope
 from afterword.core.steps import Key, Step
+from afterword.core.values import mapping
 from afterword.retrieval.documents.index import DocumentIndex
 from afterword.retrieval.documents.ranking import SIGNALS
 from afterword.sql import sql_step
@@ -30,11 +31,6 @@ _GAPS = pl.Schema(
 _BIASES = pl.Schema({"id": _TEXT, "bias": _NUMBER})
 
 
-def json_object(text: str | None) -> dict[str, Any]:
-    value = json.loads(text or "{}")
-    return value if isinstance(value, dict) else {}
-
-
 def read_documents(db: Connection) -> list[Document]:
     return [
         Document(
@@ -44,7 +40,7 @@ def read_documents(db: Connection) -> list[Document]:
             row["source"],
             row["timestamp"],
             Scope(tenant=row["tenant"] or None, groups=tuple(row["groups"] or ()), user_id=row["user_id"]),
-            json_object(row["metadata"]),
+            mapping(row["metadata"]),
         )
         for row in records(db, sql_step("documents_current"))
     ]

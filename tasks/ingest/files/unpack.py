@@ -26,6 +26,8 @@ _BLOCK_BYTES = 32 << 20
 _MAX_GZIP_RATIO = 500
 _MAX_UNPACKED_MEGABYTES = 500
 _OLE_SIGNATURE = b"\xd0\xcf\x11\xe0"
+# Few enough to lie within a header or a first key, where NULs are dense and no emoji is cut in two.
+_START_BYTES = 20
 _WIDE = ("utf_16", "utf_32")
 _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
 
@@ -40,7 +42,7 @@ def unpack(path: Path, name: str, scratch: Path, notes: list[str]) -> tuple[Path
     """Gzip, UTF-16 and Parquet are rewritten under `scratch`; Parquet becomes one JSON line per row."""
     if _head(path, 2) == b"\x1f\x8b":
         path = _gunzip(path, name, scratch / uuid.uuid4().hex, notes)
-    start = _head(path, 20)
+    start = _head(path, _START_BYTES)
     if start.startswith(b"PAR1"):
         return _from_parquet(path, name, scratch / uuid.uuid4().hex), "jsonl"
     if start.startswith((b"PK\x03\x04", _OLE_SIGNATURE)):

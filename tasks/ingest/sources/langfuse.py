@@ -2,10 +2,10 @@
 
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from itertools import count
+from itertools import chain, count, islice
 from pathlib import Path
 
 from afterword.core.errors import AfterwordError, InputError
@@ -34,28 +34,24 @@ def download_traces(url: str, path: Path, since: datetime | None, until: datetim
     # A score is given long after its trace, so scores have a window of their own.
     window = _window("Timestamp", start, until)
     lists = (
-        _either(lambda: _observations(url, start, until), lambda: _traces(url, start, until)),
-        _either(lambda: _by_cursor(url, "v3/scores", window | _SCORES), lambda: _by_page(url, "v2/scores", window)),
+        _either(_observations(url, start, until), _traces(url, start, until)),
+        _either(_by_cursor(url, "v3/scores", window | _SCORES), _by_page(url, "v2/scores", window)),
     )
     written = 0
     with path.open("w", encoding="utf-8") as file:
-        for record in (record for records in lists for record in records):
+        for record in chain(*lists):
             file.write(json.dumps(record) + "\n")
             written += 1
     return written
 
 
-def _either(current: Callable[[], Iterator[Fields]], older: Callable[[], Iterator[Fields]]) -> Iterator[Fields]:
+def _either(current: Iterator[Fields], older: Iterator[Fields]) -> Iterator[Fields]:
     """A self-hosted Langfuse 3 has only the endpoints that version 4 and the cloud have removed."""
-    records = current()
     try:
-        head = next(records, None)
+        records: Iterator[Fields] = chain(list(islice(current, 1)), current)
     except NotFoundError:
-        yield from older()
-        return
-    if head is not None:
-        yield head
-        yield from records
+        records = older
+    yield from records
 
 
 def _observations(url: str, start: datetime | None, until: datetime) -> Iterator[Fields]:
