@@ -99,6 +99,7 @@ def forget(run: Run, request: Request) -> ForgetSummary:
         erase_rows(db, erasure, blanked, learned=learned)
         if folder := export_folder(workspace, run.settings.ingest.export):
             write_views(db, folder, text=run.settings.ingest.export.text)
+    store_waiting(run)  # Drops what was decided meanwhile about the erased.
     return replace(counted, inbox_events=events, overlay_notes=notes, versions=versions, out_of_reach=out_of_reach)
 
 
