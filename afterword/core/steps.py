@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from afterword.core.contexts import UNSCOPED, Scope
+from afterword.core.formats import ResponseFormat, requested_format
 from afterword.core.histories import recent_messages
 from afterword.core.messages import Message, last_user_turn, query_of
 from afterword.core.sharing.answers import Exchange, private_texts
@@ -24,6 +25,8 @@ class Action:
 
     text: str = ""
     tool_calls: Sequence[Mapping[str, Any]] = field(default=(), hash=False)
+    kind: str | None = None
+    """The name of its grader, where its task has settled that."""
 
     def __bool__(self) -> bool:
         return bool(self.text or self.tool_calls)
@@ -145,6 +148,10 @@ class Step:
         if self.system and turns[0].get("role") == "user":
             turns.insert(0, {"role": "system", "content": self.system})
         return turns
+
+    @property
+    def response_format(self) -> ResponseFormat | None:
+        return requested_format(self.metadata)
 
     @property
     def replayable(self) -> bool:

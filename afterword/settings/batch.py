@@ -6,6 +6,7 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
+from afterword.core.formats import AnswerKind
 from afterword.settings.section import Section, TimeZone
 from afterword.storage.objects import is_store_url
 
@@ -107,12 +108,19 @@ class UtilitySettings(Section):
         pattern=r"^(match|llm|sql|.+:\w+)$",
         description='What grades an answer: "match", "llm", "sql", or your own checker as "file.py:function".',
     )
+    answers: AnswerKind | dict[str, AnswerKind] = Field(
+        default={},
+        examples=[{"shell": "code"}],
+        description='"label", "json", "code" or "prose", for all tasks or by task. Unset, it is inferred.',
+    )
     checker_timeout: float = Field(default=10, gt=0, description="Seconds that a checker may take for one answer.")
 
 
 class TuningSettings(Section):
     bias: bool = Field(default=True, description="Add each example's utility to its retrieval score.")
     network: bool = Field(default=True, description="Train a small network over the frozen embeddings.")
+    shapes: bool = Field(default=True, description="Rank examples of JSON and code by the answer's predicted shape.")
+    abstention: bool = Field(default=True, description="Give no example to a query that is unlike all of the log.")
     rewriting: bool = Field(default=False, description="Have the writer add other wordings of examples' queries.")
     query_rewriting: bool = Field(
         default=False, description="While serving, have the writer reword each query before examples are searched."

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
 from afterword.core.steps import Action, Step
+from afterword.core.text import canonical
 from afterword.retrieval.encoder import Vectors
 
 Rows = NDArray[np.int64]
@@ -29,14 +30,25 @@ class Grade:
         return self.value > 0.5
 
 
-class Grader:
-    """A kind of answer needs only `recognises` and `parts`: by default, answers are as alike as their parts are.
+class Field(NamedTuple):
+    """A value in an answer, which may have been copied from the query."""
 
-    The other methods take many answers at once, since they may embed them or ask a model.
+    place: str
+    """The part that it fills, if that has a name."""
+    value: str
+
+
+class Grader:
+    """A kind of answer needs only `name`, `recognises` and `parts`.
+
+    The methods that compare take many answers at once, since they may embed them or ask a model.
     """
 
+    name = ""
     closed = False
     """Whether answers come from a fixed set, so that two of them are either the same or unrelated."""
+    structured = False
+    """Whether a program reads the answer. It is then like no answer of another kind, and its shape is learned."""
     calls_per_answer = 0
     reads_whole_answers = False
     """If not, a replayed answer may be cut a little past the length of the known one."""
@@ -44,10 +56,27 @@ class Grader:
     def recognises(self, action: Action) -> bool:
         return True
 
+    def key(self, action: Action) -> str:
+        """The same for two actions that are the same answer."""
+        return canonical(action.text)
+
     def parts(self, action: Action) -> frozenset[str]:
         raise NotImplementedError
 
+    def fields(self, action: Action) -> Sequence[Field]:
+        return ()
+
+    def shape(self, action: Action, is_copied: Callable[[str], bool]) -> frozenset[str]:
+        """The parts that it shares with the answers to like queries: none holds the value of a copied field."""
+        return frozenset([self.name])
+
     def similarity(self, actions: Sequence[Action]) -> Similarity:
+        """Two answers that are not the same are half alike at most."""
+        keys = np.unique(np.array([self.key(action) for action in actions], dtype=object), return_inverse=True)[1]
+        overlap = self.overlap(actions)
+        return lambda left, right: np.where(keys[left, None] == keys[right], np.float32(1), overlap(left, right) / 2)
+
+    def overlap(self, actions: Sequence[Action]) -> Similarity:
         """The Dice coefficient of their parts."""
         parts = [self.parts(action) for action in actions]
         columns: dict[str, int] = {}

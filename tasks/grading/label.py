@@ -9,6 +9,7 @@ from afterword.tasks.grading.grader import Grader
 
 
 class LabelGrader(Grader):
+    name = "label"
     closed = True
 
     def recognises(self, action: Action) -> bool:

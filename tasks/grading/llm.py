@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from afterword.core.sharing.scrubbing import pseudonymised, scrub
 from afterword.core.steps import Action, Step
-from afterword.core.text import canonical
 from afterword.retrieval.composer import inert
 from afterword.tasks.grading.grader import Answered, Grade
 from afterword.tasks.grading.match import MatchGrader
@@ -49,9 +48,9 @@ class LlmGrader(MatchGrader):
         return grades
 
     def _needs_model(self, step: Step, answer: Action) -> bool:
-        known = {canonical(action.text) for action in (step.good, step.bad) if action}
+        known = {self.key(action) for action in (step.good, step.bad) if action}
         wanted = not self._only_without_reference or (not step.good and step.complaint is not None)
-        return wanted and bool(answer.text.strip()) and canonical(answer.text) not in known
+        return wanted and bool(answer.text.strip()) and self.key(answer) not in known
 
 
 def _question(step: Step, answer: Action) -> str:

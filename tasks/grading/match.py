@@ -6,38 +6,44 @@ from typing import TypeVar
 
 import numpy as np
 
+from afterword.core.formats import format_fault
 from afterword.core.steps import Action
 from afterword.retrieval.encoder import Vectors
+from afterword.tasks.grading.code import CodeGrader
 from afterword.tasks.grading.grader import Answered, Grade, Grader, Rows, Similarity
 from afterword.tasks.grading.label import LabelGrader
+from afterword.tasks.grading.structured import JsonGrader
 from afterword.tasks.grading.text import TextGrader
 from afterword.tasks.models.embedder import Embedder
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-KINDS: tuple[type[Grader], ...] = (LabelGrader,)
-"""An answer goes to the first that recognises it, and is free text if none does."""
-
 
 class MatchGrader(Grader):
     def __init__(self, embedder: Embedder) -> None:
-        self._text = TextGrader(embedder)
-        self._kinds = [*(kind() for kind in KINDS), self._text]
+        prose = TextGrader(embedder)
+        self._kinds = [JsonGrader(prose), CodeGrader(), LabelGrader(), prose]
+        """An answer whose kind is not settled goes to the first that recognises it."""
 
     def kind_of(self, action: Action) -> Grader:
-        return next(kind for kind in self._kinds if kind.recognises(action))
+        return next(k for k in self._kinds if (k.name == action.kind if action.kind else k.recognises(action)))
+
+    def key(self, action: Action) -> str:
+        return self.kind_of(action).key(action)
 
     def parts(self, action: Action) -> frozenset[str]:
         return self.kind_of(action).parts(action)
 
     def similarity(self, actions: Sequence[Action]) -> Similarity:
-        """Answers of two kinds are compared as text."""
+        """A label is compared with prose as prose."""
         kinds = np.array([self._kinds.index(self.kind_of(action)) for action in actions])
+        structured = np.array([kind.structured for kind in self._kinds])[kinds]
         similarity_by = cache(lambda kind: self._kinds[kind].similarity(actions))
 
         def compare(left: Rows, right: Rows) -> Vectors:
-            kind_of_pair = np.where(kinds[left, None] == kinds[right], kinds[right], len(self._kinds) - 1)
+            mixed = np.where(structured[left, None] | structured[right], -1, len(self._kinds) - 1)
+            kind_of_pair = np.where(kinds[left, None] == kinds[right], kinds[right], mixed)
             alike = np.zeros(kind_of_pair.shape, dtype=np.float32)
             for kind in range(len(self._kinds)):
                 if (own := kind_of_pair == kind).any():
@@ -52,13 +58,15 @@ class MatchGrader(Grader):
         return [value or 0.0 for value in _by_kind(kinds, pairs, lambda kind, own: kind.match(own))]
 
     def grade(self, answered: Sequence[Answered]) -> list[Grade | None]:
-        """Where only a bad answer is known, another one is half right at best."""
+        """Where only a bad answer is known, another one is half right at best, if it is in the requested format."""
         kinds = [self.kind_of(step.good) if step.good and answer.text.strip() else None for step, answer in answered]
         grades = _by_kind(kinds, answered, lambda kind, own: kind.grade(own))
         unknown = [n for n, (step, answer) in enumerate(answered) if not step.good and answer.text.strip()]
         repeats = self.match([(answered[n][1], answered[n][0].bad) for n in unknown])
         for number, repeat in zip(unknown, repeats, strict=True):
-            grades[number] = Grade((1 - repeat) / 2)
+            step, answer = answered[number]
+            fault = format_fault(answer.text, wanted) if (wanted := step.response_format) else None
+            grades[number] = Grade(0.0, fault) if fault else Grade((1 - repeat) / 2)
         return [grade or Grade(0.0) for grade in grades]
 
 

@@ -19,6 +19,8 @@ _WITH_OTHER_FACTS = 0.25
 
 
 class TextGrader(Grader):
+    name = "prose"
+
     def __init__(self, embedder: Embedder) -> None:
         self._embedder = embedder
 

@@ -6,17 +6,19 @@ from importlib.metadata import version
 
 from afterword.core.contexts import Context, Scope
 from afterword.core.errors import DamagedArtifactError
+from afterword.core.formats import answer_key
 from afterword.core.hashing import digest
 from afterword.core.progress import log
 from afterword.core.sharing.scrubbing import PLACEHOLDER
 from afterword.core.steps import Action, Key, Step
-from afterword.core.text import canonical
 from afterword.retrieval.artifact import Artifact, current_version
 from afterword.settings import Settings
 from afterword.sql import sql_step
 from afterword.storage.workspace import Workspace
 from afterword.tasks.documents.stage import DocumentUpdate
-from afterword.tasks.learn.examples.drafts import example_id
+from afterword.tasks.grading.kinds import with_kinds
+from afterword.tasks.grading.match import MatchGrader
+from afterword.tasks.learn.examples.drafts import differ_in_case, example_id
 from afterword.tasks.learn.utility.measurements import Measurement, read_measurements, setup_of
 from afterword.tasks.models.embedder import warn_of_language
 from afterword.tasks.run import Run
@@ -101,6 +103,7 @@ def read_inputs(run: Run, documents: DocumentUpdate) -> Inputs:
     by_key = {step.key: step for step in steps}
     authored = [step_of(example, by_key) for example in _self_standing(catalogue, by_key)]
     steps = sorted([*_with_reviews(steps, catalogue), *authored], key=lambda step: step.time)
+    steps = with_kinds(steps, MatchGrader(run.embedder), run.settings.utility.answers)
     learned |= {step.session for step in authored}
     warn_of_language(run.settings.encoder, [step.query for step in steps])
     serving = _serving_artifact(run.workspace)
@@ -141,11 +144,11 @@ def _with_reviews(steps: Sequence[Step], catalogue: Mapping[str, ContextRecord])
             if record.barred:
                 barred.add(key)
             else:
-                vouched.add((key, canonical(context.response or "")))
+                vouched.add((key, answer_key(context.response or "")))
     for step in steps:
         if step.key in barred:
             yield replace(step, reviewed="barred")
-        elif vouched and (step.key, canonical(step.good.text)) in vouched:
+        elif vouched and (step.key, answer_key(step.good.text)) in vouched:
             yield replace(step, reviewed="vouched")
         else:
             yield step
@@ -168,7 +171,8 @@ def _sources(example: Context, steps: Mapping[Key, Step]) -> list[Step]:
 def _gives(step: Step, example: Context) -> bool:
     """An example's response may have stand-ins, but its id is that of the logged one."""
     scope = Scope(example.scope.tenant, example.scope.groups, example.scope.task)
-    return step.good.text == example.response or example.id.startswith(example_id(scope, step.query, step.good.text))
+    named = example.id.startswith(example_id(scope, step.query, step.good.text))
+    return step.good.text == example.response or (named and not differ_in_case(step.good.text, example.response or ""))
 
 
 def step_of(example: ContextRecord, logged: Mapping[Key, Step]) -> Step:

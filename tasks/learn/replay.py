@@ -72,13 +72,13 @@ class Replayer:
         self.rejected.difference_update(self.answered)
         if len(self.rejected) >= _PATIENCE:
             self.models.target.check_rejections()
-        grades = self.grader.grade([(trials[number].step, Action(reply.text)) for number, reply in replies.items()])
+        answers = {number: _answer(reply.text, trials[number].step) for number, reply in replies.items()}
+        grades = self.grader.grade([(trials[number].step, answer) for number, answer in answers.items()])
         attempts: list[Attempt | None] = [None] * len(trials)
         for (number, reply), grade in zip(replies.items(), grades, strict=True):
-            grade = _ECHOED if grade and _echoes(reply.text, trials[number]) else grade
-            attempts[number] = (
-                Attempt(Action(reply.text), grade, bool(reply.error), reply.finish == "failed") if grade else None
-            )
+            if grade:
+                grade = _ECHOED if _echoes(reply.text, trials[number]) else grade
+                attempts[number] = Attempt(answers[number], grade, bool(reply.error), reply.finish == "failed")
         return attempts
 
     def check_rejections(self, log: Sequence[Step] = ()) -> None:
@@ -96,7 +96,14 @@ class Replayer:
         limit = self.models.target.settings.max_tokens
         if self.grader.reads_whole_answers or not step.good:
             return limit
-        return min(limit, -(-(estimate_tokens(step.good.text) * 3 // 2 + 8) // _TOKEN_STEP) * _TOKEN_STEP)
+        # Punctuation takes more tokens than words of the same length do.
+        tokens = estimate_tokens(step.good.text) * (1 + self.matcher.kind_of(step.good).structured)
+        return min(limit, -(-(tokens * 3 // 2 + 8) // _TOKEN_STEP) * _TOKEN_STEP)
+
+
+def _answer(text: str, step: Step) -> Action:
+    """In a task of code, an answer that looks like a label is code too."""
+    return Action(text, kind="code" if (step.good or step.bad).kind == "code" else None)
 
 
 def _echoes(answer: str, trial: Trial) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 
 from afterword.core.summary import Summary, plural
 from afterword.tasks.documents.recheck import count_superseded
+from afterword.tasks.grading.kinds import kinds_by_task
 from afterword.tasks.learn.inputs import Inputs
 from afterword.tasks.learn.instructions.stage import ClusterResult
 from afterword.tasks.learn.tune.tuning import Tuning
@@ -36,6 +37,8 @@ class OptimizeSummary:
     cases: int = 0
     failures: int = 0
     new_cases: int = 0
+    answer_kinds: Mapping[str, str] = field(default_factory=dict)
+    """By task; "" stands for no task."""
     contexts: Mapping[str, int] = field(default_factory=dict)
     changes: Mapping[str, int] = field(default_factory=dict)
     pending: int = 0
@@ -83,6 +86,9 @@ class OptimizeSummary:
     def _learned(self) -> Iterator[str]:
         pool = ", ".join(self._count(kind) for kind in self.contexts) or "no contexts"
         yield f"Learned from {plural(self.cases, 'rated interaction')} ({self.failures:,} bad): {pool}."
+        if self.answer_kinds:
+            kinds = (f"{kind} ({task})" if task else kind for task, kind in self.answer_kinds.items())
+            yield f"  Answers are graded as {', '.join(kinds)}."
         if self.private:
             yield f"  {plural(self.private, 'example')} kept to one user or session; `afterword review` says why."
         if self.pending:
@@ -145,6 +151,7 @@ def summarise(
 def _findings(stored: Stored) -> dict[str, Any]:
     learned, candidate = stored.learned, stored.learned.candidate
     return {
+        "answer_kinds": kinds_by_task(candidate.data.steps, candidate.data.answers.grader),
         "contexts": stored.contexts,
         "changes": stored.changes,
         "pending": stored.pending,

@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 
 from afterword.core.steps import NO_ACTION, Action
-from afterword.core.text import canonical
 from afterword.retrieval.encoder import Vectors
 from afterword.tasks.grading.grader import Rows, Similarity
 from afterword.tasks.grading.match import MatchGrader
@@ -22,15 +21,18 @@ class Answers:
     """Labels and canned replies are closed: two of them agree only when they are equal."""
 
     def __init__(self, actions: Sequence[Action], grader: MatchGrader) -> None:
-        counts = Counter(canonical(action.text) for action in actions if action)
-        self.distinct = [NO_ACTION, *map(Action, counts)]
-        self._numbers = {text: number for number, text in enumerate(counts, start=1)}
-        closed = (grader.kind_of(a).closed or counts[a.text] >= _CANNED_REPEATS for a in self.distinct[1:])
+        self.grader = grader
+        self._keys = {action: grader.key(action) for action in set(actions) if action}
+        firsts = {self._keys[action]: action for action in reversed(actions) if action}
+        counts = Counter(self._keys[action] for action in actions if action)
+        self.distinct = [NO_ACTION, *(firsts[key] for key in counts)]
+        self._numbers = {key: number for number, key in enumerate(counts, start=1)}
+        closed = (grader.kind_of(firsts[key]).closed or count >= _CANNED_REPEATS for key, count in counts.items())
         self.closed = np.array([True, *closed])
-        self._grader = grader
 
     def numbers(self, actions: Sequence[Action]) -> Rows:
-        return np.array([self._numbers.get(canonical(action.text), NONE) for action in actions], dtype=int)
+        keys = (self._keys.get(action) or self.grader.key(action) for action in actions)
+        return np.array([self._numbers.get(key, NONE) for key in keys], dtype=int)
 
     def agreement(self, left: Rows, right: Rows) -> Vectors:
         """Compare each of `left` with its own row of `right`, from 0 to 1."""
@@ -46,4 +48,4 @@ class Answers:
 
     @cached_property
     def _similarity(self) -> Similarity:
-        return self._grader.similarity(self.distinct)
+        return self.grader.similarity(self.distinct)

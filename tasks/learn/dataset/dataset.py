@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 
 from afterword.core.steps import Step
-from afterword.core.text import is_label
 from afterword.retrieval.encoder import Vectors
 from afterword.tasks.grading.grader import Mask, Rows
 from afterword.tasks.learn.dataset.answers import NONE
@@ -48,7 +47,8 @@ class Dataset(EmbeddedSteps):
         """The steps fit to test on: the credible ones whose answer a person stands behind, and none has corrected."""
         near = self.neighbours
         # A label that is wrong for one query may be right for a like one. A statement seldom is.
-        reach = np.array([PARAPHRASE if is_label(step.good.text) else ALIKE for step in self.steps])
+        kind_of = self.answers.grader.kind_of
+        reach = np.array([PARAPHRASE if kind_of(step.good).closed else ALIKE for step in self.steps])
         named_wrong = self.answers.agreement(self.good, self.bad[near.rows]) >= AGREES
         corrected = named_wrong & (self.authority[near.rows] == 2) & (near.similarity >= reach[:, None])
         outranked = corrected.any(axis=1) & (self.authority < 2)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from afterword.core.contexts import QUESTION, Context, Scope, question_key
+from afterword.core.formats import answer_key, code_key
 from afterword.core.hashing import digest
 from afterword.core.sharing.scrubbing import OMITTED
 from afterword.core.steps import Step
@@ -43,11 +44,20 @@ class Draft:
         return self.known is not None and self.known.barred
 
 
-def example_id(scope: Scope, query: str, response: str) -> str:
-    """An example that is kept to a user or session has the shared one's id, with a suffix."""
-    shared = digest(scope.tenant, scope.task, scope.groups, canonical(query), canonical(response), length=12)
+def example_id(scope: Scope, query: str, response: str, *, exact: bool = False) -> str:
+    """An example that is kept to a user or session has the shared one's id, with a suffix.
+
+    An `exact` id tells code from other code that differs only in its case.
+    """
+    answer = [code_key(response)] if exact else canonical(response)
+    shared = digest(scope.tenant, scope.task, scope.groups, canonical(query), answer, length=12)
     owner = scope.user_id, scope.session_id
     return f"ex-{shared}-{digest(owner, length=6)}" if any(owner) else f"ex-{shared}"
+
+
+def differ_in_case(code: str, other: str) -> bool:
+    """Whether two answers that would have one id are different all the same."""
+    return code != other and canonical(code) == canonical(other) and answer_key(code) != answer_key(other)
 
 
 def draft_examples(data: Dataset, catalogue: Mapping[str, ContextRecord]) -> Iterator[Draft]:
@@ -55,30 +65,31 @@ def draft_examples(data: Dataset, catalogue: Mapping[str, ContextRecord]) -> Ite
     decided = [known for known in catalogue.values() if known.review or known.barred or known.held]
     by_id = {_shared_id(known.context.id): known for known in decided}
     by_source = {
-        (known.context.scope.tenant, source, canonical(known.context.response)): known
+        (known.context.scope.tenant, source, answer_key(known.context.response)): known
         for known in decided
         if known.context.response and not known.authored
         for source in known.context.sources
     }
     # Queries that differ only in a name or a number look the same to a reviewer.
     by_wording = {
-        (known.context.scope, canonical(known.context.text), canonical(known.context.response or "")): known
+        (known.context.scope, canonical(known.context.text), answer_key(known.context.response or "")): known
         for known in decided
         if known.barred
     }
+    named = {_shared_id(name): known.context.response or "" for name, known in catalogue.items()}
     for row, step in enumerate(data.steps):
         if not step.good.text or step.good.tool_calls:
             continue
         scope = Scope(step.asker.tenant, step.visible_to or (), step.asker.task)
         text, response = step.example or (step.shown_query, step.good.text)
         details = {QUESTION: question_key(step.query)}
-        context = Context(
-            example_id(scope, step.query, step.good.text), "example", text, response, (), 0, scope, details
-        )
+        usual, unusual = (example_id(scope, step.query, step.good.text, exact=e) for e in (False, True))
+        exact = unusual in named or differ_in_case(step.good.text, named.setdefault(usual, step.good.text))
+        context = Context(unusual if exact else usual, "example", text, response, (), 0, scope, details)
         known = catalogue.get(step.id) or by_id.get(context.id)
-        known = known or by_source.get((scope.tenant, step.id, canonical(step.good.text)))
+        known = known or by_source.get((scope.tenant, step.id, answer_key(step.good.text)))
         if not known and OMITTED not in text:
-            known = by_wording.get((scope, canonical(text), canonical(response)))
+            known = by_wording.get((scope, canonical(text), answer_key(response)))
         restriction = _restriction(step, backed=data.votes.backed[row])
         if known and (known.authored or known.held):
             # An edit of one user's example is still that user's, and so is one that a rollback holds.
@@ -94,7 +105,7 @@ def draft_examples(data: Dataset, catalogue: Mapping[str, ContextRecord]) -> Ite
             context = replace(context, id=known.context.id, response=response)
             yield Draft(row, context, None if known.vouched else restriction, known)
         elif restriction and not step.suspect and (own := scope.kept_to(step.asker.user_id, step.asker.session_id)):
-            name = example_id(own, step.query, step.good.text)
+            name = example_id(own, step.query, step.good.text, exact=exact)
             yield Draft(
                 row, replace(context, id=name, text=step.query, response=step.good.text, scope=own), restriction
             )

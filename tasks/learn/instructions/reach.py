@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from afterword.core.formats import answer_key
 from afterword.core.text import canonical
 from afterword.retrieval.encoder import Vectors
 from afterword.retrieval.index import NO_FLOOR, Entry
@@ -70,7 +71,7 @@ def _corrected_since(record: ContextRecord, helped: Sequence[int], data: Embedde
     rows = np.flatnonzero((data.authority == 2) & (data.partitions == data.partitions[helped[0]]))
     rows = rows[rows > max(helped)]
     near = rows[(data.vectors[rows] @ data.vectors[list(helped)].T).max(axis=1) >= record.details["floor"]]
-    return [row for row in near.tolist() if canonical(data.steps[row].good.text) != answer]
+    return [row for row in near.tolist() if answer_key(data.steps[row].good.text) != answer_key(answer)]
 
 
 def _not_among(rows: Sequence[int], others: Sequence[int], data: EmbeddedSteps) -> list[int]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from afterword.core.contexts import SOLE_ANSWER, Context, Scope
+from afterword.core.formats import answer_key
 from afterword.core.hashing import digest
 from afterword.core.steps import Step
 from afterword.core.text import canonical
@@ -160,7 +161,7 @@ class Sampler:
             "helps": [data.steps[row].id for row in keys],
             "withheld": [data.steps[row].id for row in (*unseen.harmed, *plan.successes)],
             "floor": plan.reach.floor,
-            "answer": answer and canonical(answer),
+            "answer": answer and answer_key(answer),
         }
         return self._record(cluster, best, "active", result, details)
 

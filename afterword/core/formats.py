@@ -1,0 +1,125 @@
+"""The form of an answer: whether it is JSON or code, when two are the same, and whether it fits a request's format."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Set
+from typing import Any, Literal
+
+from afterword.core.dialects import chat_format
+from afterword.core.sharing.code import is_code, is_sql
+from afterword.core.text import canonical, is_label
+from afterword.core.values import dig, listed, mapping
+
+AnswerKind = Literal["label", "json", "code", "prose"]
+ResponseFormat = Mapping[str, Any]
+"""In the shape of chat completions."""
+
+_FENCED = re.compile(r"```(?:[\w+-]*\n|json)?(.*?)```|`([^`]*)`", re.DOTALL)
+# What no label has: a flag, a call, a variable or an operator.
+_SHORT_CODE = re.compile(r"\s--?[^\W\d]|[\\*=;{}]|\w[(\[]|[)\]]\S|\$[^\d\s]|[|<>]\W*[(\[/]")
+_QUOTED = r"""'[^']*'|"[^"]*\""""
+_SQL_TOKEN = re.compile(rf"({_QUOTED})|(\w+|\S)")
+_IDLE_SPACE = re.compile(rf"({_QUOTED})|(?<=\S)[ \t]*([,=|;\n])(?:(?<!\n)[ \t]+)?|(?<=\S)( )[ \t]+")
+_TYPES = {"object": dict, "array": list, "string": str, "boolean": bool, "null": type(None)}
+# Whatever walks a value recurses.
+_DEEPEST = 100
+
+
+def unfenced(text: str) -> str:
+    found = _FENCED.fullmatch(text.strip())
+    return (found[1] or found[2] or "" if found else text).strip()
+
+
+def json_in(text: str) -> dict[str, Any] | list[Any] | None:
+    """The object or list that is the whole answer, with or without a code fence."""
+    if not (text := unfenced(text)).startswith(("{", "[")):
+        return None
+    try:
+        value: dict[str, Any] | list[Any] = json.loads(text, parse_float=_number)
+    except (ValueError, RecursionError):
+        return None
+    return None if text.count("[") + text.count("{") > _DEEPEST and _is_deeper(value, _DEEPEST) else value
+
+
+def _is_deeper(value: Any, levels: int) -> bool:
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return not levels or any(_is_deeper(item, levels - 1) for item in inner)
+
+
+def _number(text: str) -> float:
+    return int(number) if (number := float(text)).is_integer() else number
+
+
+def looks_like_code(text: str) -> bool:
+    return bool(_SHORT_CODE.search(canonical(text))) if is_label(text) else is_code(text)
+
+
+def code_key(text: str) -> str:
+    """Without the spacing that changes nothing. Case matters, except in SQL outside its strings."""
+    if is_sql(code := unfenced(text).rstrip("; ")):
+        return " ".join(quoted or word.casefold() for quoted, word in _SQL_TOKEN.findall(code))
+    return _IDLE_SPACE.sub(lambda found: found[1] or found[2] or found[3], code)
+
+
+def answer_key(text: str) -> str:
+    """The same for two texts that are the same answer."""
+    if (value := json_in(text)) is not None:
+        return json.dumps(value, sort_keys=True, ensure_ascii=False)
+    return code_key(text) if looks_like_code(text) else canonical(text)
+
+
+def requested_format(metadata: Mapping[str, Any]) -> ResponseFormat | None:
+    """That of the call whose parameters `metadata.request` holds, in any dialect. None for plain text."""
+    if not (asked := metadata.get("request")):
+        return None
+    places = ("response_format",), ("text", "format"), ("output_config", "format"), ("output_format",)
+    return next((chat_format(wanted) for place in places if (wanted := dig(asked, *place))), None)
+
+
+def format_fault(text: str, wanted: ResponseFormat) -> str | None:
+    """Why an answer is not in this format, if it is not."""
+    if (value := json_in(text)) is None:
+        return "The answer is not JSON."
+    schema = dig(wanted, "json_schema", "schema") or {"type": "object"}
+    return next(_faults(value, schema, schema, "The answer"), None)
+
+
+def _faults(value: Any, schema: Any, root: Any, name: str, followed: Set[str] = frozenset()) -> Iterator[str]:
+    """Check the keywords of JSON Schema that give an answer its structure. Bounds and patterns are not among them.
+
+    `followed` are the references that led to this schema for the same value, so that a circle of them ends.
+    """
+    if not isinstance(schema, Mapping):
+        yield from [f"{name} is not allowed."] if schema is False else []
+        return
+    if (reference := str(schema.get("$ref"))).startswith("#") and reference not in followed:
+        yield from _faults(value, dig(root, *reference.split("/")[1:]), root, name, followed | {reference})
+    for part in listed(schema.get("allOf")):
+        yield from _faults(value, part, root, name, followed)
+    options = listed(schema.get("anyOf") or schema.get("oneOf"))
+    if options and all(any(_faults(value, option, root, name, followed)) for option in options):
+        yield f"{name} has none of the allowed forms."
+    yield from _own_faults(value, schema, name)
+    for item in value if isinstance(value, list) else ():
+        yield from _faults(item, schema.get("items"), root, name)
+    for key, inner in value.items() if isinstance(value, dict) else ():
+        its_schema = mapping(schema.get("properties")).get(key, schema.get("additionalProperties"))
+        yield from _faults(inner, its_schema, root, f'"{key}"')
+
+
+def _own_faults(value: Any, schema: Mapping[str, Any], name: str) -> Iterator[str]:
+    if (types := listed(schema.get("type"))) and not any(_is_of(value, str(kind)) for kind in types):
+        yield f"{name} must be of type {' or '.join(map(str, types))}."
+    if (allowed := [schema["const"]] if "const" in schema else listed(schema.get("enum"))) and value not in allowed:
+        yield f"{name} must be one of {json.dumps(allowed, ensure_ascii=False)}."
+    if isinstance(value, dict):
+        yield from (f'{name} lacks "{key}".' for key in listed(schema.get("required")) if str(key) not in value)
+        known = mapping(schema.get("properties"))
+        if known and value and "additionalProperties" not in schema and known.keys().isdisjoint(value):
+            yield f"{name} has none of the schema's keys."
+
+
+def _is_of(value: Any, kind: str) -> bool:
+    if kind in ("integer", "number"):
+        return type(value) is int or (kind == "number" and type(value) is float)
+    return isinstance(value, _TYPES.get(kind, object))
