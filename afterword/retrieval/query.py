@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from afterword.core.contexts import UNSCOPED, Scope
+from afterword.core.formats import ResponseFormat
 from afterword.core.messages import Message, text_of
 from afterword.retrieval.encoder import Embed, Vectors, normalise
 
@@ -24,6 +25,7 @@ class Query:
     """Ids of contexts that must not be returned."""
     where: Mapping[str, Any] | None = None
     """Conditions on the metadata of documents."""
+    response_format: ResponseFormat | None = None
 
 
 def embed_conversations(embed: Embed, chats: Sequence[Sequence[Message]]) -> Vectors:

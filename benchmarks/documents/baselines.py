@@ -1,7 +1,7 @@
 """Dense search, BM25 and their fixed fusions, over windows of 150 words. They share no ranking code with Afterword."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from sklearn.feature_extraction.text import CountVectorizer
@@ -13,7 +13,7 @@ from benchmarks.documents.corpora import PASSAGES, WORDS_PER_PASSAGE, Corpus, Pa
 def baseline_rankings(corpus: Corpus) -> dict[str, Rankings]:
     passages, texts = zip(*_windows(corpus), strict=True)
     questions, embedder = [question.text for question in corpus.questions], shared_embedder()
-    dense, lexical = embedder.queries(questions) @ embedder.passages(texts).T, _bm25(texts, questions)
+    dense, lexical = embedder.queries(questions) @ embedder.passages(texts).T, bm25(texts, questions)
     arms = {
         "dense": dense,
         "BM25": lexical,
@@ -37,7 +37,7 @@ def _windows(corpus: Corpus) -> Iterator[tuple[Passage, str]]:
             yield Passage(key, start, end), document.text[start:end]
 
 
-def _bm25(texts: tuple[str, ...], questions: list[str], k1: float = 1.5, b: float = 0.75) -> Vectors:
+def bm25(texts: Sequence[str], questions: list[str], k1: float = 1.5, b: float = 0.75) -> Vectors:
     words = CountVectorizer(token_pattern=r"\w+")
     counts = words.fit_transform(texts).tocoo().astype(np.float32)
     lengths, having = np.bincount(counts.row, counts.data, len(texts)), np.bincount(counts.col)

@@ -30,7 +30,9 @@ EXAMPLES = 4
 _PROGRAMS = 7
 
 
-def dspy_knn(rows: list[Row], queries: list[str]) -> list[str]:
+def dspy_knn(
+    rows: list[Row], queries: list[str], model: str = SMALL, max_tokens: int = LABEL_TOKENS, system: str = SYSTEM
+) -> list[str]:
     import dspy
 
     from benchmarks.learning.dspy_setup import answer_all, example, program
@@ -41,7 +43,7 @@ def dspy_knn(rows: list[Row], queries: list[str]) -> list[str]:
         lambda texts: embedder.queries([t.removeprefix("query: ") for t in texts]), caching=False
     )
     optimiser = dspy.KNNFewShot(EXAMPLES, trainset, vectorizer, max_bootstrapped_demos=0, max_labeled_demos=EXAMPLES)
-    return answer_all(optimiser.compile(program(SMALL, LABEL_TOKENS, SYSTEM)), queries)
+    return answer_all(optimiser.compile(program(model, max_tokens, system)), queries)
 
 
 def dspy_random_search(rows: list[Row], queries: list[str]) -> dict[str, Any]:

@@ -1,7 +1,9 @@
 """What the learning benchmarks share: cached results, workspaces, the similarity baseline and the answering model."""
 
 import json
+import os
 import shutil
+import tomllib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -105,8 +107,14 @@ def with_examples(query: str, examples: Sequence[Context], system: str = SYSTEM)
     return render(chat(query, system), examples, Layout())
 
 
+def target_settings(name: str) -> str:
+    """The model runs in this process, unless AFTERWORD_BENCHMARK_URL names an endpoint that serves it."""
+    endpoint = f'base_url = "{url}"\ntimeout = 900\n' if (url := os.environ.get("AFTERWORD_BENCHMARK_URL")) else ""
+    return f'[optimize]\ndaily_calls = 1_000_000\n[models.target]\nmodel = "{name}"\n{endpoint}'
+
+
 def model(name: str) -> Llm:
-    settings = Settings.model_validate({"models": {"target": {"model": name}}})
+    settings = Settings.model_validate(tomllib.loads(target_settings(name)))
     return replace(Run("benchmark", "benchmark", Workspace(HOME), settings), budget=10**9).models.target
 
 

@@ -59,15 +59,21 @@ def _schema(database: Path) -> str:
     return "\n".join(f"{name}({columns})" for name, columns in tables)
 
 
-def split(size: int) -> tuple[list[Row], list[Question]]:
+def questions(size: int) -> tuple[list[Question], list[Question]]:
+    """Those to log, and `size` to test with."""
     lines = (DATA / "spider_dev" / "questions.jsonl").read_text(encoding="utf-8").splitlines()
-    questions = [Question(q["id"], q["db"], q["question"], q["gold"]) for q in map(json.loads, lines)]
-    random.Random(0).shuffle(questions)
-    test = list({question.meaning: question for question in questions}.values())[:size]
+    every = [Question(q["id"], q["db"], q["question"], q["gold"]) for q in map(json.loads, lines)]
+    random.Random(0).shuffle(every)
+    test = list({question.meaning: question for question in every}.values())[:size]
     meanings = {question.meaning for question in test}
-    vectors = [embedder.queries([question.question for question in part]) for part in (questions, test)]
+    vectors = [embedder.queries([question.question for question in part]) for part in (every, test)]
     near = np.max(vectors[0] @ vectors[1].T, axis=1) >= _PARAPHRASE
-    logged = [q for q, close in zip(questions, near, strict=True) if not close and q.meaning not in meanings]
+    logged = [q for q, close in zip(every, near, strict=True) if not close and q.meaning not in meanings]
+    return logged, test
+
+
+def split(size: int) -> tuple[list[Row], list[Question]]:
+    logged, test = questions(size)
     episodes = json.loads((DATA / "intercode_sql_logs" / "ic_sql_multiturn_gpt-4_10_turns.json").read_bytes())
     turns = {episode["task_id"]: episode["turn_history"] for episode in episodes.values()}
     return [_row(number, q, turns[q.id]) for number, q in enumerate(logged)], sorted(test, key=lambda q: q.db)

@@ -15,6 +15,7 @@ from afterword.retrieval.retriever import Index, Retriever
 from afterword.settings.layout import Layout
 from afterword.tasks.learn.dataset.dataset import Dataset
 from afterword.tasks.learn.examples.pool import Example
+from afterword.tasks.learn.shapes.learning import Shapes
 from afterword.tasks.learn.tune.tuning import Tuning
 from afterword.tasks.learn.utility.measurements import Measurement
 from afterword.tasks.warehouse.catalogue import ContextRecord
@@ -36,6 +37,7 @@ class Candidate:
     adapter: Adapter | None = None
     rewrites: Mapping[Key, Vectors] = field(default_factory=dict)
     """Other wordings of the steps' queries, embedded."""
+    shapes: Shapes = field(default_factory=lambda: Shapes(0))
 
     @property
     def layout(self) -> Layout:

@@ -9,9 +9,12 @@ from afterword.core.progress import log
 from afterword.retrieval.index import ContextIndex, Entry
 from afterword.retrieval.retriever import Retriever
 from afterword.retrieval.rewriting import RewritingIndex
+from afterword.retrieval.suitability import JSON_ON_REQUEST, Traits
+from afterword.settings import Settings
 from afterword.tasks.learn.candidate import Candidate
 from afterword.tasks.learn.closed_set.checks import mend
-from afterword.tasks.learn.examples.pool import curate
+from afterword.tasks.learn.examples.pool import Example, curate
+from afterword.tasks.learn.examples.traits import formats_of, thresholds_of
 from afterword.tasks.learn.holdout import Split, embed_steps
 from afterword.tasks.learn.inputs import Inputs, Repairs
 from afterword.tasks.learn.instructions.reach import instruction_entries
@@ -44,7 +47,7 @@ def curate_examples(run: Run, split: Split) -> Candidate:
 
 def with_measurements(run: Run, split: Split, candidate: Candidate, more: Sequence[Measurement]) -> Candidate:
     measurements = [*candidate.measurements, *more]
-    assessment = assess(split.inputs, mend(split.train, measurements), measurements)
+    assessment = assess(run.settings.tuning, split.inputs, mend(split.train, measurements), measurements)
     return fit(run, split.inputs, replace(candidate, measurements=measurements), assessment)
 
 
@@ -53,15 +56,15 @@ def refit(run: Run, split: Split, candidate: Candidate, repairs: Repairs) -> Can
     inputs = split.inputs
     logged = embed_steps(run, inputs.with_repairs(repairs)) if any(repairs.values()) else split.everything
     measurements = [*(m for m in candidate.measurements if m.scorer != ONLINE), *measure_online(logged)]
-    assessment = assess(inputs, mend(logged, measurements), measurements)
+    assessment = assess(run.settings.tuning, inputs, mend(logged, measurements), measurements)
     candidate = replace(candidate, measurements=measurements).with_index("document", inputs.documents.index)
     return fit(run, inputs, _with_whole_network(run, candidate, assessment), assessment)
 
 
 def fit(run: Run, inputs: Inputs, candidate: Candidate, assessment: Assessment) -> Candidate:
-    quality, bias = candidate.tuning.quality_and_bias(assessment.data, assessment.quality_at)
+    quality, bias = assessment.quality_and_bias(candidate.tuning, run.settings.tuning)
     examples = curate(assessment.drafts, assessment.data, quality, bias, run.settings)
-    candidate = replace(candidate, data=assessment.data, quality=quality, examples=examples)
+    candidate = replace(candidate, data=assessment.data, quality=quality, examples=examples, shapes=assessment.shapes)
     candidate = candidate.with_index("example", _example_index(run, candidate))
     return with_instructions(run, inputs, candidate, candidate.instructions)
 
@@ -85,8 +88,9 @@ def _with_whole_network(run: Run, candidate: Candidate, assessment: Assessment) 
 
 
 def _example_index(run: Run, candidate: Candidate) -> ContextIndex | None:
-    if not (entries := list(_entries(candidate, run.settings.examples.min_score))):
+    if not (active := [example for example in candidate.examples if example.status == "active"]):
         return None
+    entries = list(_entries(candidate, active, run.settings))
     index, tuning = ContextIndex.build(entries, candidate.adapter), run.settings.tuning
     if not tuning.query_rewriting:
         return index
@@ -94,15 +98,21 @@ def _example_index(run: Run, candidate: Candidate) -> ContextIndex | None:
     return RewritingIndex.around(index, run.settings.models.of("writer").model_copy(update=impatient))
 
 
-def _entries(candidate: Candidate, floor: float) -> Iterator[Entry]:
-    data = candidate.data
-    for example in candidate.examples:
-        if example.status == "active":
-            keys, more = (
-                data.vectors[example.draft.row, None],
-                candidate.rewrites.get(data.steps[example.draft.row].key),
-            )
-            if candidate.tuning.rewriting and more is not None:
-                keys = np.concatenate([keys, more])
-            record = example.record(data)
-            yield Entry(record.context, keys, record.bias, floor)
+def _entries(candidate: Candidate, examples: Sequence[Example], settings: Settings) -> Iterator[Entry]:
+    data, formats = candidate.data, formats_of(candidate.data)
+    rows = [example.draft.row for example in examples]
+    thresholds = thresholds_of(
+        candidate.adapter(data.vectors[rows]) if candidate.adapter else data.vectors[rows],
+        data.partitions[rows].tolist(),
+        [settings.tuning.abstention and not example.draft.restriction for example in examples],
+    )
+    for example, row, threshold in zip(examples, rows, thresholds.tolist(), strict=True):
+        keys, more = data.vectors[row, None], candidate.rewrites.get(data.steps[row].key)
+        if candidate.tuning.rewriting and more is not None:
+            keys = np.concatenate([keys, more])
+        # The same answer may have been given both to a call that asked for JSON and to one that did not.
+        traits = Traits(min(formats[example.rows].tolist(), key=JSON_ON_REQUEST.__eq__), threshold)
+        if shaped := candidate.shapes.by_row.get(row):
+            traits = traits._replace(model=shaped.model, shape=shaped.number)
+        record = example.record(data)
+        yield Entry(record.context, keys, record.bias, settings.examples.min_score, traits=traits)

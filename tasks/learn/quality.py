@@ -1,18 +1,26 @@
-"""Weigh the neighbours' votes and the measured utility into the quality of each step's answer. It makes no LLM call."""
+"""Weigh the neighbours' votes, the predicted shape and the measured utility into the quality of each answer."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
+import numpy as np
+
 from afterword.retrieval.encoder import Vectors
+from afterword.settings.batch import TuningSettings
 from afterword.tasks.learn.dataset.dataset import Dataset
 from afterword.tasks.learn.dataset.votes import estimate_quality
 from afterword.tasks.learn.examples.drafts import Draft, draft_examples
 from afterword.tasks.learn.inputs import Inputs
+from afterword.tasks.learn.shapes.learning import Shapes
+from afterword.tasks.learn.tune.tuning import Tuning
 from afterword.tasks.learn.utility.distil import Distilled, distil
 from afterword.tasks.learn.utility.measurements import Measurement
 from afterword.tasks.warehouse.catalogue import ContextRecord
+
+# A wrong answer of the predicted shape competes with far fewer examples than one that is found by similarity.
+_SHAPED_STRENGTH = 0.25
 
 
 @dataclass(frozen=True)
@@ -22,9 +30,14 @@ class Assessment:
     distilled: Distilled
     quality_at: Callable[[float], Vectors]
     """By recency decay."""
+    shapes: Shapes
+
+    def quality_and_bias(self, tuning: Tuning, allowed: TuningSettings) -> tuple[Vectors, Vectors]:
+        quality, bias = tuning.quality_and_bias(self.data, self.quality_at)
+        return quality, np.where(self.shapes.known & allowed.bias, _SHAPED_STRENGTH * np.log(quality), bias)
 
 
-def assess(inputs: Inputs, data: Dataset, measurements: Sequence[Measurement]) -> Assessment:
+def assess(allowed: TuningSettings, inputs: Inputs, data: Dataset, measurements: Sequence[Measurement]) -> Assessment:
     drafts = [
         draft if draft.known else replace(draft, known=inputs.superseded(ContextRecord(draft.context, "active")))
         for draft in draft_examples(data, inputs.catalogue)
@@ -32,11 +45,13 @@ def assess(inputs: Inputs, data: Dataset, measurements: Sequence[Measurement]) -
     rows_of = defaultdict(list)
     for draft in drafts:
         rows_of[draft.context.id].append(draft.row)
-    distilled = distil(data, estimate_quality(data, data.votes), measurements, rows_of)
+    shapes = data.shapes if allowed.shapes else Shapes(len(data))
+    shaped, fits = shapes.known, shapes.fits
+    distilled = distil(data, estimate_quality(data, data.votes, shaped=shaped) * fits, measurements, rows_of)
     votes = distilled.applied_to(data.votes)
 
     @cache
     def quality_at(recency_decay: float) -> Vectors:
-        return estimate_quality(data, votes, recency_decay=recency_decay, extra=distilled.tally)
+        return estimate_quality(data, votes, recency_decay=recency_decay, extra=distilled.tally, shaped=shaped) * fits
 
-    return Assessment(data, drafts, distilled, quality_at)
+    return Assessment(data, drafts, distilled, quality_at, shapes)

@@ -43,6 +43,7 @@ def cut_contexts(
         owners=owners,
         floors=index.floors[rows],
         biases=index.biases[kept],
+        suitability=index.suitability and index.suitability.only(kept),
     )
 
 

@@ -13,7 +13,8 @@ from afterword.tasks.learn.dataset.answers import NONE
 from afterword.tasks.learn.dataset.embedded import EmbeddedSteps
 from afterword.tasks.learn.dataset.neighbours import Neighbours
 from afterword.tasks.learn.dataset.trust import AGREES, ALIKE, Trust, weigh_trust
-from afterword.tasks.learn.dataset.votes import PARAPHRASE, NeighbourVotes, estimate_quality, gather_votes
+from afterword.tasks.learn.dataset.votes import PARAPHRASE, VOTE, NeighbourVotes, estimate_quality, gather_votes
+from afterword.tasks.learn.shapes.learning import Shapes, learn_shapes
 
 _DOUBTED = 1 / 3
 
@@ -53,6 +54,16 @@ class Dataset(EmbeddedSteps):
         corrected = named_wrong & (self.authority[near.rows] == 2) & (near.similarity >= reach[:, None])
         outranked = corrected.any(axis=1) & (self.authority < 2)
         return np.where([step.ruling is None for step in self.steps], self.credible & ~outranked, False)
+
+    @cached_property
+    def shapes(self) -> Shapes:
+        return learn_shapes(self, self.teaching)
+
+    @cached_property
+    def teaching(self) -> Vectors:
+        """How much each step teaches a model that serves its whole task."""
+        free = np.array([step.visible_to is None and step.reviewed != "barred" for step in self.steps], dtype=bool)
+        return np.asarray(self.weights * VOTE[self.authority] * (free & self.credible & self.votes.backed))
 
     @cached_property
     def contradicted_praise(self) -> Mask:

@@ -44,8 +44,7 @@ class EmbeddedSteps:
         return type(self)(steps, self.vectors[kept], self.good[kept], self.bad[kept], self.answers)
 
     def query(self, row: int, excluded: Set[str] = frozenset()) -> Query:
-        step = self.steps[row]
-        return Query(step.query, self.vectors[row], step.asker, step.messages, excluded)
+        return query_for(self.steps[row], self.vectors[row], excluded)
 
     @cached_property
     def row_of(self) -> dict[Key, int]:
@@ -75,6 +74,10 @@ class EmbeddedSteps:
     @cached_property
     def weights(self) -> Vectors:
         return np.array([step.weight for step in self.steps], dtype=np.float32)
+
+
+def query_for(step: Step, vector: Vectors, excluded: Set[str] = frozenset()) -> Query:
+    return Query(step.query, vector, step.asker, step.messages, excluded, response_format=step.response_format)
 
 
 def _numbered(values: Iterable[Hashable]) -> Rows:

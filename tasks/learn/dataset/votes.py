@@ -75,18 +75,24 @@ def gather_votes(data: EmbeddedSteps, trust: Trust) -> NeighbourVotes:
 
 
 def estimate_quality(
-    data: EmbeddedSteps, votes: NeighbourVotes, *, recency_decay: float = 1.0, extra: Tally | None = None
+    data: EmbeddedSteps,
+    votes: NeighbourVotes,
+    *,
+    recency_decay: float = 1.0,
+    extra: Tally | None = None,
+    shaped: Mask | bool = False,
 ) -> Vectors:
     """Return the chance that each step's good response is the answer to give near it.
 
     The oldest step's vote counts `recency_decay` times as much as the newest's: under 1 where right answers change.
+    A `shaped` answer is judged by its shape, and loses nothing here by differing from its neighbours'.
     """
     rows, extra = votes.neighbours.rows, extra or Tally()
     freshness = recency_decay ** np.linspace(1, 0, len(data))
     weight = votes.weight * freshness[rows]
     # Where each query has an answer of its own, differing from a neighbour means nothing.
     corroborated = np.minimum((votes.weight * votes.helps).sum(axis=1) / _CORROBORATED, 1) * votes.backed
-    differs = (data.good[rows] != NONE) * (1 - votes.helps) * corroborated[rows]
+    differs = (data.good[rows] != NONE) * (1 - votes.helps) * (corroborated * np.logical_not(shaped))[rows]
     against = differs + 2 * votes.misleads
     # Against a trusted correction counts only a later one, of nearly the same query, that names its answer as wrong.
     vetted = data.authority == 2

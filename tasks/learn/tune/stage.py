@@ -2,11 +2,14 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from afterword.core.progress import log
 from afterword.retrieval.adapter import Adapter
 from afterword.retrieval.encoder import Vectors
 from afterword.tasks.learn.candidate import Candidate
 from afterword.tasks.learn.closed_set.checks import mend
+from afterword.tasks.learn.dataset.answers import NONE
 from afterword.tasks.learn.dataset.dataset import Dataset
 from afterword.tasks.learn.dataset.split import split_newest
 from afterword.tasks.learn.fitting import fit
@@ -46,17 +49,19 @@ def tune_retriever(run: Run, split: Split, candidate: Candidate, utilities: Util
     candidate = replace(candidate, measurements=measurements)
     tuning, adapter = _validated(run, split.inputs, candidate, data)
     candidate = replace(candidate, tuning=tuning, adapter=adapter)
-    return fit(run, split.inputs, candidate, assess(split.inputs, data, measurements))
+    return fit(run, split.inputs, candidate, assess(run.settings.tuning, split.inputs, data, measurements))
 
 
 def _validated(run: Run, inputs: Inputs, candidate: Candidate, data: Dataset) -> tuple[Tuning, Adapter | None]:
-    """Choose on the newest steps. A log that has barely grown keeps its network."""
+    """Choose on the newest steps, except those ranked by shape. A log that has barely grown keeps its network."""
     allowed, before = run.settings.tuning, candidate.tuning
     pool, aside = split_newest(data, min(int(_VALIDATION_SHARE * len(data)), _MOST_VALIDATION))
-    usable = [row for row, step in enumerate(aside.steps) if data.reliable[data.row_of[step.key]]]
+    shaped = candidate.shapes.known
+    tunable = data.reliable & ~shaped & ((data.good != NONE) | ~np.isin(data.partitions, data.partitions[shaped]))
+    usable = [row for row, step in enumerate(aside.steps) if tunable[data.row_of[step.key]]]
     if len(usable) < _LEAST_VALIDATION:
         return default_tuning(allowed), None
-    earlier = assess(inputs, pool, candidate.measurements)
+    earlier = assess(allowed, inputs, pool, candidate.measurements)
     newer = sum(step.time > before.trained_until for step in data.steps)
     keeps_network = max(abs(len(data) - before.trained_on), newer) < _GROWTH * before.trained_on
 

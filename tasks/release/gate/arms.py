@@ -15,6 +15,7 @@ from afterword.retrieval.retriever import Retriever
 from afterword.settings.batch import ExampleSettings
 from afterword.settings.layout import Layout
 from afterword.tasks.learn.candidate import Candidate
+from afterword.tasks.learn.dataset.embedded import query_for
 from afterword.tasks.learn.replay import Trial
 from afterword.tasks.models.embedder import Embedder
 from afterword.tasks.release.gate.comparison import Arm
@@ -34,7 +35,7 @@ def retriever_arm(retriever: Retriever, embed: Embed, barred: Barred | None = No
 
     def compose(steps: Sequence[Step]) -> list[Trial]:
         vectors = embed_conversations(embed, [step.messages for step in steps])
-        return [trial(c, Query(c.query, vector, c.asker, c.messages)) for c, vector in zip(steps, vectors, strict=True)]
+        return [trial(step, query_for(step, vector)) for step, vector in zip(steps, vectors, strict=True)]
 
     return compose
 
