@@ -15,6 +15,8 @@ VOUCHED = "vouched"
 """In an example's details: a review approved or pinned it."""
 QUESTION = "question"
 """In an example's details: `question_key` of its query as it was asked, which its text may show only in part."""
+ON_REQUEST = "on_request"
+"""In a fresh example's details: its call asked for JSON, so it goes only to calls that do."""
 
 
 def question_key(query: str) -> str:

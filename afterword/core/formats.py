@@ -69,9 +69,9 @@ def answer_key(text: str) -> str:
 
 
 def requested_format(metadata: Mapping[str, Any]) -> ResponseFormat | None:
-    """That of the call whose parameters `metadata.request` holds, in any dialect. None for plain text."""
+    """That of the call whose parameters `metadata.request` holds, in any dialect, or that of a log's own column."""
     if not (asked := metadata.get("request")):
-        return None
+        return chat_format(wanted) if (wanted := metadata.get("response_format")) else None
     places = ("response_format",), ("text", "format"), ("output_config", "format"), ("output_format",)
     return next((chat_format(wanted) for place in places if (wanted := dig(asked, *place))), None)
 

@@ -41,7 +41,8 @@ def unchanged(request: Request, version: str | None) -> Prompt:
 
 
 def _candidates(request: Request, vector: Vectors, version: LoadedVersion, settings: Settings) -> list[Context]:
-    query = Query(query_of(request.messages), vector, request.scope, request.messages, where=request.where)
+    asked, wanted = query_of(request.messages), request.response_format
+    query = Query(asked, vector, request.scope, request.messages, where=request.where, response_format=wanted)
     found = version.candidates(query, settings.serving) if query.text.strip() else []
     serves_documents = settings.documents.serves(request.scope.task)
     return [context for context in found if serves_documents or context.kind != "document"]

@@ -9,6 +9,7 @@ from typing import Any, Self, TypedDict
 
 from afterword.core.contexts import Scope
 from afterword.core.errors import InputError
+from afterword.core.formats import ResponseFormat, requested_format
 from afterword.core.messages import SYSTEM_ROLES, Message, query_of
 from afterword.serving.messages import (
     Dialect,
@@ -57,6 +58,7 @@ class Request:
     given: Sequence[Any] = ()
     """The app's own messages, which are sent."""
     dialect: Dialect = "chat"
+    response_format: ResponseFormat | None = None
 
     @classmethod
     def of(cls, chat: Chat, options: Mapping[str, Any]) -> Self:
@@ -82,6 +84,7 @@ class Request:
             metadata,
             _filter(options.get("where")),
             messages,
+            response_format=requested_format(metadata),
         )
 
     @classmethod

@@ -14,6 +14,7 @@ from anyio import to_thread
 from afterword.core.dialects import DecodeError, Reply, Stream
 from afterword.core.dialects import Request as Asked
 from afterword.core.errors import InputError
+from afterword.core.formats import requested_format
 from afterword.core.messages import SYSTEM_ROLES, logged_request, system_of
 from afterword.core.values import Body
 from afterword.serving.adapters.last_id import get_last_id, set_last_id
@@ -83,6 +84,8 @@ class Calls(Forkable):
             asked.parameters.pop("thread", None)  # A replay must not continue the app's own.
             chosen = {"user_id": _user_in(dialect, body), "session_id": thread, **defaults, **(options or {})}
             request = Request.decoded(asked.messages, chosen)
+            if wanted := requested_format({"request": asked.parameters}):
+                request = replace(request, response_format=wanted)
             if earlier := continued_id(body):
                 asked = self._histories.completed(request.scope.tenant, earlier, asked)
                 request = replace(request, messages=asked.messages, given=asked.messages)

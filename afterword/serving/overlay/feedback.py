@@ -8,7 +8,8 @@ private document.
 from collections.abc import Sequence
 from dataclasses import replace
 
-from afterword.core.contexts import QUESTION, Scope, question_key
+from afterword.core.contexts import ON_REQUEST, QUESTION, Scope, question_key
+from afterword.core.formats import requested_format
 from afterword.core.hashing import digest
 from afterword.core.histories import recent_messages
 from afterword.core.messages import Message
@@ -55,7 +56,8 @@ def feedback_note(outcome: Event, interaction: Event, *, needs_approval: bool) -
         return None
     groups = interaction.get("serving", {}).get("visible_to") if note.response else None
     scope = Scope(interaction.get("tenant"), tuple(groups or ()), interaction.get("task"))
-    note = replace(note, scope=scope, details={QUESTION: question_key(query)})
+    on_request = {ON_REQUEST: True} if requested_format(interaction.get("metadata", {})) else {}
+    note = replace(note, scope=scope, details={QUESTION: question_key(query), **on_request})
     if trusted and groups != [] and not (note.response and needs_approval):
         system = [{"role": "system", "content": interaction.get("system", "")}]
         messages = recent_messages(interaction.get("messages") or [*system, {"role": "user", "content": query}])

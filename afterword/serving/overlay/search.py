@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from afterword.core.contexts import KINDS, QUESTION, Context, Kind, Scope, question_key
+from afterword.core.contexts import KINDS, ON_REQUEST, QUESTION, Context, Kind, Scope, question_key
+from afterword.core.formats import format_fault
 from afterword.retrieval.artifact import Artifact
 from afterword.retrieval.chunks import labelled
 from afterword.retrieval.encoder import Encoder, Vectors, encodable, normalise
@@ -107,7 +108,7 @@ def blended(retriever: Retriever, overlay: Overlay, query: Query, floor: float) 
     for kind in KINDS:
         if places := getattr(retriever.layout, f"{kind}s"):
             fresh = [match for match in matches if _kind(match) == kind and _id(match) not in query.excluded]
-            fresh = _agreeing(fresh) if kind == "example" else fresh
+            fresh = _agreeing([match for match in fresh if _fits(match.note, query)]) if kind == "example" else fresh
             lowering = any(match.note.lowered for match in matches)
             stored = _current(retriever, query, kind, _outdated(overlay, fresh), more=2 * places if lowering else 0)
             fresh = _limited(fresh, places, stored)
@@ -128,6 +129,12 @@ def _passes_filter(note: Note, query: Query) -> bool:
     from afterword.retrieval.documents.filters import meets
 
     return meets(query.where, {"id": note.source, **note.details, **note.details.get("metadata", {})})
+
+
+def _fits(example: Note, query: Query) -> bool:
+    if query.response_format:
+        return not format_fault(example.response or "", query.response_format)
+    return ON_REQUEST not in example.details
 
 
 def _kind(match: Match) -> Kind | None:
