@@ -13,6 +13,7 @@ from afterword.tasks.learn.dataset.dataset import Dataset
 from afterword.tasks.learn.dataset.votes import estimate_quality
 from afterword.tasks.learn.examples.drafts import Draft, draft_examples
 from afterword.tasks.learn.inputs import Inputs
+from afterword.tasks.learn.shapes.faults import repeated_faults
 from afterword.tasks.learn.shapes.learning import Shapes
 from afterword.tasks.learn.tune.tuning import Tuning
 from afterword.tasks.learn.utility.distil import Distilled, distil
@@ -21,6 +22,8 @@ from afterword.tasks.warehouse.catalogue import ContextRecord
 
 # A wrong answer of the predicted shape competes with far fewer examples than one that is found by similarity.
 _SHAPED_STRENGTH = 0.25
+# Such an example stays, for the queries that have no better one.
+_FAULTY = np.float32(0.15)
 
 
 @dataclass(frozen=True)
@@ -45,9 +48,12 @@ def assess(allowed: TuningSettings, inputs: Inputs, data: Dataset, measurements:
     rows_of = defaultdict(list)
     for draft in drafts:
         rows_of[draft.context.id].append(draft.row)
-    shapes = data.shapes if allowed.shapes else Shapes(len(data))
+    shapes = data.shapes() if allowed.shapes else Shapes(len(data))
     shaped, fits = shapes.known, shapes.fits
     distilled = distil(data, estimate_quality(data, data.votes, shaped=shaped) * fits, measurements, rows_of)
+    if distilled.measured and (faulty := repeated_faults(data, shapes, distilled.measured)).any():
+        shapes = data.shapes(faulty)
+        shaped, fits = shapes.known, np.where(faulty, _FAULTY, shapes.fits)
     votes = distilled.applied_to(data.votes)
 
     @cache

@@ -55,9 +55,16 @@ class Dataset(EmbeddedSteps):
         outranked = corrected.any(axis=1) & (self.authority < 2)
         return np.where([step.ruling is None for step in self.steps], self.credible & ~outranked, False)
 
+    def shapes(self, faulty: Mask | None = None) -> Shapes:
+        """The `faulty` steps teach nothing."""
+        weights = self.teaching if faulty is None else self.teaching * ~faulty
+        if (key := weights.tobytes()) not in self._shapes:
+            self._shapes[key] = learn_shapes(self, weights)
+        return self._shapes[key]
+
     @cached_property
-    def shapes(self) -> Shapes:
-        return learn_shapes(self, self.teaching)
+    def _shapes(self) -> dict[bytes, Shapes]:
+        return {}
 
     @cached_property
     def teaching(self) -> Vectors:

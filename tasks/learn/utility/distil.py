@@ -4,7 +4,7 @@ A curve from the agreement of two answers to measured utility stands in for the 
 unexplained on a measured pair is that example's own merit or fault.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -33,6 +33,8 @@ class Distilled:
     tally: Tally = field(default_factory=Tally)
     refuted: Sequence[tuple[int, int]] = ()
     """(an example's row, a step's row) where the example clearly did harm, however well their answers agree."""
+    measured: Mapping[int, Sequence[tuple[int, float]]] = field(default_factory=dict)
+    """By a step's row, the rows of the examples that were replayed or scored on it, each with its utility."""
 
     def worth(self, agreement: Vectors) -> Vectors:
         return self.curve.astype(np.float32)[(agreement * (len(_KNOTS) - 1) + 0.5).astype(np.int8)]
@@ -86,7 +88,10 @@ def distil(
         (support if vote > 0 else doubt)[rows_of[measurement.context_id]] += abs(vote)
     harmful = np.flatnonzero(~online & (utility < _CLEAR_HARM))
     refuted = [(row, int(steps[number])) for number in harmful for row in rows_of[usable[number].context_id]]
-    return Distilled(_curve(expected, int(fitted.sum())), Tally(support, doubt), refuted)
+    measured = defaultdict(list)
+    for number in np.flatnonzero(~online).tolist():
+        measured[int(steps[number])].append((rows_of[usable[number].context_id][0], float(utility[number])))
+    return Distilled(_curve(expected, int(fitted.sum())), Tally(support, doubt), refuted, measured)
 
 
 def _calibrated(measurements: Sequence[Measurement]) -> Floats:

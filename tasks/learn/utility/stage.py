@@ -9,8 +9,8 @@ from afterword.tasks.learn.fitting import with_measurements
 from afterword.tasks.learn.holdout import Split
 from afterword.tasks.learn.replay import Replayer
 from afterword.tasks.learn.utility.measurements import Measurement, Utilities, read_measurements, store_measurements
-from afterword.tasks.learn.utility.pairs import measure_pairs
 from afterword.tasks.learn.utility.scorers import choose_scorer
+from afterword.tasks.learn.utility.subsets import measure_subsets
 from afterword.tasks.run import Run
 
 _DISPUTE_SHARE = 0.8
@@ -39,6 +39,6 @@ def measure_utility(run: Run, split: Split, candidate: Candidate, replayer: Repl
         new += keep(DisputeCheck(split.train).measure(scorer, candidate.layout, stored, calls))
         if new:
             candidate = with_measurements(run, split, candidate, new)
-        for batch in measure_pairs(candidate, scorer, {m.pair for m in stored}, lambda: budget.left):
+        for batch in measure_subsets(candidate, scorer, {m.pair for m in stored}, lambda: budget.left):
             new += keep(batch)
     return Utilities(new, scorer.name)
