@@ -70,6 +70,10 @@ class Grader:
         """The parts that it shares with the answers to like queries: none holds the value of a copied field."""
         return frozenset([self.name])
 
+    def difference(self, good: Action, given: Action) -> str | None:
+        """What is wrong with an answer, where that can be said without quoting it."""
+        return None
+
     def similarity(self, actions: Sequence[Action]) -> Similarity:
         """Two answers that are not the same are half alike at most."""
         keys = np.unique(np.array([self.key(action) for action in actions], dtype=object), return_inverse=True)[1]

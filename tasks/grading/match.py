@@ -35,6 +35,9 @@ class MatchGrader(Grader):
     def parts(self, action: Action) -> frozenset[str]:
         return self.kind_of(action).parts(action)
 
+    def difference(self, good: Action, given: Action) -> str | None:
+        return self.kind_of(good).difference(good, given) if good and given else None
+
     def similarity(self, actions: Sequence[Action]) -> Similarity:
         """A label is compared with prose as prose."""
         kinds = np.array([self._kinds.index(self.kind_of(action)) for action in actions])

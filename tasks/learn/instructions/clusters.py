@@ -1,4 +1,4 @@
-"""Group failures by their topic and by what went wrong."""
+"""Group failures by the parts that were wrong, by their topic, or by both."""
 
 import re
 from collections import defaultdict
@@ -14,12 +14,25 @@ from afterword.core.text import canonical, is_label
 from afterword.retrieval.encoder import Vectors, normalise
 from afterword.tasks.learn.dataset.answers import NONE
 from afterword.tasks.learn.dataset.dataset import Dataset
+from afterword.tasks.learn.shapes.alignment import Aligner
+from afterword.tasks.learn.shapes.faults import Fault
 from afterword.tasks.models.embedder import Embedder
 
 LEAST_FAILURES = 8
 _MOST_FAILURES = 2000
-_LEAST_SIMILARITY = 0.58
+_LEAST_SIMILARITY, _SAME_FAULT = 0.58, 0.8
 _UNTRIED_SHARE = 1 / 3
+
+
+@dataclass(frozen=True)
+class Convention:
+    """What the corrections of many different answers all add or remove, such as a field or a date's pattern."""
+
+    fault: Fault
+    align: Aligner
+
+    def is_broken_by(self, step: Step) -> bool:
+        return self.fault.is_in(self.align(step.query, step.good).shape)
 
 
 @dataclass(frozen=True)
@@ -29,6 +42,7 @@ class Cluster:
     rows: Sequence[int]
     """The most typical failure first."""
     cost: float
+    convention: Convention | None = None
 
 
 def find_clusters(data: Dataset, embedder: Embedder, tried: Set[Key] = frozenset()) -> list[Cluster]:
@@ -37,14 +51,16 @@ def find_clusters(data: Dataset, embedder: Embedder, tried: Set[Key] = frozenset
     for rows in _distinct_failures(data):
         if len(rows) < LEAST_FAILURES or all(data.steps[row].key in tried for row in rows):
             continue
-        faults = embedder.queries([_fault(data.steps[row]) for row in rows])
-        for members in _groups(normalise(np.hstack([data.vectors[rows], faults]))):
-            steps = [data.steps[rows[member]] for member in members]
+        conventions = list(_by_parts(data, rows))
+        taken = {row for members, _ in conventions for row in members}
+        topics = _by_meaning(data, [row for row in rows if row not in taken], embedder)
+        for members, convention in (*conventions, *((members, None) for members in topics)):
+            steps = [data.steps[row] for row in members]
             untried = [step for step in steps if step.key not in tried]
             if len(untried) >= _UNTRIED_SHARE * len(steps):
                 name = "fc-" + digest(sorted(step.key for step in steps), length=10)
                 cost = sum(step.weight for step in untried)
-                clusters.append(Cluster(name, _scope(steps), [rows[member] for member in members], cost))
+                clusters.append(Cluster(name, _scope(steps), members, cost, convention))
     return sorted(clusters, key=lambda cluster: (-cluster.cost, cluster.id))
 
 
@@ -62,6 +78,39 @@ def _distinct_failures(data: Dataset) -> Iterator[list[int]]:
     return (rows[:_MOST_FAILURES] for rows in found.values())
 
 
+def _by_parts(data: Dataset, rows: Sequence[int]) -> Iterator[tuple[list[int], Convention]]:
+    """Among corrections of JSON and code, take those that share the commonest change, again and again."""
+    grader, answers = data.answers.grader, data.answers
+    steps = {row: data.steps[row] for row in rows if not answers.closed[data.good[row]]}
+    steps = {row: step for row, step in steps.items() if grader.kind_of(step.good).structured}
+    align = Aligner([(step.query, action) for step in steps.values() for action in (step.good, step.bad)], grader)
+    faults = {row: Fault.of(step, align) for row, step in steps.items()}
+    while faults:
+        changed = defaultdict(list)
+        for row, fault in faults.items():
+            for change in (*((True, part) for part in fault.added), *((False, part) for part in fault.removed)):
+                changed[change].append(row)
+        members = max((changed[change] for change in sorted(changed)), key=len, default=[])
+        if len(members) < LEAST_FAILURES:
+            return
+        members.sort(key=lambda row: len(faults[row].added) + len(faults[row].removed))
+        own = [faults.pop(row) for row in members]
+        shared = (frozenset.intersection(*side) for side in ([f.added for f in own], [f.removed for f in own]))
+        yield members, Convention(Fault(*shared), align)
+
+
+def _by_meaning(data: Dataset, rows: Sequence[int], embedder: Embedder) -> Iterator[list[int]]:
+    """By topic and fault together, and then by the fault alone: a tone or a closing line belongs to no topic."""
+    if len(rows) < LEAST_FAILURES:
+        return
+    faults, left = embedder.queries([_fault(data.steps[row]) for row in rows]), dict(enumerate(rows))
+    for members in _groups(normalise(np.hstack([data.vectors[rows], faults])), _LEAST_SIMILARITY):
+        yield [left.pop(member) for member in members]
+    places = [place for place, row in left.items() if not data.answers.closed[data.good[row]]]
+    for members in _groups(faults[places], _SAME_FAULT) if len(places) >= LEAST_FAILURES else ():
+        yield [rows[places[member]] for member in members]
+
+
 def _fault(step: Step) -> str:
     """What a correction added, else what was complained of, else the bad answer itself."""
     good, bad = step.good.text, step.bad.text
@@ -73,12 +122,12 @@ def _fault(step: Step) -> str:
     return step.complaint or good or bad
 
 
-def _groups(vectors: Vectors) -> Iterator[list[int]]:
+def _groups(vectors: Vectors, similarity: float) -> Iterator[list[int]]:
     from scipy.cluster.hierarchy import fcluster, linkage
     from scipy.spatial.distance import squareform
 
     distances = squareform(np.maximum(1 - vectors @ vectors.T, 0), checks=False)
-    labels = fcluster(linkage(distances, "average"), 1 - _LEAST_SIMILARITY, "distance")
+    labels = fcluster(linkage(distances, "average"), 1 - similarity, "distance")
     for label in np.flatnonzero(np.bincount(labels) >= LEAST_FAILURES):
         members = np.flatnonzero(labels == label)
         yield members[np.argsort(-vectors[members] @ vectors[members].mean(axis=0), kind="stable")].tolist()

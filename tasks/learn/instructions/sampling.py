@@ -107,7 +107,9 @@ class Sampler:
         rest = sorted(set(rows) - set(shown), key=lambda row: digest(data.steps[row].id))
         count = int(np.clip(len(rest) * 2 // 3, _LEAST_CONFIRMED, _MOST_CONFIRMED))
         successes, keys = self._look_alikes(cluster), cluster.rows[:MOST_KEYS]
-        reach = Reach(keys, successes, floor_for(data.vectors[list(keys)]))
+        # A convention is withheld only where the right answer breaks it, and so reaches topics that it was not seen in.
+        withheld = [r for r in successes if not cluster.convention or cluster.convention.is_broken_by(data.steps[r])]
+        reach = Reach(keys, withheld, floor_for(data.vectors[list(keys)]))
         if sum(reach.covers(row, data) for row in rest[:count]) < max(_LEAST_CONFIRMED, count / 2):
             return "the failures lie scattered among successes, so no instruction could be served to them alone"
         return Plan(shown, [*rest[count:], *shown][:_SCORED], rest[:count], successes, reach)
@@ -159,7 +161,9 @@ class Sampler:
         answer = shared_answer([data.steps[row] for row in keys])
         details |= {
             "helps": [data.steps[row].id for row in keys],
-            "withheld": [data.steps[row].id for row in (*unseen.harmed, *plan.successes)],
+            "withheld": [
+                data.steps[row].id for row in dict.fromkeys([*unseen.harmed, *plan.reach.withheld, *neighbours.harmed])
+            ],
             "floor": plan.reach.floor,
             "answer": answer and answer_key(answer),
         }
@@ -189,7 +193,10 @@ class Sampler:
         return self.candidate.data.steps[row].shareable
 
     def _as_shown(self, rows: Sequence[int]) -> list[Step]:
-        return [as_shown(self.candidate.data.steps[row]) for row in rows]
+        """Where nobody said what was wrong, the grader may."""
+        steps = [self.candidate.data.steps[row] for row in rows]
+        told = (step.complaint or self.replayer.matcher.difference(step.good, step.bad) for step in steps)
+        return [as_shown(replace(step, complaint=text)) for step, text in zip(steps, told, strict=True)]
 
     def _contexts(self, texts: Sequence[str], cluster: Cluster) -> list[Context]:
         steps = [self.candidate.data.steps[row] for row in cluster.rows[:20]]

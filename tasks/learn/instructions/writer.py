@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from afterword.core.formats import looks_like_code
 from afterword.core.messages import Message
 from afterword.core.sharing.abuse import contacts_in
 from afterword.core.sharing.scrubbing import PLACEHOLDER
@@ -43,6 +44,22 @@ _SHOWN_HOW = (
         'Answer as usual, then end with "Enjoy your meal!".',
     ),
 )
+_SHOWN_HOW_FOR_PROGRAMS = (
+    (
+        [
+            Step("", "Two teas", Action('{"item": "tea", "size": "M"}'), Action('{"item": "tea"}')),
+            Step("", "A soup, please", Action('{"item": "soup", "size": "M"}'), Action('{"item": "soup"}')),
+        ],
+        'Always add "size": "M" to the JSON.',
+    ),
+    (
+        [
+            Step("", "Name and town", Action("name ++ town"), Action("name + town")),
+            Step("", "Join the street to its number", Action("street ++ number"), Action("street + number")),
+        ],
+        'Join texts with "++", never with "+".',
+    ),
+)
 _REFUSAL = re.compile(
     r"\W*(i(?:'m| am)? (?:sorry|unable|can(?:no|')t|won't|will not|apologi[sz]e)|as an ai|sorry)", re.I
 )
@@ -56,7 +73,7 @@ def propose(writer: Llm, failures: Sequence[Step], successes: Sequence[Step], co
     """Return up to `count` distinct candidates, in the order written."""
     evidence = _evidence(failures, successes)
     requests = [
-        Request(_prompt(f"{evidence}\n\n{_ANGLES[seed % len(_ANGLES)]}"), _MOST_TOKENS, _TEMPERATURE, seed)
+        Request(_prompt(f"{evidence}\n\n{_ANGLES[seed % len(_ANGLES)]}", failures), _MOST_TOKENS, _TEMPERATURE, seed)
         for seed in range(count)
     ]
     return _candidates(writer.complete(requests), failures)
@@ -69,13 +86,14 @@ def revise(writer: Llm, misses: Sequence[tuple[str, Sequence[Step]]]) -> list[st
         ask = (
             f"The assistant went wrong although it had this rule: <answer>{inert(rule)}</answer>\nWrite a better rule."
         )
-        requests.append(Request(_prompt(f"{_evidence(steps, ())}\n\n{ask}"), _MOST_TOKENS, _TEMPERATURE))
+        requests.append(Request(_prompt(f"{_evidence(steps, ())}\n\n{ask}", steps), _MOST_TOKENS, _TEMPERATURE))
     return _candidates(writer.complete(requests), [step for _, steps in misses for step in steps])
 
 
-def _prompt(request: str) -> list[Message]:
+def _prompt(request: str, failures: Sequence[Step]) -> list[Message]:
     messages: list[Message] = [{"role": "system", "content": _TASK}]
-    for steps, rule in _SHOWN_HOW:
+    for_programs = any(looks_like_code(step.good.text) for step in failures)
+    for steps, rule in _SHOWN_HOW_FOR_PROGRAMS if for_programs else _SHOWN_HOW:
         messages.append({"role": "user", "content": f"{_evidence(steps, ())}\n\n{_ANGLES[0]}"})
         messages.append({"role": "assistant", "content": rule})
     return [*messages, {"role": "user", "content": request}]

@@ -60,7 +60,7 @@ def repeated_faults(data: Dataset, shapes: Shapes, utility: Utility) -> Mask:
 
 
 def _corrected(data: Dataset, shapes: Shapes) -> Iterator[tuple[Fault, Rows, Mapping[int, Shaped]]]:
-    """Each fault with its trusted corrections, and every step of their model. A part that occurs once is no part of it."""
+    """Each fault with its trusted corrections, and every step of their model. Parts that occur once do not count."""
     by_model: dict[object, dict[int, Shaped]] = defaultdict(dict)
     for row, shaped in shapes.by_row.items():
         by_model[shaped.model][row] = shaped

@@ -103,7 +103,7 @@ def _by_priority(candidate: Candidate) -> list[int]:
 
 
 def _on_both_sides(candidate: Candidate, row: int, near: dict[int, Context]) -> list[Context]:
-    """A trusted correction is the surest evidence there is, so it also tries examples that lean to it and against it."""
+    """A trusted correction is the surest evidence there is, so examples for and against it are tried too."""
     data, rows = candidate.data, np.array(list(near), dtype=int)
     if not near:
         return []
