@@ -1,13 +1,10 @@
-"""The form of an answer: whether it is JSON or code, when two are the same, and whether it fits a request's format."""
+"""The format that a request asks for, and whether an answer is in it."""
 
 import json
 import re
 from collections.abc import Iterator, Mapping, Set
 from typing import Any, Literal
 
-from afterword.core.dialects import chat_format
-from afterword.core.sharing.code import is_code, is_sql
-from afterword.core.text import canonical, is_label
 from afterword.core.values import dig, listed, mapping
 
 AnswerKind = Literal["label", "json", "code", "prose"]
@@ -15,11 +12,7 @@ ResponseFormat = Mapping[str, Any]
 """In the shape of chat completions."""
 
 _FENCED = re.compile(r"```(?:[\w+-]*\n|json)?(.*?)```|`([^`]*)`", re.DOTALL)
-# What no label has: a flag, a call, a variable or an operator.
-_SHORT_CODE = re.compile(r"\s--?[^\W\d]|[\\*=;{}]|\w[(\[]|[)\]]\S|\$[^\d\s]|[|<>]\W*[(\[/]")
-_QUOTED = r"""'[^']*'|"[^"]*\""""
-_SQL_TOKEN = re.compile(rf"({_QUOTED})|(\w+|\S)")
-_IDLE_SPACE = re.compile(rf"({_QUOTED})|(?<=\S)[ \t]*([,=|;\n])(?:(?<!\n)[ \t]+)?|(?<=\S)( )[ \t]+")
+_PLACES = ("response_format",), ("text", "format"), ("output_config", "format"), ("output_format",)
 _TYPES = {"object": dict, "array": list, "string": str, "boolean": bool, "null": type(None)}
 # Whatever walks a value recurses.
 _DEEPEST = 100
@@ -50,30 +43,14 @@ def _number(text: str) -> float:
     return int(number) if (number := float(text)).is_integer() else number
 
 
-def looks_like_code(text: str) -> bool:
-    return bool(_SHORT_CODE.search(canonical(text))) if is_label(text) else is_code(text)
-
-
-def code_key(text: str) -> str:
-    """Without the spacing that changes nothing. Case matters, except in SQL outside its strings."""
-    if is_sql(code := unfenced(text).rstrip("; ")):
-        return " ".join(quoted or word.casefold() for quoted, word in _SQL_TOKEN.findall(code))
-    return _IDLE_SPACE.sub(lambda found: found[1] or found[2] or found[3], code)
-
-
-def answer_key(text: str) -> str:
-    """The same for two texts that are the same answer."""
-    if (value := json_in(text)) is not None:
-        return json.dumps(value, sort_keys=True, ensure_ascii=False)
-    return code_key(text) if looks_like_code(text) else canonical(text)
-
-
 def requested_format(metadata: Mapping[str, Any]) -> ResponseFormat | None:
     """That of the call whose parameters `metadata.request` holds, in any dialect, or that of a log's own column."""
-    if not (asked := metadata.get("request")):
-        return chat_format(wanted) if (wanted := metadata.get("response_format")) else None
-    places = ("response_format",), ("text", "format"), ("output_config", "format"), ("output_format",)
-    return next((chat_format(wanted) for place in places if (wanted := dig(asked, *place))), None)
+    given = (dig(metadata["request"], *place) for place in _PLACES if "request" in metadata)
+    if not (wanted := next(filter(None, given), metadata.get("response_format"))):
+        return None
+    from afterword.core.dialects import chat_format  # Late, so that an app with no formats starts without it.
+
+    return chat_format(wanted)
 
 
 def format_fault(text: str, wanted: ResponseFormat) -> str | None:

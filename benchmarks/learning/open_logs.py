@@ -10,7 +10,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from afterword.core.formats import answer_key, json_in
+from afterword.core.answer_keys import answer_key
+from afterword.core.formats import json_in
 from afterword.core.messages import Message
 from afterword.core.text import canonical
 from benchmarks.common import DATA

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 
-from afterword.core.formats import code_key, looks_like_code
+from afterword.core.answer_keys import code_key, looks_like_code
 from afterword.core.steps import Action
 from afterword.tasks.grading.grader import Field, Grader
 

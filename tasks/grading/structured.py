@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from afterword.core.formats import answer_key, format_fault, json_in
+from afterword.core.answer_keys import answer_key
+from afterword.core.formats import format_fault, json_in
 from afterword.core.steps import Action
 from afterword.retrieval.encoder import Vectors
 from afterword.tasks.grading.grader import Answered, Field, Grade, Grader, Rows, Similarity

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 
+from afterword.core.answer_keys import answer_key
 from afterword.core.contexts import Context, Scope
 from afterword.core.errors import DamagedArtifactError
-from afterword.core.formats import answer_key
 from afterword.core.hashing import digest
 from afterword.core.progress import log
 from afterword.core.sharing.scrubbing import PLACEHOLDER

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
+from afterword.core.answer_keys import answer_key
 from afterword.core.contexts import Context, Scope
 from afterword.core.errors import ArtifactError, InputError
-from afterword.core.formats import answer_key
 from afterword.core.progress import log
 from afterword.core.summary import plural
 from afterword.retrieval.artifact import Artifact, Manifest, read_manifest

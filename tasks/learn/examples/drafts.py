@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
+from afterword.core.answer_keys import answer_key, code_key
 from afterword.core.contexts import QUESTION, Context, Scope, question_key
-from afterword.core.formats import answer_key, code_key
 from afterword.core.hashing import digest
 from afterword.core.sharing.scrubbing import OMITTED
 from afterword.core.steps import Step

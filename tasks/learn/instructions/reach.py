@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from afterword.core.formats import answer_key
+from afterword.core.answer_keys import answer_key
 from afterword.core.text import canonical
 from afterword.retrieval.encoder import Vectors
 from afterword.retrieval.index import NO_FLOOR, Entry

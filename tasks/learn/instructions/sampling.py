@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from afterword.core.answer_keys import answer_key
 from afterword.core.contexts import SOLE_ANSWER, Context, Scope
-from afterword.core.formats import answer_key
 from afterword.core.hashing import digest
 from afterword.core.steps import Step
 from afterword.core.text import canonical

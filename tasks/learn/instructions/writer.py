@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from afterword.core.formats import looks_like_code
+from afterword.core.answer_keys import looks_like_code
 from afterword.core.messages import Message
 from afterword.core.sharing.abuse import contacts_in
 from afterword.core.sharing.scrubbing import PLACEHOLDER

@@ -1,0 +1,191 @@
+import json
+import random
+import re
+from zlib import crc32
+
+import numpy as np
+import pytest
+from openai import OpenAI
+
+from afterword.retrieval.artifact import Artifact
+from tests.support.app import TOPICS, queries, rated
+from tests.support.fake_endpoint import is_for_writer
+
+SLOTS = {"day": "on {}", "city": "from {}", "amount": "for {} euros"}
+VALUES = {"day": ["Monday", "Friday", "Sunday"], "city": ["Oslo", "Lima", "Pune"], "amount": ["15", "40", "75"]}
+ANY_JSON = {"type": "json_object"}
+PIN = TOPICS["pin"][0]
+
+
+def calls(per_topic, *, skip=0, topics=TOPICS, **fields):
+    """The encoder knows a query's topic, and nothing of the slots that it fills."""
+    rows = []
+    for row in rated(per_topic, skip=skip, topics=topics):
+        chance = random.Random(row["query"])
+        filled = {slot: chance.choice(VALUES[slot]) for slot in SLOTS if chance.random() < 0.5}
+        query = " ".join([row["query"], *(SLOTS[slot].format(value) for slot, value in filled.items())])
+        rows.append({**row, "query": query, "response": json.dumps({"queue": row["response"], **filled}), **fields})
+    return rows
+
+
+def renamed(row, old, new):
+    return row["response"].replace(f'"{old}"', f'"{new}"')
+
+
+def keys_served(app, query, **options):
+    return [sorted(json.loads(context.response)) for context in app.contexts(query, **options)]
+
+
+def shape_models(app):
+    folder = app.workspace.artifacts / (app.workspace.artifacts / "CURRENT").read_text().strip()
+    return Artifact.load(folder).retriever.indexes["example"].suitability.models
+
+
+def schema(**properties):
+    rules = {"type": "object", "properties": properties, "required": list(properties)}
+    return {"type": "json_schema", "json_schema": {"name": "answer", "schema": rules}}
+
+
+@pytest.mark.fast
+def test_examples_have_the_keys_that_the_query_calls_for_and_none_that_lost_one(app):
+    rows = calls(60)
+    spoiled = [row for row in rows if '"city"' in row["response"]][::4]
+    for row in spoiled:
+        row["response"] = re.sub(r', "city": "\w+"', "", row["response"])
+    app.log(rows, public=True)
+    assert app.optimize().answer_kinds == {"": "json"}
+    assert keys_served(app, f"{PIN} on Tuesday from Quito") == [["city", "day", "queue"]] * 4
+    served = app.contexts(f"Well, {PIN}")
+    assert [json.loads(context.response) for context in served] == [{"queue": "pin"}] * 4
+    assert {context.text for context in served}.isdisjoint(row["query"] for row in spoiled)
+    app.configure("[tuning]\nshapes = false\n")
+    app.optimize(force=True)
+    assert keys_served(app, f"{PIN} on Tuesday from Quito") != [["city", "day", "queue"]] * 4
+
+
+def test_examples_of_code_have_the_operators_that_the_query_calls_for(app):
+    endings = {"newest first": "--sort=time", "with hidden ones": "-A", "as a tree": "-R"}
+    rows = [
+        {**row, "query": f"{row['query']} in box{n}, {said}", "response": f"ls {flag} box{n}"}
+        for n, (row, (said, flag)) in enumerate(zip(rated(21), [*endings.items()] * 28, strict=True))
+    ]
+    app.log(rows, public=True)
+    assert app.optimize().answer_kinds == {"": "code"}
+    assert [context.response.split()[1] for context in app.contexts(f"{PIN} in attic, as a tree")] == ["-R"] * 4
+
+
+def test_a_correction_is_served_for_its_own_query_whatever_shape_is_predicted(app):
+    odd = {"query": f"{PIN} on Monday", "response": '{"queue": "pin", "day": "Monday"}', "correction": '{"call": 1}'}
+    app.log([*calls(30), odd], public=True)
+    app.optimize()
+    assert app.answer(odd["query"]) == odd["correction"]
+
+
+@pytest.mark.fast
+def test_each_tenant_has_its_own_model_which_holds_no_private_word_and_goes_with_the_tenant(app, cli):
+    ours = [{**row, "tenant": "a", "user_id": f"u{n % 10}"} for n, row in enumerate(calls(20))]
+    for row in ours[::10]:
+        row["query"] += " quokka"
+    theirs = [{**row, "tenant": "b", "response": renamed(row, "day", "when")} for row in calls(20)]
+    app.log(ours + [{**row, "user_id": f"v{n % 10}"} for n, row in enumerate(theirs)])
+    app.optimize()
+    assert [keys_served(app, f"{PIN} on Friday", tenant=t)[0] for t in "ab"] == [["day", "queue"], ["queue", "when"]]
+    features = np.concatenate([model.word_features for model in shape_models(app)])
+    assert [crc32(f"word {word}".encode()) in features for word in ("euros", "quokka")] == [True, False]
+    assert cli("forget", "--tenant", "a").code == 0
+    assert len(shape_models(app)) == 1
+    assert keys_served(app, f"{PIN} on Friday", tenant="b")[0] == ["queue", "when"]
+
+
+def test_replay_on_a_few_corrections_undoes_a_mistake_that_the_log_repeats(app):
+    def copies_the_keys(request):
+        *earlier, asked = (message["content"] for message in request["messages"])
+        name = "when" if sum('"when"' in text for text in earlier) > sum('"day"' in text for text in earlier) else "day"
+        return answers.get(asked, "{}").replace('"day"', f'"{name}"')
+
+    rows = calls(90, topics=["pin", "cards"])
+    answers, app.endpoint.reply = {row["query"]: row["response"] for row in rows}, copies_the_keys
+    for number, row in enumerate(row for row in rows if '"day"' in row["response"]):
+        if number % 5:
+            row |= {"response": renamed(row, "day", "when"), **({"correction": row["response"]} if number < 6 else {})}
+    app.configure("[tuning]\nlayout = false\n[gate]\nmax_interactions = 2\nmargin = 1\n")
+    app.log(rows, public=True)
+    app.optimize(budget=0)
+    assert keys_served(app, f"Well, {PIN} on Friday")[0] == ["queue", "when"]
+    app.optimize(budget=150, force=True)
+    assert keys_served(app, f"Well, {PIN} on Friday")[0] == ["day", "queue"]
+
+
+def test_a_convention_that_many_answers_share_becomes_an_instruction_for_other_topics_too(app):
+    rule = 'Always add "currency": "EUR".'
+
+    def reply(request):
+        asked, _, guidance = request["messages"][-1]["content"].partition("\n\n")
+        return rule if is_for_writer(request) else (right if rule in guidance else wrong).get(asked, "{}")
+
+    rows = [row for row in calls(16, topics=["pin", "cards", "rates"]) if '"amount"' in row["response"]]
+    wrong = {row["query"]: row["response"] for row in rows}
+    right, app.endpoint.reply = {query: f'{text[:-1]}, "currency": "EUR"}}' for query, text in wrong.items()}, reply
+    app.log([{**row, "score": 0, "correction": right[row["query"]]} for row in rows], public=True)
+    [cluster] = app.optimize(budget=400).clusters
+    assert (cluster.instruction, len(cluster.interactions)) == (rule, len(rows))
+    assert '"currency"' in next(r for r in app.endpoint.requests if is_for_writer(r))["messages"][-1]["content"]
+    assert [context.text for context in app.contexts(f"{PIN} for 9 euros", "instruction")] == [rule]
+
+
+@pytest.mark.fast
+def test_code_that_differs_only_in_case_is_another_example_and_the_first_keeps_its_id(app, cli):
+    app.log([{"query": PIN, "response": "ls -r", "score": 1}], public=True)
+    app.optimize()
+    [first] = app.contexts(PIN)
+    cli("review", "reject", first.id)
+    app.log([{"query": PIN, "response": "ls -r", "correction": "ls -R"}], public=True)
+    app.optimize()
+    assert app.answer(PIN) == "ls -R"
+    assert app.sql("select status from contexts where id = ?", first.id) == [("rejected",)]
+
+
+@pytest.mark.fast
+def test_a_request_gets_only_examples_in_its_format(app, endpoint):
+    def asked(skip, wanted, answer):
+        return rated(3, skip=skip, answer=answer, metadata={"request": {"api": "chat", "response_format": wanted}})
+
+    queue, urgent = schema(queue={"type": "string"}), schema(urgent={"type": "boolean"})
+    app.log(asked(0, queue, '{"queue": "a"}') + asked(3, urgent, '{"urgent": true}') + rated(3, skip=6), public=True)
+    app.optimize()
+
+    def served(**options):
+        return {context.response for context in app.contexts(PIN, **options) if context.score > 0.5}
+
+    assert (served(), served(response_format=queue)) == ({"pin"}, {'{"queue": "a"}'})
+    assert served(response_format=ANY_JSON) == {'{"queue": "a"}', '{"urgent": true}'}
+    assert served(response_format=schema(queue={"enum": ["b"]})) == set()
+    with app.load() as aw:
+        client = aw.wrap(OpenAI(base_url=endpoint.url, api_key="k"))
+        call = {"model": "m", "messages": [{"role": "user", "content": PIN}], "response_format": urgent}
+        reply = client.chat.completions.create(**call)
+        assert reply.choices[0].message.content == '{"urgent": true}'
+        aw.feedback(reply.interaction_id, correction='{"urgent": false}', trusted=True)
+        aw.feedback(aw.record(aw.compose(TOPICS["pin"][1]), "cards"), correction="security", trusted=True)
+    assert served() == {"pin", "security"}
+    assert served(response_format=urgent) == {'{"urgent": true}', '{"urgent": false}'}
+
+
+def test_json_that_no_call_asked_for_follows_its_system_prompt_where_like_queries_also_get_text(app):
+    app.log(rated(10, system="Say JSON.", answer='{"a": 1}') + rated(10, skip=10, system="Chat."), public=True)
+    app.optimize()
+    chats = ([{"role": "system", "content": s}, {"role": "user", "content": PIN}] for s in ("Chat.", "Say JSON."))
+    prose, data = ({context.response for context in app.contexts(chat)} for chat in chats)
+    assert prose == {"pin"} and '{"a": 1}' in data
+
+
+@pytest.mark.real_encoder
+def test_a_query_from_another_domain_gets_no_example(app):
+    elsewhere, rows = "How do I apply for a passport?", rated(20)
+    app.log(rows, public=True)
+    app.optimize()
+    assert app.contexts(elsewhere) == []
+    assert [app.answer(query) for query in ("Has my card been sent?", *queries("pin", 1, skip=40))] == ["cards", "pin"]
+    app.configure("[tuning]\nabstention = false\n")
+    app.optimize(force=True)
+    assert app.contexts(elsewhere)
