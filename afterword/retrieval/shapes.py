@@ -1,4 +1,4 @@
-"""Predict the shape of a query's answer: its keys and fixed values, or the n-grams of its code.
+"""Predict the shape of a query's answer: its keys and fixed values, the n-grams of its code, or its own words.
 
 A tagger says which words of the query fill which part. A linear model then weighs that, the query's embedding and its
 words into the chance of each part. The model holds no text: features are hashes, and parts are column numbers.
@@ -21,6 +21,8 @@ Hashes = NDArray[np.uint32]
 
 OF_THE_QUERY = 3
 """This many of each word's features, the first, also describe the whole query."""
+USUAL = 0.75
+"""The square of the dimension that `ShapeModel.penalties` adds."""
 
 _WORD = re.compile(rf"[{UNSPACED}]|[^\W{UNSPACED}]+|[^\w\s]")
 _MOST_WORDS = 128
@@ -41,9 +43,13 @@ class ShapeModel(Arrays):
     """A row for each of `query_features`, and a column for each part."""
     weights: Vectors
     """The same for the embedding's dimensions, the tags, and a constant."""
+    base_rates: Vectors
+    """The share of answers that have each part."""
     shape_starts: Rows
     shape_parts: Rows
     """The parts of each shape that an example has, one shape after another."""
+    shape_scales: Vectors
+    """What turns each shape's match into units of similarity."""
 
     def parts(self, text: str, vector: Vectors) -> Vectors:
         """About the chance of each part."""
@@ -55,11 +61,15 @@ class ShapeModel(Arrays):
         said = rarity / max(float(np.linalg.norm(rarity)), 1e-9) @ self.query_weights[rows]
         return np.asarray(said + np.concatenate([vector, tags, [1]], dtype=np.float32) @ self.weights)
 
-    def mismatches(self, text: str, vector: Vectors) -> Vectors:
-        """For each shape, how many more of its parts are expected to be wrong or missing than of the best one's."""
-        costs = np.cumsum(np.append(0, 1 - 2 * self.parts(text, vector)[self.shape_parts]))
-        wrong = np.diff(costs[self.shape_starts])
-        return np.asarray(wrong - wrong.min(), dtype=np.float32)
+    def penalties(self, text: str, vector: Vectors) -> Vectors:
+        """How much worse than the best one each shape matches: by a cosine, around the average answer.
+
+        One more dimension, the same for all, keeps a slight leaning from outweighing the usual shape.
+        """
+        leaning = self.parts(text, vector) - self.base_rates
+        sums = np.diff(np.cumsum(np.append(0, leaning[self.shape_parts]))[self.shape_starts])
+        match = (sums - leaning @ self.base_rates + USUAL) * self.shape_scales
+        return np.asarray(match.max() - match, dtype=np.float32)
 
 
 def words_of(text: str) -> list[str]:

@@ -21,8 +21,6 @@ from afterword.retrieval.shapes import ShapeModel
 TEXT, JSON, JSON_ON_REQUEST = -1, -2, -3
 """An example's format. `JSON` also goes to calls that ask for none. Any other number is a `prompt_number`."""
 
-# What one expected wrong or missing part costs an example, in similarity.
-_PER_PART = 0.5
 _CACHED_FORMATS = 64
 
 
@@ -78,8 +76,8 @@ class Suitability:
         models, penalties = self.columns.models[examples], None
         for number in np.flatnonzero(np.bincount(models + 1)[1:]).tolist():
             penalties = np.zeros(len(examples), dtype=np.float32) if penalties is None else penalties
-            own, mismatches = models == number, self.models[number].mismatches(query.text, query.vector)
-            penalties[own] = _PER_PART * mismatches[self.columns.shapes[examples[own]]]
+            own, by_shape = models == number, self.models[number].penalties(query.text, query.vector)
+            penalties[own] = by_shape[self.columns.shapes[examples[own]]]
         return penalties
 
     def may_fit(self, query: Query, examples: Rows) -> Mask:

@@ -119,7 +119,7 @@ class UtilitySettings(Section):
 class TuningSettings(Section):
     bias: bool = Field(default=True, description="Add each example's utility to its retrieval score.")
     network: bool = Field(default=True, description="Train a small network over the frozen embeddings.")
-    shapes: bool = Field(default=True, description="Rank examples of JSON and code by the answer's predicted shape.")
+    shapes: bool = Field(default=True, description="Rank open answers' examples by the predicted shape.")
     abstention: bool = Field(default=True, description="Give no example to a query that is unlike all of the log.")
     rewriting: bool = Field(default=False, description="Have the writer add other wordings of examples' queries.")
     query_rewriting: bool = Field(

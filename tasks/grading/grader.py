@@ -48,7 +48,7 @@ class Grader:
     closed = False
     """Whether answers come from a fixed set, so that two of them are either the same or unrelated."""
     structured = False
-    """Whether a program reads the answer. It is then like no answer of another kind, and its shape is learned."""
+    """Whether a program reads the answer. It is then like no answer of another kind, and judged by its shape."""
     calls_per_answer = 0
     reads_whole_answers = False
     """If not, a replayed answer may be cut a little past the length of the known one."""
@@ -68,7 +68,7 @@ class Grader:
 
     def shape(self, action: Action, is_copied: Callable[[str], bool]) -> frozenset[str]:
         """The parts that it shares with the answers to like queries: none holds the value of a copied field."""
-        return frozenset([self.name])
+        return frozenset(part for part in self.parts(action) if not is_copied(part))
 
     def difference(self, good: Action, given: Action) -> str | None:
         """What is wrong with an answer, where that can be said without quoting it."""

@@ -9,7 +9,7 @@ from afterword.core.steps import Action, Step
 from afterword.core.text import UNSPACED, canonical
 from afterword.retrieval.encoder import Vectors
 from afterword.tasks.grading.answer_facts import answer_facts
-from afterword.tasks.grading.grader import Answered, Grade, Grader, Mask, Rows, Similarity
+from afterword.tasks.grading.grader import Answered, Field, Grade, Grader, Mask, Rows, Similarity
 from afterword.tasks.models.embedder import Embedder
 
 _WORDS = re.compile(rf"[{UNSPACED}]|[^\W{UNSPACED}]+")
@@ -26,6 +26,9 @@ class TextGrader(Grader):
 
     def parts(self, action: Action) -> frozenset[str]:
         return frozenset(_WORDS.findall(action.text.casefold()))
+
+    def fields(self, action: Action) -> list[Field]:
+        return [Field("", word) for word in self.parts(action)]
 
     def similarity(self, actions: Sequence[Action]) -> Similarity:
         texts = [canonical(action.text) for action in actions]

@@ -1,6 +1,6 @@
 """Fit a candidate to steps, with no LLM call: first to the training steps, and at the end to all of them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -20,6 +20,7 @@ from afterword.tasks.learn.inputs import Inputs, Repairs
 from afterword.tasks.learn.instructions.reach import instruction_entries
 from afterword.tasks.learn.instructions.vetting import vetted
 from afterword.tasks.learn.quality import Assessment, assess
+from afterword.tasks.learn.shapes.learning import Shaped, learn_shapes
 from afterword.tasks.learn.tune.network import train_adapter
 from afterword.tasks.learn.tune.stored import serving_choices
 from afterword.tasks.learn.utility.measurements import ONLINE, Measurement
@@ -101,6 +102,7 @@ def _example_index(run: Run, candidate: Candidate) -> ContextIndex | None:
 def _entries(candidate: Candidate, examples: Sequence[Example], settings: Settings) -> Iterator[Entry]:
     data, formats = candidate.data, formats_of(candidate.data)
     rows = [example.draft.row for example in examples]
+    shapes = {**(_prose_shapes(candidate, examples) if settings.tuning.shapes else {}), **candidate.shapes.by_row}
     thresholds = thresholds_of(
         candidate.adapter(data.vectors[rows]) if candidate.adapter else data.vectors[rows],
         data.partitions[rows].tolist(),
@@ -112,7 +114,16 @@ def _entries(candidate: Candidate, examples: Sequence[Example], settings: Settin
             keys = np.concatenate([keys, more])
         # The same answer may have been given both to a call that asked for JSON and to one that did not.
         traits = Traits(min(formats[example.rows].tolist(), key=JSON_ON_REQUEST.__eq__), threshold)
-        if shaped := candidate.shapes.by_row.get(row):
+        if shaped := shapes.get(row):
             traits = traits._replace(model=shaped.model, shape=shaped.number)
         record = example.record(data)
-        yield Entry(record.context, keys, record.bias, settings.examples.min_score, traits=traits)
+        # A rare shape is doubted for being rare, so its bias only ranks it.
+        floor = settings.examples.min_score + record.bias * (row in candidate.shapes.by_row)
+        yield Entry(record.context, keys, record.bias, floor, traits=traits)
+
+
+def _prose_shapes(candidate: Candidate, examples: Sequence[Example]) -> Mapping[int, Shaped]:
+    """The votes judge prose, so its model learns from the examples that they have left, by their quality."""
+    data = candidate.data
+    rows = np.sort([example.draft.row for example in examples])
+    return learn_shapes(data, rows[~data.structured[rows]], data.teaching * candidate.quality).by_row

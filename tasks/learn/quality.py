@@ -7,6 +7,7 @@ from functools import cache
 
 import numpy as np
 
+from afterword.core.sharing.scrubbing import PLACEHOLDER
 from afterword.retrieval.encoder import Vectors
 from afterword.settings.batch import TuningSettings
 from afterword.tasks.learn.dataset.dataset import Dataset
@@ -20,10 +21,11 @@ from afterword.tasks.learn.utility.distil import Distilled, distil
 from afterword.tasks.learn.utility.measurements import Measurement
 from afterword.tasks.warehouse.catalogue import ContextRecord
 
-# A wrong answer of the predicted shape competes with far fewer examples than one that is found by similarity.
-_SHAPED_STRENGTH = 0.25
-# Such an example stays, for the queries that have no better one.
+# Bias is this times the logarithm of quality. It has to outweigh a match of shapes, and not only similarity.
+_SHAPED_STRENGTH = 0.5
 _FAULTY = np.float32(0.15)
+# An example with words left out may not show what its answer rests on.
+_WITH_GAPS = 0.1
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,9 @@ class Assessment:
 
     def quality_and_bias(self, tuning: Tuning, allowed: TuningSettings) -> tuple[Vectors, Vectors]:
         quality, bias = tuning.quality_and_bias(self.data, self.quality_at)
-        return quality, np.where(self.shapes.known & allowed.bias, _SHAPED_STRENGTH * np.log(quality), bias)
+        gaps = np.array([bool(step.example and PLACEHOLDER.search(step.example[0])) for step in self.data.steps])
+        shaped = _SHAPED_STRENGTH * np.log(quality) - np.float32(_WITH_GAPS) * gaps
+        return quality, np.where(self.shapes.known & allowed.bias, shaped, bias)
 
 
 def assess(allowed: TuningSettings, inputs: Inputs, data: Dataset, measurements: Sequence[Measurement]) -> Assessment:

@@ -20,6 +20,7 @@ def test_likelihood_with_a_real_model_favours_examples_with_the_right_answer(app
     assert gains[True] > max(gains[False], 0)
 
 
+@pytest.mark.real_encoder
 def test_an_endpoint_that_cannot_score_is_measured_by_replay(app):
     app.endpoint.reply = lambda request: ["no idea", *(m["content"] for m in request["messages"][1::2])][-1]
     app.log(rated(3))
@@ -38,6 +39,7 @@ def test_no_example_is_measured_on_its_own_interaction_or_a_duplicate(app):
     assert pairs and all(text != query for text, query in pairs)
 
 
+@pytest.mark.real_encoder
 def test_measurements_are_kept_until_the_target_changes(app):
     app.log(rated(1))
     assert app.optimize(budget=100).measured > 0

@@ -56,10 +56,10 @@ class Dataset(EmbeddedSteps):
         return np.where([step.ruling is None for step in self.steps], self.credible & ~outranked, False)
 
     def shapes(self, faulty: Mask | None = None) -> Shapes:
-        """The `faulty` steps teach nothing."""
+        """Those of the structured answers. The `faulty` steps teach nothing."""
         weights = self.teaching if faulty is None else self.teaching * ~faulty
         if (key := weights.tobytes()) not in self._shapes:
-            self._shapes[key] = learn_shapes(self, weights)
+            self._shapes[key] = learn_shapes(self, np.flatnonzero(self.structured), weights)
         return self._shapes[key]
 
     @cached_property

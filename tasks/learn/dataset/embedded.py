@@ -14,7 +14,7 @@ from afterword.retrieval.encoder import Vectors
 from afterword.retrieval.query import Query, embed_conversations
 from afterword.tasks.grading.grader import Rows
 from afterword.tasks.grading.match import MatchGrader
-from afterword.tasks.learn.dataset.answers import Answers
+from afterword.tasks.learn.dataset.answers import NONE, Answers
 from afterword.tasks.models.embedder import Embedder
 
 
@@ -70,6 +70,12 @@ class EmbeddedSteps:
     @cached_property
     def corrected(self) -> NDArray[np.bool_]:
         return np.array([step.corrected for step in self.steps], dtype=bool)
+
+    @cached_property
+    def structured(self) -> NDArray[np.bool_]:
+        """Whether a program reads each good answer."""
+        kinds = map(self.answers.grader.kind_of, self.answers.distinct)
+        return np.array([kind.structured for kind in kinds])[self.good] & (self.good != NONE)
 
     @cached_property
     def weights(self) -> Vectors:

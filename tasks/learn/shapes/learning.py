@@ -1,4 +1,4 @@
-"""Give each task whose answers are open JSON or code a shape model, and each of its answers a fit."""
+"""Give each task whose answers are open a shape model, and each of its answers a fit."""
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
@@ -13,7 +13,6 @@ from afterword.core.values import dig, mapping
 from afterword.retrieval.arrays import Mask, Rows
 from afterword.retrieval.encoder import Vectors
 from afterword.retrieval.shapes import OF_THE_QUERY, Hashes, ShapeModel, features_of, words_of
-from afterword.tasks.learn.dataset.answers import NONE
 from afterword.tasks.learn.dataset.embedded import EmbeddedSteps
 from afterword.tasks.learn.shapes.alignment import Aligner
 from afterword.tasks.learn.shapes.training import TrainingSet, likeliest_missing, train
@@ -24,7 +23,9 @@ _LEAST_STEPS, _MOST_STEPS, _MOST_WORDS = 40, 10_000, 150_000
 _LEAST_OPEN_SHARE = 0.2
 _MOST_PARTS, _MOST_TAGS = 1024, 128
 _MOST_WORD_FEATURES, _MOST_QUERY_FEATURES = 16_384, 2048
-_LEAST_FIT, _UNKNOWN_FIT = 0.02, 0.5
+_LEAST_FIT, _UNKNOWN_FIT = 0.15, 0.5
+# A model copies the shape of JSON and code. Of prose the topic counts too.
+_STRUCTURED_STRENGTH, _PROSE_STRENGTH = 4.0, 0.7
 
 
 @dataclass(frozen=True)
@@ -55,19 +56,21 @@ class Shapes:
         return np.array([shaped.fit if (shaped := self.by_row.get(row)) else 1 for row in range(self.size)], np.float32)
 
 
-def learn_shapes(data: EmbeddedSteps, weights: Vectors) -> Shapes:
-    """A step with no weight is not learned from. A task whose answers nearly all repeat is left to the votes."""
-    structured = np.array([data.answers.grader.kind_of(answer).structured for answer in data.answers.distinct])
+def learn_shapes(data: EmbeddedSteps, rows: Rows, weights: Vectors) -> Shapes:
+    """`rows` have good answers, all structured or none. A step with no weight is ranked, but not learned from.
+
+    A task whose answers nearly all repeat is left to the votes and the network.
+    """
     groups = defaultdict(list)
-    for row in np.flatnonzero(structured[data.good] & (data.good != NONE)).tolist():
+    for row in rows.tolist():
         # One task may ask about the same queries under several schemas.
         keys = mapping(dig(data.steps[row].response_format, "json_schema", "schema", "properties"))
         groups[data.partitions[row], frozenset(keys)].append(row)
     by_row: dict[int, Shaped] = {}
-    for rows in map(np.array, groups.values()):
-        learned = rows[weights[rows] > 0][-_MOST_STEPS:]
+    for members in map(np.array, groups.values()):
+        learned = members[weights[members] > 0][-_MOST_STEPS:]
         if len(learned) >= _LEAST_STEPS and 1 - data.answers.closed[data.good[learned]].mean() >= _LEAST_OPEN_SHARE:
-            by_row.update(_shaped(data, rows, learned, weights))
+            by_row.update(_shaped(data, members, learned, weights))
     return Shapes(len(data), by_row)
 
 
@@ -100,7 +103,10 @@ def _shaped(data: EmbeddedSteps, rows: Rows, learned: Rows, weights: Vectors) ->
         word_features,
         query_features,
     )
-    model, predicted = train(training, weights[learned], data.authority[learned] == 2, list(numbers))
+    # Prose may leave out any word, so only a structured answer is doubted for what it lacks.
+    is_prose = not data.structured[learned[0]]
+    sure, strength = (data.authority[learned] == 2) | is_prose, _PROSE_STRENGTH if is_prose else _STRUCTURED_STRENGTH
+    model, predicted = train(training, weights[learned], sure, list(numbers), strength)
     # Code has so many parts that even a right answer lacks a likely one, so each is held against the usual answer.
     fits = 1 - likeliest_missing(predicted, parts)
     fit_of = dict(zip(learned.tolist(), np.clip(fits / max(np.median(fits), 0.1), _LEAST_FIT, 1).tolist(), strict=True))

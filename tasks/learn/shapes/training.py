@@ -11,7 +11,7 @@ from scipy.special import expit
 
 from afterword.retrieval.arrays import Mask, Rows
 from afterword.retrieval.encoder import Vectors
-from afterword.retrieval.shapes import OF_THE_QUERY, Hashes, ShapeModel, places, softmax
+from afterword.retrieval.shapes import OF_THE_QUERY, USUAL, Hashes, ShapeModel, places, softmax
 
 _FOLDS = 3
 _TAGGER_STEPS, _TAGGER_RATE, _TAGGER_DECAY, _MOMENTUM = 20, 0.3, 0.1, 0.7
@@ -56,26 +56,31 @@ class TrainingSet:
 
 
 def train(
-    data: TrainingSet, weights: Vectors, sure: Mask, shapes: Sequence[Sequence[int]]
+    data: TrainingSet, weights: Vectors, sure: Mask, shapes: Sequence[Sequence[int]], strength: float
 ) -> tuple[ShapeModel, Vectors]:
     """Fit, take the weight from the answers that lack a predicted part unless they are `sure`, and fit again.
 
-    `shapes` are the ones to rank. Also returns each step's chance of each part, as predicted from the other steps.
+    `shapes` are the ones to rank, and a full match is worth about `strength` in similarity. Also returns each step's
+    chance of each part, as predicted from the other steps.
     """
-    missed = likeliest_missing(_regress(data, weights)[1], data.parts)
-    weights = weights * np.where(sure, 1, np.maximum(expit(_SHARPNESS * (0.5 - missed)), _LEAST_WEIGHT))
-    coefficients, predicted = _regress(data, weights.astype(np.float32))
-    width = len(data.query_features)
+    if not sure.all():
+        missed = likeliest_missing(_regress(data, weights)[1], data.parts)
+        weights = weights * np.maximum(expit(_SHARPNESS * (0.5 - missed)), np.where(sure, 1, _LEAST_WEIGHT))
+    coefficients, predicted = _regress(data, weights := weights.astype(np.float32))
+    width, rates = len(data.query_features), weights @ data.parts / weights.sum()
     coefficients[width : width + data.vectors.shape[1]] *= _EMBEDDING_SCALE
+    lengths = np.sqrt([(1 - 2 * rates[list(shape)]).sum() + rates @ rates + USUAL for shape in shapes])
     model = ShapeModel(
         data.word_features,
-        _tagger(data, weights.astype(np.float32)),
+        _tagger(data, weights),
         data.query_features,
         data.bags[1],
         coefficients[:width],
         coefficients[width:],
+        rates,
         np.cumsum([0, *map(len, shapes)]),
         np.array([part for shape in shapes for part in shape], dtype=np.int64),
+        (strength / np.median(lengths) / lengths).astype(np.float32),
     )
     return model, predicted
 
