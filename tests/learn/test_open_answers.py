@@ -107,7 +107,7 @@ def test_each_tenant_has_its_own_model_which_holds_no_private_word_and_goes_with
     assert [keys_served(app, f"{PIN} on Friday", tenant=t)[0] for t in "ab"] == [["day", "queue"], ["queue", "when"]]
     features = np.concatenate([model.word_features for model in shape_models(app)])
     assert [crc32(f"word {word}".encode()) in features for word in ("euros", "quokka")] == [True, False]
-    assert cli("forget", "--tenant", "a", "--user", *(f"u{n}" for n in range(10))).code == 0
+    assert cli("forget", "--yes", "--tenant", "a", "--user", *(f"u{n}" for n in range(10))).code == 0
     assert len(shape_models(app)) == 1
     assert keys_served(app, f"{PIN} on Friday", tenant="b")[0] == ["queue", "when"]
 

@@ -20,6 +20,7 @@ from afterword.tasks.learn.shapes.learning import Shaped, Shapes
 _LEAST_CORRECTIONS = 2
 _NEAREST = 16
 _CLEAR_HARM = 0.05
+_USUAL = 0.8
 
 Utility = Mapping[int, Sequence[tuple[int, float]]]
 """By a step's row, the rows of the examples that were measured on it, each with its utility from -1 to 1."""
@@ -46,17 +47,24 @@ def repeated_faults(data: Dataset, shapes: Shapes, utility: Utility) -> Mask:
     """Mark the steps near the corrections of a fault that have it, if it is the rule there and was measured to harm."""
     faulty = np.zeros(len(data), dtype=bool)
     for fault, rows, peers in _corrected(data, shapes):
-        kept = frozenset.intersection(*(peers[row].parts for row in rows)) - fault.added
-        has, mended = np.zeros((2, len(data)), dtype=bool)
-        for row, shaped in peers.items():
-            has[row], mended[row] = (
-                kept <= shaped.parts and test(shaped.parts) for test in (fault.is_in, fault.is_mended_in)
-            )
+        near = (data.vectors @ data.vectors[rows].T).max(axis=1) >= ALIKE
+        has, mended = _sides(fault, rows, {row: own.parts for row, own in peers.items() if near[row]}, len(data))
         measured = [(has[example], value) for row in rows for example, value in utility.get(row, ())]
         sides = [[value for faulted, value in measured if faulted == side] for side in (False, True)]
         if all(sides) and np.mean(sides[0]) - np.mean(sides[1]) >= _CLEAR_HARM and _crowds_out(data, has, mended):
-            faulty |= has & (data.authority < 2) & ((data.vectors @ data.vectors[rows].T).max(axis=1) >= ALIKE)
+            faulty |= has & (data.authority < 2)
     return faulty
+
+
+def _sides(fault: Fault, corrections: Rows, shapes: Mapping[int, frozenset[str]], size: int) -> tuple[Mask, Mask]:
+    """The steps with the fault and with its remedy, among those with the parts that usually go with the remedy."""
+    remedied = [shape for shape in shapes.values() if fault.is_mended_in(shape)]
+    shared = frozenset.intersection(*(shapes[row] for row in corrections)) - fault.added
+    usual = {part for part in shared if sum(part in shape for shape in remedied) >= _USUAL * len(remedied)}
+    has, mended = np.zeros((2, size), dtype=bool)
+    for row in (row for row, shape in shapes.items() if usual <= shape):
+        has[row], mended[row] = fault.is_in(shapes[row]), fault.is_mended_in(shapes[row])
+    return has, mended
 
 
 def _corrected(data: Dataset, shapes: Shapes) -> Iterator[tuple[Fault, Rows, Mapping[int, Shaped]]]:
