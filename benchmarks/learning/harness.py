@@ -13,9 +13,9 @@ import numpy as np
 from pydantic_core import to_jsonable_python
 
 import afterword
+from afterword.core.answer_keys import answer_key
 from afterword.core.contexts import Context
 from afterword.core.messages import Message
-from afterword.core.text import canonical
 from afterword.flows.optimize import optimize
 from afterword.retrieval.composer import render
 from afterword.serving.prompt import Prompt
@@ -123,7 +123,7 @@ def answers(name: str, prompts: Sequence[Sequence[Message]], max_tokens: int = L
 
 
 def marks(given: Sequence[str], expected: Sequence[str]) -> np.ndarray:
-    return np.array([canonical(a) == canonical(b) for a, b in zip(given, expected, strict=True)], dtype=float)
+    return np.array([answer_key(a) == answer_key(b) for a, b in zip(given, expected, strict=True)], dtype=float)
 
 
 def print_comparison(arms: dict[str, np.ndarray], against: Sequence[str]) -> None:

@@ -48,11 +48,12 @@ from benchmarks.learning.harness import (
     marks,
     new_workspace,
     print_comparison,
+    target_settings,
     write_rows,
 )
 from benchmarks.learning.logs import SYSTEM, Row
 
-_SETTINGS = f'[models.target]\nmodel = "{MEDIUM}"\n[models.writer]\nmodel = "{LARGE}"\n[composer]\nexamples = 2\n'
+_SETTINGS = f'{target_settings(MEDIUM)}[models.writer]\nmodel = "{LARGE}"\n[composer]\nexamples = 2\n'
 _SHUFFLED_CLUSTERS = 60
 
 
@@ -165,7 +166,7 @@ def halving() -> None:
             bench = Bench(sampler.candidate, sampler.replayer, cluster.rows)
             for name, choose in (("halving", halve), ("exhaustive", rank)):
                 standings = choose(bench, candidates, scoring_order(plan))
-                calls[name] += sum(standing.cases for standing in standings)
+                calls[name] += sum(standing.steps for standing in standings)
                 fixed[name] += [
                     a.grade.right for a in bench.attempts([(r, standings[0].proposal) for r in plan.unseen])
                 ]
@@ -183,7 +184,9 @@ def shuffled_feedback() -> None:
     print(f"{outcomes.count('accepted')} of {len(outcomes)} clusters yielded an instruction:", set(outcomes))
 
 
-def run_gepa(rows: Sequence[Row], retriever: Retriever, calls: int) -> dict[str, Any]:
+def run_gepa(
+    rows: Sequence[Row], retriever: Retriever, calls: int, system: str = SYSTEM, max_tokens: int = LABEL_TOKENS
+) -> dict[str, Any]:
     """GEPA rewrites the one system prompt. Its program is given the same retrieved examples as the other arms."""
     import dspy
 
@@ -191,7 +194,7 @@ def run_gepa(rows: Sequence[Row], retriever: Retriever, calls: int) -> dict[str,
 
     class Program(dspy.Module):
         def __init__(self) -> None:
-            self.predict = program(MEDIUM, LABEL_TOKENS, SYSTEM)
+            self.predict = program(MEDIUM, max_tokens, system)
 
         def forward(self, query: str) -> Any:
             found = [c for c in retriever.retrieve(Query(query, embedder.queries([query])[0])) if c.text != query]
@@ -207,7 +210,8 @@ def run_gepa(rows: Sequence[Row], retriever: Retriever, calls: int) -> dict[str,
     optimiser = dspy.GEPA(
         metric, max_metric_calls=calls, reflection_lm=writer, reflection_minibatch_size=24, num_threads=THREADS
     )
-    best = optimiser.compile(Program(), trainset=failures[96:], valset=failures[:96] + successes[:32])
+    third = len(failures) // 3
+    best = optimiser.compile(Program(), trainset=failures[third:], valset=failures[:third] + successes[:32])
     counts = {"calls": dspy.settings.lm.engine.calls, "reflections": writer.engine.calls}
     return {"instructions": best.predict.signature.instructions, **counts}
 
