@@ -26,6 +26,8 @@ from afterword.settings.layout import Layout
 from afterword.storage.files import write_text
 from afterword.tasks.grading.grader import Grade
 from afterword.tasks.grading.intervals import Interval, gain_interval, share_interval
+from afterword.tasks.grading.kinds import with_kinds
+from afterword.tasks.grading.match import MatchGrader
 from afterword.tasks.learn.replay import Attempt, Trial, open_replayer
 from afterword.tasks.release.gate.arms import artifact_arm, retriever_arm
 from afterword.tasks.release.labelled_file import RELEVANT
@@ -114,6 +116,7 @@ def evaluate(
     """
     run = replace(run, budget=2 * len(arms) * len(steps))
     artifact, embedder, models = _artifact(run, version), run.embedder, run.models
+    steps = with_kinds(steps, MatchGrader(embedder), run.settings.utility.answers)
     composers = {"none": artifact_arm(None, embedder), "artifact": artifact_arm(artifact, embedder, rewrites=True)}
     retrievals = {"artifact": _retrieval(artifact.retriever, artifact.embed_queries, searched, k)}
     if "similarity" in arms:
