@@ -6,6 +6,7 @@ One call so informs on every context that is in it or left out of it.
 import random
 from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import compress, islice
 
 import numpy as np
@@ -13,6 +14,7 @@ import numpy as np
 from afterword.core.contexts import Context
 from afterword.core.steps import Step
 from afterword.tasks.learn.candidate import Candidate
+from afterword.tasks.learn.dataset.dataset import Dataset
 from afterword.tasks.learn.dataset.votes import VOTE
 from afterword.tasks.learn.replay import Trial
 from afterword.tasks.learn.utility.measurements import Measurement
@@ -20,7 +22,7 @@ from afterword.tasks.learn.utility.scorers import Scorer, Scores
 
 _CASES_AT_ONCE = 24
 _RETRIEVED = 6
-_FURTHER_OFF = 2
+_FURTHER_OFF = 3
 _SUBSETS = 6
 _RIDGE = 0.05
 _CLEAR_GAIN = 0.2
@@ -37,13 +39,16 @@ class _Case:
     served: Sequence[Context]
     contexts: Sequence[Context]
     """Those, and their rivals."""
+    suspects: Set[str] = frozenset()
+    """The ids of those that are more like the step's bad answer than its good one."""
 
-    @property
+    @cached_property
     def subsets(self) -> list[list[bool]]:
-        """Two halves, then others at random. They are the same in every run, so that their calls are cached."""
+        """The suspects or one half, then the rest, then others at random. Every run draws the same ones."""
         chance, size = random.Random(self.step.id), len(self.contexts)
         drawn = [chance.sample([place < size / 2 for place in range(size)], size) for _ in range(8 * _SUBSETS)]
-        distinct = dict.fromkeys(map(tuple, [drawn[0], [not present for present in drawn[0]], *drawn]))
+        first = [context.id in self.suspects for context in self.contexts] if self.suspects else drawn[0]
+        distinct = dict.fromkeys(map(tuple, [first, [not present for present in first], *drawn]))
         return [list(subset) for subset in islice(distinct, _SUBSETS)]
 
 
@@ -72,21 +77,31 @@ def _affordable(cases: Iterator[_Case], scorer: Scorer, calls: int) -> list[_Cas
 
 
 def _cases(candidate: Candidate, measured: Set[Pair]) -> Iterator[_Case]:
+    """A trusted correction is the surest evidence there is, so examples further off are tried on it too."""
     data, retriever = candidate.data, candidate.retriever
     active = {example.draft.row: example.draft.context for example in candidate.examples if example.status == "active"}
+    row_of = {context.id: row for row, context in active.items()}
     for row in _by_priority(candidate):
         step, query = data.steps[row], candidate.query_without_own(row)
         served = retriever.retrieve(query) if step.replayable else []
-        if any((*step.key, context.id) not in measured for context in served):
-            rivals = retriever.candidates(query, "example")[:_RETRIEVED]
-            if step.authority == 2 and step.bad and rivals:
-                allowed = (
-                    (other, context)
-                    for other in data.neighbours.rows[row].tolist()
-                    if (context := active.get(other)) and context.id not in query.excluded
-                )
-                rivals += _on_both_sides(candidate, row, {n: c for n, c in allowed if c.scope.admits(step.asker)})
-            yield _Case(step, served, list({context.id: context for context in (*served, *rivals)}.values()))
+        if all((*step.key, context.id) in measured for context in served):
+            continue
+        contexts = {c.id: c for c in (*served, *retriever.candidates(query, "example")[:_RETRIEVED])}
+        leans: dict[int, float] = {}
+        if step.authority == 2 and step.bad and (own := [row_of[name] for name in contexts if name in row_of]):
+            near = (n for n in data.neighbours.rows[row].tolist() if n in active and active[n].id not in query.excluded)
+            leans = _leans(data, row, [*own, *(n for n in near if active[n].scope.admits(step.asker))])
+            for sign in (1, -1):
+                further = [n for n in sorted(leans, key=lambda n: -sign * leans[n]) if sign * leans[n] > 0]
+                contexts |= {active[n].id: active[n] for n in further[:_FURTHER_OFF] if active[n].id not in contexts}
+        suspects = {active[n].id for n, lean in leans.items() if lean < 0} & contexts.keys()
+        yield _Case(step, served, list(contexts.values()), suspects)
+
+
+def _leans(data: Dataset, row: int, others: Sequence[int]) -> dict[int, float]:
+    """How much more each of the others' answers is like the step's good one than its bad one."""
+    to_good, to_bad = data.answers.table(np.array([data.good[row], data.bad[row]]), data.good[list(others)])
+    return dict(zip(others, (to_good - to_bad).tolist(), strict=True))
 
 
 def _by_priority(candidate: Candidate) -> list[int]:
@@ -100,16 +115,6 @@ def _by_priority(candidate: Candidate) -> list[int]:
     doubt = ((quality * (1 - quality))[near] + (1 - votes.helps) * quality[near]) * often[near]
     priority = candidate.data.belief(quality) * VOTE[data.authority] ** 2 * (0.1 + (doubt * served).sum(axis=1))
     return [row for row in np.argsort(-priority, kind="stable").tolist() if priority[row] > 0]
-
-
-def _on_both_sides(candidate: Candidate, row: int, near: dict[int, Context]) -> list[Context]:
-    """A trusted correction is the surest evidence there is, so examples for and against it are tried too."""
-    data, rows = candidate.data, np.array(list(near), dtype=int)
-    if not near:
-        return []
-    to_good, to_bad = data.answers.table(np.array([data.good[row], data.bad[row]]), data.good[rows])
-    leans = ((np.argsort(-lean, kind="stable")[:_FURTHER_OFF], lean) for lean in (to_good - to_bad, to_bad - to_good))
-    return [near[int(rows[place])] for places, lean in leans for place in places if lean[place] > 0]
 
 
 def _measure(cases: Sequence[_Case], candidate: Candidate, scorer: Scorer) -> list[list[Measurement]]:
