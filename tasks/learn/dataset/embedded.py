@@ -75,7 +75,7 @@ class EmbeddedSteps:
     def structured(self) -> NDArray[np.bool_]:
         """Whether a program reads each good answer."""
         kinds = map(self.answers.grader.kind_of, self.answers.distinct)
-        return np.array([kind.structured for kind in kinds])[self.good] & (self.good != NONE)
+        return np.where(self.good == NONE, False, np.array([kind.structured for kind in kinds])[self.good])
 
     @cached_property
     def weights(self) -> Vectors:

@@ -39,7 +39,7 @@ def formats_of(data: Dataset) -> Rows:
     for partition in np.unique(data.partitions[unasked & is_json]):
         rows = np.flatnonzero(unasked & (data.partitions == partition))
         if is_json[near.rows[rows[is_json[rows]]]].mean() < _USUAL:
-            prompts = np.array([prompt_number(data.steps[row].messages) for row in rows])
+            prompts = np.array([prompt_number(data.steps[row].messages) for row in rows.tolist()])
             given, as_json = Counter(prompts.tolist()), Counter(prompts[is_json[rows]].tolist())
             usual = np.array([as_json[prompt] >= _USUAL * given[prompt] for prompt in prompts.tolist()])
             # A correction says what this very call should have answered.

@@ -109,7 +109,9 @@ def _shaped(data: EmbeddedSteps, rows: Rows, learned: Rows, weights: Vectors) ->
     model, predicted = train(training, weights[learned], sure, list(numbers), strength)
     # Code has so many parts that even a right answer lacks a likely one, so each is held against the usual answer.
     fits = 1 - likeliest_missing(predicted, parts)
-    fit_of = dict(zip(learned.tolist(), np.clip(fits / max(np.median(fits), 0.1), _LEAST_FIT, 1).tolist(), strict=True))
+    fit_of = dict(
+        zip(learned.tolist(), np.clip(fits / np.maximum(np.median(fits), 0.1), _LEAST_FIT, 1).tolist(), strict=True)
+    )
     for row, one in aligned.items():
         fit = 1 if data.authority[row] == 2 else fit_of.get(row, _UNKNOWN_FIT)
         yield row, Shaped(model, numbers[shapes[row]], one.shape, fit, aligner)

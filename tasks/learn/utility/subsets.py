@@ -146,9 +146,9 @@ def _regressed(case: _Case, scores: Sequence[Scores], scorer: str) -> list[Measu
     good, bad = (_gains(present, side) for side in ([s.good for s in scores], [s.bad for s in scores]))
     names = [context.id for context in case.contexts]
     return [
-        Measurement(*case.step.key, name, scorer, *gains, [other for other in names if other != name])
-        for name, *gains in zip(names, good, bad, strict=True)
-        if gains != [None, None]
+        Measurement(*case.step.key, name, scorer, to_good, to_bad, [other for other in names if other != name])
+        for name, to_good, to_bad in zip(names, good, bad, strict=True)
+        if (to_good, to_bad) != (None, None)
     ]
 
 
