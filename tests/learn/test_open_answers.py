@@ -54,7 +54,8 @@ def test_examples_have_the_keys_that_the_query_calls_for_and_none_that_lost_one(
     for row in spoiled:
         row["response"] = re.sub(r', "city": "\w+"', "", row["response"])
     app.log(rows, public=True)
-    assert app.optimize().answer_kinds == {"": "json"}
+    summary = app.optimize()
+    assert summary.answer_kinds == {"": "json"} and ">json<" in summary.report.read_text()
     assert keys_served(app, f"{PIN} on Tuesday from Quito") == [["city", "day", "queue"]] * 4
     served = app.contexts(f"Well, {PIN}")
     assert [json.loads(context.response) for context in served] == [{"queue": "pin"}] * 4

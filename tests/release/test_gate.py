@@ -91,7 +91,8 @@ def test_turns_that_cannot_be_replayed_are_counted(app):
 
 
 def test_replay_keeps_the_logged_system_prompt_and_response_format(app):
-    app.log(rated(10, system="Route it.", metadata={"request": {"response_format": {"type": "json_object"}}}))
+    asked = {"request": {"response_format": {"type": "json_object"}}}
+    app.log(rated(10, answer='{"queue": "cards"}', system="Route it.", metadata=asked))
     app.optimize(budget=16)
     assert len(app.endpoint.requests) == 16
     for request in app.endpoint.requests:

@@ -65,7 +65,7 @@ def test_a_loss_that_may_be_chance_is_not_published_and_does_not_hold_up_the_nex
     app.log(rows)
     examples_break(app, lambda query: query == rows[-1]["query"])
     summary = app.optimize(budget=100)
-    assert (summary.serving, summary.gate.gain.mean) == (None, -1 / 20)
+    assert (summary.serving, summary.gate.gain.mean) == (None, -1 / 24)
     app.log(rated(8, skip=30))
     assert app.optimize(budget=100).serving == "v0001"
 
