@@ -1,6 +1,6 @@
 """All that learning knows of a kind of answer."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -76,7 +76,7 @@ class Grader:
 
     def similarity(self, actions: Sequence[Action]) -> Similarity:
         """Two answers that are not the same are half alike at most."""
-        keys = np.unique(np.array([self.key(action) for action in actions], dtype=object), return_inverse=True)[1]
+        keys = numbered(map(self.key, actions))
         overlap = self.overlap(actions)
         return lambda left, right: np.where(keys[left, None] == keys[right], np.float32(1), overlap(left, right) / 2)
 
@@ -107,6 +107,12 @@ class Grader:
     def grade(self, answered: Sequence[Answered]) -> Sequence[Grade | None]:
         """None where the budget ran out."""
         return [Grade(value) for value in self.match([(answer, step.good) for step, answer in answered])]
+
+
+def numbered(values: Iterable[Hashable]) -> Rows:
+    """Equal values get the same number."""
+    numbers: dict[Hashable, int] = {}
+    return np.array([numbers.setdefault(value, len(numbers)) for value in values], dtype=int)
 
 
 def _shared(table: Any, left: Rows, right: Rows) -> Any:

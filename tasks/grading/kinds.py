@@ -29,10 +29,10 @@ def with_kinds(steps: Sequence[Step], grader: MatchGrader, chosen: Chosen) -> li
     counts = {tenant: _counts(own, grader) for tenant, own in by_tenant.items()}
 
     def kind(action: Action, step: Step) -> Action:
-        task, own = step.asker.task or "", grader.kind_of(action).name
-        given, found = chosen if isinstance(chosen, str) else chosen.get(task), counts[step.asker.tenant][task]
         if not action or action.tool_calls:
             return action
+        task, own = step.asker.task or "", grader.kind_of(action).name
+        given, found = chosen if isinstance(chosen, str) else chosen.get(task), counts[step.asker.tenant][task]
         if given:
             own = own if given == "json" else given
         elif own == "label" and found["code"] > _CODE_AMONG_SHORT * (found["code"] + found["label"]):

@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from afterword.core.formats import format_fault
-from afterword.core.steps import Action
+from afterword.core.steps import NO_ACTION, Action
 from afterword.retrieval.encoder import Vectors
 from afterword.tasks.grading.code import CodeGrader
 from afterword.tasks.grading.grader import Answered, Grade, Grader, Rows, Similarity
@@ -42,7 +42,15 @@ class MatchGrader(Grader):
         """A label is compared with prose as prose."""
         kinds = np.array([self._kinds.index(self.kind_of(action)) for action in actions])
         structured = np.array([kind.structured for kind in self._kinds])[kinds]
-        similarity_by = cache(lambda kind: self._kinds[kind].similarity(actions))
+
+        @cache
+        def similarity_by(kind: int) -> Similarity:
+            """A few answers of code must not cost the parsing of a whole log of prose."""
+            grader = self._kinds[kind]
+            wanted = kinds == kind if grader.structured else ~structured
+            return grader.similarity(
+                [action if own else NO_ACTION for action, own in zip(actions, wanted, strict=True)]
+            )
 
         def compare(left: Rows, right: Rows) -> Vectors:
             mixed = np.where(structured[left, None] | structured[right], -1, len(self._kinds) - 1)

@@ -12,7 +12,7 @@ from afterword.core.answer_keys import answer_key
 from afterword.core.formats import format_fault, json_in
 from afterword.core.steps import Action
 from afterword.retrieval.encoder import Vectors
-from afterword.tasks.grading.grader import Answered, Field, Grade, Grader, Rows, Similarity
+from afterword.tasks.grading.grader import Answered, Field, Grade, Grader, Rows, Similarity, numbered
 
 _FIELD_WORDS = 3
 _MOST_NAMED = 3
@@ -59,9 +59,9 @@ class JsonGrader(Grader):
 
     def similarity(self, actions: Sequence[Action]) -> Similarity:
         values = [self.value(action) for action in actions]
-        outlines = np.unique([json.dumps(_without_prose(v), sort_keys=True) for v in values], return_inverse=True)[1]
+        outlines = numbered(json.dumps(_without_prose(value), sort_keys=True) for value in values)
         texts = ["\n".join(leaf for _, leaf in _leaves(value) if _is_prose(leaf)) for value in values]
-        wordings = np.unique(np.array(texts, dtype=object), return_inverse=True)[1]
+        wordings = numbered(texts)
         overlap, as_prose = self.overlap(actions), cache(lambda: self._prose.similarity(list(map(Action, texts))))
 
         def compare(left: Rows, right: Rows) -> Vectors:

@@ -9,7 +9,7 @@ from afterword.core.steps import Action, Step
 from afterword.core.text import UNSPACED, canonical
 from afterword.retrieval.encoder import Vectors
 from afterword.tasks.grading.answer_facts import answer_facts
-from afterword.tasks.grading.grader import Answered, Field, Grade, Grader, Mask, Rows, Similarity
+from afterword.tasks.grading.grader import Answered, Field, Grade, Grader, Mask, Rows, Similarity, numbered
 from afterword.tasks.models.embedder import Embedder
 
 _WORDS = re.compile(rf"[{UNSPACED}]|[^\W{UNSPACED}]+")
@@ -33,7 +33,7 @@ class TextGrader(Grader):
     def similarity(self, actions: Sequence[Action]) -> Similarity:
         texts = [canonical(action.text) for action in actions]
         vectors, facts = self._embedder.queries(texts), _numbered_facts(texts)
-        wordings = np.unique(np.array(texts, dtype=object), return_inverse=True)[1]
+        wordings = numbered(texts)
 
         def compare(left: Rows, right: Rows) -> Vectors:
             alike = np.clip((_cosines(vectors, left, right) - _UNRELATED) / (_SAME - _UNRELATED), 0, 1)

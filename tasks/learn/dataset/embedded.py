@@ -1,6 +1,6 @@
 """Steps with their embeddings, as arrays that line up row by row."""
 
-from collections.abc import Hashable, Iterable, Sequence, Set
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -12,7 +12,7 @@ from afterword.core.sharing.abuse import moments
 from afterword.core.steps import Key, Step
 from afterword.retrieval.encoder import Vectors
 from afterword.retrieval.query import Query, embed_conversations
-from afterword.tasks.grading.grader import Rows
+from afterword.tasks.grading.grader import Rows, numbered
 from afterword.tasks.grading.match import MatchGrader
 from afterword.tasks.learn.dataset.answers import NONE, Answers
 from afterword.tasks.models.embedder import Embedder
@@ -53,11 +53,11 @@ class EmbeddedSteps:
     @cached_property
     def partitions(self) -> Rows:
         """A step is evidence only about others of its own tenant and task."""
-        return _numbered((step.asker.tenant, step.asker.task) for step in self.steps)
+        return numbered((step.asker.tenant, step.asker.task) for step in self.steps)
 
     @cached_property
     def voters(self) -> Rows:
-        return _numbered(step.voter for step in self.steps)
+        return numbered(step.voter for step in self.steps)
 
     @cached_property
     def moments(self) -> NDArray[np.float64]:
@@ -84,8 +84,3 @@ class EmbeddedSteps:
 
 def query_for(step: Step, vector: Vectors, excluded: Set[str] = frozenset()) -> Query:
     return Query(step.query, vector, step.asker, step.messages, excluded, response_format=step.response_format)
-
-
-def _numbered(values: Iterable[Hashable]) -> Rows:
-    numbers: dict[Hashable, int] = {}
-    return np.array([numbers.setdefault(value, len(numbers)) for value in values], dtype=int)
