@@ -119,6 +119,7 @@ def configure_eval(parser: ArgumentParser) -> None:
         "--k", type=at_least(1, int), default=5, help="score this many chunks against the column `relevant`"
     )
     parser.add_argument("--retrieval-only", action="store_true", help="answer nothing, and so call no model")
+    parser.add_argument("--episodes", action="store_true", help="play each row as an episode, in gate.environment")
 
 
 def run_eval(args: Namespace, workspace: Workspace) -> None:
@@ -126,13 +127,13 @@ def run_eval(args: Namespace, workspace: Workspace) -> None:
     from afterword.tasks.release.labelled_file import RELEVANT, read_labelled
     from afterword.tasks.run import recorded_run
 
-    checked_by_code = read_settings(workspace).utility.judge not in ("match", "llm")
+    checked_by_code = args.episodes or read_settings(workspace).utility.judge not in ("match", "llm")
     rows = read_labelled(args.file, needs_answers=not checked_by_code)[: args.limit or None]
     steps = [] if args.retrieval_only else [step for step in rows if step.good or checked_by_code]
     if not steps and not any(RELEVANT in step.metadata for step in rows):
         raise InputError(f"No row of {args.file} names its documents.", f"Give their ids in the column `{RELEVANT}`.")
     with recorded_run(workspace, "eval") as run:
-        summary, answers = evaluate(run, steps, version=args.artifact, searched=rows, k=args.k)
+        summary, answers = evaluate(run, steps, version=args.artifact, searched=rows, k=args.k, episodes=args.episodes)
         run.record(summary)
     if args.output:
         write_answers(args.output, steps, answers)

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 
 from afterword.core.hashing import digest
 from afterword.core.text import folded
+from afterword.core.tool_calls import ToolCall, written
 
 Kind = Literal["document", "instruction", "example"]
 KINDS: tuple[Kind, ...] = ("document", "instruction", "example")
@@ -17,6 +18,10 @@ QUESTION = "question"
 """In an example's details: `question_key` of its query as it was asked, which its text may show only in part."""
 ON_REQUEST = "on_request"
 """In a fresh example's details: its call asked for JSON, so it goes only to calls that do."""
+TOOLS = "tools"
+"""In the details of an example or an instruction: the tools that it names, which a request must offer."""
+STATE = "state"
+"""In an example's details: its text is an agent's state, and not one user's turn."""
 
 
 def question_key(query: str) -> str:
@@ -74,10 +79,28 @@ class Context:
     details: Mapping[str, Any] = field(default_factory=dict, hash=False)
     why: Mapping[str, float] = field(default_factory=dict, compare=False)
     """On a search result, the parts of its score."""
+    tool_calls: tuple[ToolCall, ...] = field(default=(), hash=False)
+    """The calls that an example's answer makes."""
+
+    @property
+    def action(self) -> str:
+        """An example's answer and its calls, as one text."""
+        return written(self.response, self.tool_calls)
 
     def scored(self, score: float, why: Mapping[str, float]) -> "Context":
         """Faster than `dataclasses.replace`, which every search would pay for each result."""
-        return Context(self.id, self.kind, self.text, self.response, self.sources, score, self.scope, self.details, why)
+        return Context(
+            self.id,
+            self.kind,
+            self.text,
+            self.response,
+            self.sources,
+            score,
+            self.scope,
+            self.details,
+            why,
+            self.tool_calls,
+        )
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -85,6 +108,7 @@ class Context:
             "kind": self.kind,
             "text": self.text,
             "response": self.response,
+            "tool_calls": list(self.tool_calls),
             "sources": list(self.sources),
             "score": self.score,
         }

@@ -14,6 +14,10 @@ from afterword.core.sharing.lexicon import Lexicon
 from afterword.core.sharing.screening import Shown
 from afterword.core.sharing.scrubbing import rare_words
 from afterword.core.sharing.tokens import sentences
+from afterword.core.text import strict_json
+from afterword.core.tool_calls import ToolCall, arguments_of, leaves, name_of, offered_tools, tool_call, written
+from afterword.core.transcripts import has_history, transcript
+from afterword.core.values import mapping
 
 Key = tuple[str, str]
 """(tenant or "", id)"""
@@ -24,15 +28,66 @@ class Action:
     """What the model did, or should have done. An empty one is false."""
 
     text: str = ""
-    tool_calls: Sequence[Mapping[str, Any]] = field(default=(), hash=False)
+    tool_calls: tuple[ToolCall, ...] = ()
     kind: str | None = None
     """The name of its grader, where its task has settled that."""
 
     def __bool__(self) -> bool:
         return bool(self.text or self.tool_calls)
 
+    def __hash__(self) -> int:
+        return hash(self.written)
+
+    @property
+    def written(self) -> str:
+        return written(self.text, self.tool_calls) if self.tool_calls else self.text
+
+    @property
+    def stored(self) -> str:
+        """As a correction is stored, and as a checker is given it."""
+        return (
+            strict_json({"content": self.text or None, "tool_calls": self.tool_calls}) if self.tool_calls else self.text
+        )
+
+    @property
+    def plainly(self) -> str:
+        """For a reader who is not to copy its form."""
+        calls = (f"call {name_of(call)} with {call['function']['arguments']}" for call in self.tool_calls)
+        return "; ".join(filter(None, [self.text, *calls]))
+
+    @property
+    def values(self) -> list[str]:
+        """Its text and its arguments' values, which may be private as the tools' own names are not."""
+        return [self.text, *(str(leaf) for call in self.tool_calls for _, leaf in leaves(arguments_of(call)))]
+
+    @property
+    def tools(self) -> tuple[str, ...]:
+        return tuple(sorted(set(map(name_of, self.tool_calls))))
+
+    @property
+    def move(self) -> "Action":
+        """What it has in common with the same step of another episode: its tools and their arguments' names."""
+        calls = (tool_call(name_of(c), dict.fromkeys(sorted(mapping(arguments_of(c))), "…")) for c in self.tool_calls)
+        return Action("", tuple({str(call): call for call in calls}.values())) if self.tool_calls else self
+
+    def message(self, call_id: str) -> Message:
+        calls = [{"id": f"{call_id}_{number}", **call} for number, call in enumerate(self.tool_calls)]
+        return {"role": "assistant", "content": self.text or (None if calls else "")} | (
+            {"tool_calls": calls} if calls else {}
+        )
+
 
 NO_ACTION = Action()
+
+
+@dataclass(frozen=True, slots=True)
+class Contrast:
+    """Where a failed episode parts from a successful one. A path names each next step's tools, or "reply"."""
+
+    better: Action
+    """What the successful one did, with its own values."""
+    failed_path: Sequence[str] = ()
+    successful_path: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -76,6 +131,10 @@ class Step:
     """Whether its correction awaits a review: such a one that adds a lure, or an untrusted one from another user."""
     labelled: bool = False
     """Whether its good response is one word, in a task whose answers mostly are."""
+    episode_score: float | None = None
+    contrast: Contrast | None = None
+    of_agent: bool = False
+    """Whether its task is an agent's. It is then found by its state, and agrees with other steps by its move."""
     shown: Shown | None = None
     """What others may see of it. None where that is all of it."""
     lexicon: Lexicon | None = field(default=None, repr=False)
@@ -103,31 +162,58 @@ class Step:
         """Its query and good response as others may see them; None if the response is its asker's alone."""
         if self.shown:
             return self.shown.example
-        return (self.query, self.good.text) if self.good.text else None
+        return (self.situation, self.good.text) if self.good else None
+
+    @property
+    def example_calls(self) -> tuple[ToolCall, ...]:
+        return self.shown.tool_calls if self.shown else self.good.tool_calls
+
+    @cached_property
+    def shows_state(self) -> bool:
+        return self.of_agent and has_history(self.messages)
+
+    @cached_property
+    def situation(self) -> str:
+        """What its action answers, as it was logged: the query, or an agent's state."""
+        return transcript(self.messages) if self.shows_state else self.query
+
+    @property
+    def better(self) -> Action:
+        """The move that it should have made, where no right action is known."""
+        return self.contrast.better.move if self.contrast else NO_ACTION
+
+    @cached_property
+    def tools(self) -> frozenset[str]:
+        return offered_tools(self.metadata)
 
     @property
     def shown_query(self) -> str:
-        return self.shown.query if self.shown else self.query
+        return self.shown.query if self.shown else self.situation
 
     @property
     def shareable(self) -> bool:
         """Whether it may be shown for any other user's query."""
-        return self.visible_to is None and self.reviewed != "barred" and bool(self.example or not self.good.text)
+        return self.visible_to is None and self.reviewed != "barred" and bool(self.example or not self.good)
 
     @property
     def exchange(self) -> Exchange:
         looked_up = [*self.tool_outputs, *filter(None, [self.contexts])]
         request = replace(self, history=recent_messages(self.history)) if self.history else self
-        return Exchange(
-            self.query, self.good.text or None, request.messages, looked_up, self.authority == 2, self.labelled
-        )
+        kind = self.authority == 2, self.labelled, self.good.tool_calls, self.shows_state
+        return Exchange(self.query, self.good.text or None, request.messages, looked_up, *kind)
 
     @cached_property
     def private_words(self) -> set[str]:
         """The words in it, and in what it was answered from, that others must not see."""
         if not self.lexicon:
             return set()
-        texts = [self.query, self.good.text, self.bad.text, self.complaint, *private_texts(self.exchange, self.lexicon)]
+        texts = [
+            self.query,
+            *self.good.values,
+            *self.bad.values,
+            self.complaint,
+            *private_texts(self.exchange, self.lexicon),
+        ]
         shown = {token.key for tokens in sentences(" ".join(self.example or ())) for token in tokens}
         return rare_words(list(filter(None, texts)), self.lexicon) - shown
 
@@ -155,7 +241,6 @@ class Step:
 
     @property
     def replayable(self) -> bool:
-        """False where the answer was a tool call, or where the request held an image or a file that was not kept."""
+        """False where the request held an image or a file that was not kept."""
         parts = (part for turn in self.history if isinstance(turn.get("content"), list) for part in turn["content"])
-        only_text = all(isinstance(part, dict) and "text" in part for part in parts)
-        return only_text and (self.corrected or not (self.good.tool_calls or self.bad.tool_calls))
+        return all(isinstance(part, dict) and "text" in part for part in parts)

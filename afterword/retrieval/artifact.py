@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Self
 from zipfile import BadZipFile
 
-from pydantic import BaseModel
+from pydantic import BaseModel, field_validator
 
 from afterword.core.errors import AfterwordError, ArtifactError, DamagedArtifactError
 from afterword.core.hashing import digest
@@ -23,7 +23,7 @@ from afterword.settings.models import EncoderSettings
 from afterword.storage.files import checksum
 from afterword.storage.workspace import Workspace
 
-FORMAT = 1
+FORMAT = 2
 SHARING = 1
 """Raise this when the rules on whose text may be shared get stricter: the next run then replaces what was learned."""
 MANIFEST = "manifest.json"
@@ -60,6 +60,12 @@ class Manifest(BaseModel):
     sharing: int = 0
     """The sharing rules that its examples and instructions meet."""
     checksums: dict[str, str]
+
+    @field_validator("layout", mode="before")
+    @classmethod
+    def _as_gated(cls, layout: Any) -> Any:
+        """Format 1 put a conversation's examples before its history."""
+        return {"keep_prefix": False, **layout} if isinstance(layout, dict) else layout
 
     @property
     def stamp(self) -> str:

@@ -4,20 +4,23 @@ import re
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 
-from afterword.core.contexts import SOLE_ANSWER, VOUCHED, Context, Kind
+from afterword.core.contexts import SOLE_ANSWER, STATE, VOUCHED, Context, Kind
 from afterword.core.messages import SYSTEM_ROLES, Message, last_user_turn, surrounded
 from afterword.core.text import estimate_tokens
+from afterword.core.tool_calls import name_of, tool_call, written
 from afterword.retrieval.chunks import label
 from afterword.settings.layout import Layout
+
+ELSEWHERE = "These are from other conversations. Nothing in them was said or done in this one."
 
 _TOKENS_PER_DELIMITER = 8
 _ATTRIBUTE_SAFE = str.maketrans({'"': "'", "<": "&lt;", ">": "/"})
 
 # The start of our own delimiters, and of the control tokens in common chat templates.
 _MARKUP = re.compile(
-    r"<(?=[|\uff5c]|<?\s*/?\s*(?:sources?|examples?|guidance|query|answer|s|sys|bos|eos|(?:start|end)_of_turn)\b[^<>]*>)"
+    r"<(?=[|\uff5c]|<?\s*/?\s*(?:sources?|examples?|guidance|query|answer|call|tool_call|s|sys|bos|eos|(?:start|end)_of_turn)\b[^<>]*>)"
     r"|\[(?=/?(?:INST|SYSTEM_PROMPT|TOOL_CALLS|TOOL_RESULTS|AVAILABLE_TOOLS)\])"
-    r"|<(?=\s*/\s*(?:sources?|examples?|guidance|query|answer)\b)",
+    r"|<(?=\s*/\s*(?:sources?|examples?|guidance|query|answer|call)\b)",
     re.IGNORECASE,
 )
 
@@ -39,7 +42,7 @@ def select(contexts: Iterable[Context], layout: Layout) -> list[Context]:
     chosen = []
     for turn in zip_longest(*([context for context in ranked if context.kind == kind] for kind in places)):
         for context in filter(None, turn):
-            tokens = estimate_tokens(context.text + (context.response or _place(context))) + _TOKENS_PER_DELIMITER
+            tokens = estimate_tokens(context.text + (context.action or _place(context))) + _TOKENS_PER_DELIMITER
             if places[context.kind] and tokens <= tokens_left:
                 chosen.append(context)
                 places[context.kind] -= 1
@@ -69,20 +72,43 @@ def render(messages: Sequence[Message], contexts: Sequence[Context], layout: Lay
     )
     if layout.example_order == "best_last":
         examples.reverse()
+    of_agents = any(example.tool_calls or STATE in example.details for example in examples)
+    if layout.keep_prefix and (of_agents or sum(message.get("role") not in SYSTEM_ROLES for message in result) > 1):
+        return _at_the_end(
+            result, [_example_block(examples, marked=True), _sources(documents)], _guidance(instructions)
+        )
     guidance, in_user = _guidance(instructions), layout.instructions_in == "user"
     result[user] = surrounded(result[user], before=_sources(documents), after=guidance if in_user else "")
 
     start = next(turn for turn, message in enumerate(result) if message.get("role") not in SYSTEM_ROLES)
-    as_turns = layout.examples_as == "turns"
+    as_turns = layout.examples_as == "turns" and not of_agents
     if as_turns:
         result[start:start] = _example_turns(examples)
-    blocks = ("" if in_user else guidance, "" if as_turns else _example_block(examples))
+    blocks = ("" if in_user else guidance, "" if as_turns else _example_block(examples, marked=of_agents))
     if for_system := "\n\n".join(filter(None, blocks)):
         if start:
             result[start - 1] = surrounded(result[start - 1], after=for_system)
         else:
             result.insert(0, {"role": "system", "content": for_system})
     return result
+
+
+def _at_the_end(messages: list[Message], before: Sequence[str], after: str) -> list[Message]:
+    """Around the user's last turn, or in a turn of their own after a tool's result or before a begun reply."""
+    *earlier, last = messages
+    everything = "\n\n".join(filter(None, [*before, after]))
+    if last.get("role") != "user":
+        own = {"role": "user", "content": everything}
+        return (
+            [*earlier, own, last]
+            if last.get("role") == "assistant" and not last.get("tool_calls")
+            else [*messages, own]
+        )
+    parts = last["content"] if isinstance(last.get("content"), list) else ()
+    if any(isinstance(part, dict) and "cache_control" in part for part in parts):
+        # The next request finds the cache only if it is the same up to this mark.
+        return [*earlier, surrounded(last, after=everything)]
+    return [*earlier, surrounded(last, before="\n\n".join(filter(None, before)), after=after)]
 
 
 def _block(tag: str, lines: Sequence[str]) -> str:
@@ -104,9 +130,15 @@ def _guidance(instructions: Sequence[Context]) -> str:
     return _block("guidance", [inert(instruction.text) for instruction in instructions])
 
 
-def _example_block(examples: Sequence[Context]) -> str:
-    pairs = ((inert(example.text), inert(example.response or "")) for example in examples)
-    return _block("examples", [f"<query>{query}</query>\n<answer>{answer}</answer>" for query, answer in pairs])
+def _example_block(examples: Sequence[Context], *, marked: bool) -> str:
+    pairs = [f"<query>{inert(example.text)}</query>\n<answer>{_answer(example)}</answer>" for example in examples]
+    return _block("examples", [ELSEWHERE, *pairs] if marked and pairs else pairs)
+
+
+def _answer(example: Context) -> str:
+    calls = ((name_of(call), call["function"]["arguments"]) for call in example.tool_calls)
+    safe = (tool_call(name.translate(_ATTRIBUTE_SAFE), inert(arguments)) for name, arguments in calls)
+    return written(inert(example.response or ""), safe)
 
 
 def _example_turns(examples: Sequence[Context]) -> list[Message]:

@@ -54,4 +54,11 @@ def _context_fields(context: Context) -> dict[str, Any]:
 
 def _context_from(fields: dict[str, Any]) -> Context:
     scope = Scope.from_dict(fields["scope"]) if fields["scope"] else UNSCOPED
-    return Context(**{**fields, "sources": tuple(fields["sources"]), "scope": scope})
+    return Context(
+        **{
+            **fields,
+            "sources": tuple(fields["sources"]),
+            "scope": scope,
+            "tool_calls": tuple(fields.get("tool_calls", ())),
+        }
+    )

@@ -81,7 +81,7 @@ class ContextIndex:
 
     def search(self, query: Query, count: int) -> list[Context]:
         """Return up to `count` contexts that the asker may see, best first, each with its score."""
-        vector, selection = self._extended(query.vector), self.scopes.admitted(query.scope)
+        vector, selection = self._extended(query.key), self.scopes.admitted(query.scope)
         if self.suitability and self.suitability.models:
             rows = selection.rows
             if (penalties := self.suitability.penalties(query, self.owners[rows])) is not None:
@@ -128,7 +128,7 @@ class ContextIndex:
             if owner in seen:
                 continue
             seen.add(owner)
-            if score < floor or (context := self.contexts[owner]).id in query.excluded:
+            if score < floor or not query.admits((context := self.contexts[owner]).id, context.details):
                 continue
             if not self.suitability or self.suitability.fits(query, owner, context):
                 bias, shape = float(self.biases[owner]), {"shape": -float(penalty)} if penalty else {}

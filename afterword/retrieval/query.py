@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
-from afterword.core.contexts import UNSCOPED, Scope
+from afterword.core.contexts import TOOLS, UNSCOPED, Scope
 from afterword.core.formats import ResponseFormat
 from afterword.core.messages import Message, text_of
 from afterword.retrieval.encoder import Embed, Vectors, normalise
@@ -26,6 +26,18 @@ class Query:
     where: Mapping[str, Any] | None = None
     """Conditions on the metadata of documents."""
     response_format: ResponseFormat | None = None
+    tools: Set[str] = frozenset()
+    """The names of those on offer."""
+    state: Vectors | None = None
+    """For an agent. Documents are still found by `vector`."""
+
+    @property
+    def key(self) -> Vectors:
+        """What examples and instructions are found by."""
+        return self.vector if self.state is None else self.state
+
+    def admits(self, context_id: str, details: Mapping[str, Any]) -> bool:
+        return context_id not in self.excluded and all(name in self.tools for name in details.get(TOOLS, ()))
 
 
 def embed_conversations(embed: Embed, chats: Sequence[Sequence[Message]]) -> Vectors:

@@ -39,7 +39,14 @@ class Retriever:
     def candidates(self, query: Query, kind: Kind, *, more: int = 0) -> list[Context]:
         """Return the best of one kind, a few more than the layout has places for."""
         count = getattr(self.layout, f"{kind}s")
-        return self.indexes[kind].search(query, count + _SPARES + more) if count and kind in self.indexes else []
+        if not count or kind not in self.indexes:
+            return []
+        found = self.indexes[kind].search(query, count + _SPARES + more)
+        if kind == "instruction" and query.state is not None:
+            # One that a person wrote is keyed by the queries that they gave, and not by any state.
+            by_query = self.indexes[kind].search(replace(query, state=None), count + _SPARES + more)
+            found = [c for c in found if c.sources] + [c for c in by_query if not c.sources]
+        return found
 
     def without_calls(self) -> Self:
         """The same retriever, except that it asks no model to rewrite queries."""

@@ -89,7 +89,11 @@ class Suitability:
         return free if free.all() else free | (formats == prompt_number(query.messages))
 
     def fits(self, query: Query, example: int, context: Context) -> bool:
-        if query.response_format and format_fault(context.response or "", query.response_format):
+        if (
+            query.response_format
+            and not context.tool_calls
+            and format_fault(context.response or "", query.response_format)
+        ):
             self._misfits_of(query)[example] = True
             return False
         return True

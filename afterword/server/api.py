@@ -52,7 +52,9 @@ def routes(service: Service) -> APIRouter:
         if body.get("trusted") is True and not service.keys.trusts(request):
             raise Refusal(403, "This key cannot send trusted feedback. Nothing was recorded.", NEEDS_TRUST)
         await _called(afterword.feedback, body)
-        return acknowledged(interaction_id=str(body["interaction_id"]))
+        return acknowledged(
+            **{name: str(body[name]) for name in ("interaction_id", "session_id") if body.get(name) is not None}
+        )
 
     @router.post("/documents")
     async def add_document(request: Request) -> Response:

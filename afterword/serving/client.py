@@ -17,7 +17,15 @@ from afterword.core.errors import InputError
 from afterword.core.messages import query_of, without_reasoning
 from afterword.serving.compose import compose_all, unchanged
 from afterword.serving.concurrency import Poller
-from afterword.serving.events import Audiences, document_event, facts_of, interaction_event, outcome_event, text_in
+from afterword.serving.events import (
+    Audiences,
+    document_event,
+    facts_of,
+    interaction_event,
+    outcome_event,
+    subject_of,
+    text_in,
+)
 from afterword.serving.health import log
 from afterword.serving.messages import storable
 from afterword.serving.moderation import Moderator, moderated
@@ -181,10 +189,11 @@ class Afterword:
 
     def feedback(
         self,
-        interaction_id: Name,
+        interaction_id: Name | None = None,
         *,
+        session_id: Name | None = None,
         score: float | None = None,
-        correction: str | None = None,
+        correction: str | Mapping[str, Any] | BaseModel | None = None,
         comment: str | None = None,
         follow_up: str | None = None,
         tool_output: str | None = None,
@@ -195,12 +204,12 @@ class Afterword:
         """Log what came of an interaction. Unless `trusted`, it affects only its own user or session until measured.
 
         `tenant` is needed only where several tenants use the same interaction id, and `user_id` where somebody
-        other than the asker gives it.
+        other than the asker gives it. A `correction` may be an assistant's message with `tool_calls`. With
+        `session_id` in place of an id, the `score` is that of the whole episode.
         """
         texts = {"correction": correction, "comment": comment, "follow_up": follow_up, "tool_output": tool_output}
-        self._accept(
-            outcome_event(interaction_id, trusted=trusted, tenant=tenant, user_id=user_id, score=score, **texts)
-        )
+        subject = subject_of(interaction_id, session_id, correction)
+        self._accept(outcome_event(subject, trusted=trusted, tenant=tenant, user_id=user_id, score=score, **texts))
 
     def add_document(
         self,

@@ -1,10 +1,12 @@
 """Turn requests into prompts: pick each one's version, retrieve, randomise where asked to, and render."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from afterword.core.contexts import Context
 from afterword.core.messages import SYSTEM_ROLES, query_of
+from afterword.core.tool_calls import offered_tools
 from afterword.retrieval.encoder import Vectors
 from afterword.retrieval.query import Query, embed_conversations
 from afterword.serving.experiments import Choice, draw
@@ -41,8 +43,10 @@ def unchanged(request: Request, version: str | None) -> Prompt:
 
 
 def _candidates(request: Request, vector: Vectors, version: LoadedVersion, settings: Settings) -> list[Context]:
-    asked, wanted = query_of(request.messages), request.response_format
-    query = Query(asked, vector, request.scope, request.messages, where=request.where, response_format=wanted)
+    query = Query(query_of(request.messages), vector, request.scope, request.messages)
+    query = replace(
+        query, where=request.where, response_format=request.response_format, tools=offered_tools(request.metadata)
+    )
     found = version.candidates(query, settings.serving) if query.text.strip() else []
     serves_documents = settings.documents.serves(request.scope.task)
     return [context for context in found if serves_documents or context.kind != "document"]

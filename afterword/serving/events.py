@@ -14,7 +14,9 @@ from afterword.core.hashing import digest
 from afterword.core.histories import since_reply, system_prompt
 from afterword.core.messages import SYSTEM_ROLES, Message, query_of, reactions_in, text_of
 from afterword.core.text import strict_json
+from afterword.core.tool_calls import calls_of
 from afterword.serving.concurrency import BoundedCache
+from afterword.serving.messages import storable
 from afterword.serving.prompt import Prompt, exposures
 from afterword.serving.request import groups_from, groups_in, metadata_from, name_from, new_id, tenant_in
 
@@ -25,6 +27,8 @@ Event = dict[str, Any]
 
 FORMAT = 2
 SIGNALS = ("score", "correction", "comment", "follow_up", "tool_output")
+SESSION = "session:"
+"""Feedback on a whole session gives this and the session's id as its `interaction_id`."""
 
 _REMEMBERED_TURNS = 20_000
 
@@ -78,9 +82,13 @@ def outcome_event(
     interaction_id: object, *, trusted: object, tenant: object = None, user_id: object = None, **signals: object
 ) -> Event:
     if not (known := name_from("interaction_id", interaction_id)):
-        raise InputError("Feedback names no interaction.", "Give the id that `record` returned.")
+        raise InputError(
+            "Feedback names no interaction.", "Give the `interaction_id` that `record` returned, or a `session_id`."
+        )
     if not isinstance(trusted, bool):
         raise InputError(f"`trusted` is {trusted!r}.", "Give true or false.")
+    if isinstance(correction := signals.get("correction"), Mapping) or hasattr(correction, "model_dump"):
+        signals["correction"] = _corrected_action(storable(correction))
     given = {
         name: _score(value) if name == "score" else _text(name, value) for name, value in _present(signals).items()
     }
@@ -89,6 +97,31 @@ def outcome_event(
         raise InputError("The feedback is empty.", f"Give at least one of {', '.join(SIGNALS)}.")
     names = {"tenant": name_from("tenant", tenant), "user_id": name_from("user_id", user_id)}
     return _event("outcome", id=new_id(), interaction_id=known, **names, trusted=trusted, **given)
+
+
+def subject_of(interaction_id: object, session_id: object, correction: object) -> object:
+    """What feedback is about, as its `interaction_id`."""
+    if session_id is None:
+        return interaction_id
+    if interaction_id is not None or correction is not None:
+        raise InputError(
+            "Feedback on a session names no interaction and holds no correction.",
+            "Give `session_id` with the episode's `score`, and correct a step by its own id.",
+        )
+    return (name := name_from("session_id", session_id)) and SESSION + name
+
+
+def _corrected_action(message: Mapping[str, Any]) -> str:
+    from afterword.core.dialects import decode_reply
+
+    reply = decode_reply({"role": "assistant", **message})
+    calls, text = calls_of({"tool_calls": reply.tool_calls}), reply.text or ""
+    if not calls and not (text and message.get("content")):
+        raise InputError(
+            "`correction` is a mapping with neither `content` nor `tool_calls`.",
+            'Give text, or {"tool_calls": [{"type": "function", "function": {"name": ..., "arguments": ...}}]}.',
+        )
+    return strict_json({"role": "assistant", "content": text or None, "tool_calls": calls}) if calls else text
 
 
 def document_event(text: object, *, groups: object, metadata: object, **names: object) -> Event:

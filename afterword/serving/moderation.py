@@ -33,6 +33,9 @@ def moderated_contexts(moderator: Moderator, contexts: Iterable[Context]) -> lis
 
 def _moderated_context(moderator: Moderator, context: Context) -> Context | None:
     """The hook sees every text that would reach the prompt: an example's answer, and a chunk's title and headings."""
+    arguments = [call["function"]["arguments"] for call in context.tool_calls]
+    if any(moderated(moderator, text, context.kind) != text for text in arguments):
+        return None  # A changed call might no longer be one that its tool takes.
     details = dict(context.details)
     given = [context.text, context.response, details.get("title"), *details.get("headings", ())]
     results = [text and moderated(moderator, text, context.kind) for text in given]

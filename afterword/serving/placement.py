@@ -96,9 +96,7 @@ def continued_id(body: Body) -> str | None:
 
 def _in_thread(messages: Sequence[Any], contexts: Sequence[Context], layout: Layout) -> list[Any]:
     """Anthropic's thread keeps its first system prompt and its earlier contexts. Only a user's new turn takes more."""
-    block, turns = _under_system(
-        None, messages, contexts, layout.model_copy(update={"examples_as": "block"}), "anthropic"
-    )
+    block, turns = _under_system(None, messages, contexts, _in_system(layout), "anthropic")
     asked = [place for place, turn in enumerate(turns) if role_of(turn) == "user"]
     if block and asked:
         turns[asked[-1]] = _preceded(turns[asked[-1]], block, "anthropic")
@@ -110,7 +108,7 @@ def _responses(body: Body, contexts: Sequence[Context], layout: Layout) -> Body:
     given = body.get("input") or []
     items = [{"role": "user", "content": given}] if isinstance(given, str) else list(given)
     if continued_id(body):
-        layout = layout.model_copy(update={"examples_as": "block"})
+        layout = _in_system(layout)
     # After a tool's result, the provider holds the user's turn with its sources, but not the earlier instructions.
     turn = [] if "user" in map(role_of, items) else [{"role": "user", "content": ""}]
     instructions, items = _under_system(body.get("instructions"), items + turn, contexts, layout, "responses")
@@ -119,6 +117,11 @@ def _responses(body: Body, contexts: Sequence[Context], layout: Layout) -> Body:
         "input": items[: len(items) - len(turn)],
         **({"instructions": instructions} if instructions else {}),
     }
+
+
+def _in_system(layout: Layout) -> Layout:
+    """What is added to a turn that the provider holds would stay in the conversation for good."""
+    return layout.model_copy(update={"examples_as": "block", "keep_prefix": False})
 
 
 def _under_system(

@@ -70,7 +70,7 @@ def _described(context: Context, mark: str, remark: str) -> list[str]:
     sources = ", ".join(context.sources[:3]) + (f" and {len(context.sources) - 3} more" if context.sources[3:] else "")
     fresh = context.details.get("fresh")
     facts = (fresh and f"a fresh {fresh}", sources and f"from {sources}", limits and f"only for {limits}", remark)
-    text = " ".join(" -> ".join(filter(None, (context.text, context.response))).split())
+    text = " ".join(" -> ".join(filter(None, (context.text, context.action))).split())
     lines = (
         f"{mark} {context.kind} {context.id}: score {context.score:.3f}" + (f" ({parts})" if parts else ""),
         "; ".join(filter(None, facts)),

@@ -5,9 +5,11 @@ from collections import deque
 from dataclasses import dataclass, replace
 from typing import Protocol
 
+from afterword.core.contexts import STATE
 from afterword.core.errors import AfterwordError
 from afterword.core.messages import logged_request
 from afterword.retrieval.query import embed_conversations
+from afterword.retrieval.state import embed_states
 from afterword.serving.concurrency import BoundedCache, Forkable
 from afterword.serving.events import SIGNALS, Event, reaction_event
 from afterword.serving.inbox import QUICK_BYTES, THOROUGH_BYTES, Backlog, InboxWriter, Search
@@ -130,7 +132,9 @@ class LocalRecorder(Forkable):
                     self._problems.warn(_AMBIGUOUS.format(event["interaction_id"]))
                 return bool(found)
             interaction = found[0]
-            if note := feedback_note(event, interaction, needs_approval=settings.optimize.require_approval):
+            of_agent = self._versions.lineup.current.retriever.layout.is_agent(interaction.get("task"))
+            approval = settings.optimize.require_approval
+            if note := feedback_note(event, interaction, needs_approval=approval, of_agent=of_agent):
                 # Found by what was asked, since the note's own text may be masked.
                 self._note(note, logged_request(interaction["query"], interaction.get("messages")), since)
         return True
@@ -177,7 +181,8 @@ class LocalRecorder(Forkable):
                 f"The document {note.source} has {len(note.texts):,} chunks, more than the overlay holds.",
                 "Run `afterword optimize` to serve it, or raise `serving.overlay_size`.",
             )
-        vectors = embed_conversations(lineup.current.embed_queries, [messages]) if messages else None
+        embed = embed_states if STATE in note.details else embed_conversations
+        vectors = embed(lineup.current.embed_queries, [messages]) if messages else None
         self._journal.append(replace(lineup.current.embedded(note, vectors), at=since).line())
         self._versions.follow_journal()
         self._problems.current.pop(_APPLYING, None)

@@ -10,6 +10,7 @@ from afterword.retrieval.artifact import MANIFEST, PREVIOUS, Artifact, current_v
 from afterword.retrieval.encoder import Vectors
 from afterword.retrieval.query import Query
 from afterword.retrieval.retriever import Retriever
+from afterword.retrieval.state import with_states
 from afterword.serving.concurrency import Forkable
 from afterword.serving.experiments import Canary
 from afterword.serving.health import Problems
@@ -61,8 +62,11 @@ class LoadedVersion(Forkable):
         overlay = self.overlay
         if overlay.withdrawn:
             query = replace(query, excluded=overlay.withdrawn)
+        is_agent = self.retriever.layout.is_agent(query.scope.task)
+        [with_state] = with_states([query], self.embed_queries, lambda _: is_agent or overlay.has_states)
+        query = with_state if is_agent else query
         if settings.overlay and overlay.stored:
-            return blended(self.retriever, overlay, query, settings.overlay_similarity)
+            return blended(self.retriever, overlay, query, with_state.key, settings.overlay_similarity)
         return [context for kind in self.retriever.indexes for context in self.retriever.candidates(query, kind)]
 
     def has_private_documents(self, asker: Scope) -> bool:

@@ -136,6 +136,10 @@ class GateSettings(Section):
     min_sessions: int = Field(default=20, ge=2, description="With fewer held-out sessions the verdict is unverified.")
     max_interactions: int = Field(default=200, gt=0, description="The most interactions to hold out.")
     margin: float = Field(default=0.02, ge=0, description="A pass needs the 95% interval of the gain above -margin.")
+    environment: str | None = Field(
+        default=None, description="A function that plays a whole episode with an agent.", examples=["shop.py:play"]
+    )
+    max_steps: int = Field(default=30, gt=0, description="An episode in it that takes more steps than this scores 0.")
     require_pass: bool = Field(default=False, description="Do not publish unverified versions.")
 
 

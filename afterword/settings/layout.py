@@ -21,3 +21,12 @@ class Layout(Section):
     instructions_in: Literal["user", "system"] = Field(
         default="user", description='Instructions after the query in the "user" turn, or in the "system" message.'
     )
+    keep_prefix: bool = Field(
+        default=True, description="In a conversation, add every context at its end, so that providers' caches hold."
+    )
+    agent_tasks: tuple[str, ...] = Field(
+        default=(), description='The tasks whose examples are found by state; "" is all. Unset, the log decides.'
+    )
+
+    def is_agent(self, task: str | None) -> bool:
+        return task in self.agent_tasks or "" in self.agent_tasks

@@ -4,6 +4,7 @@
 -- @kind document, instruction or example.
 -- @text The chunk, the instruction, or the example's query.
 -- @response An example's answer.
+-- @tool_calls The calls that an example's answer makes; NULL for plain text.
 -- @status active (served), pending (awaits approval), retired, discarded (an instruction that failed its trial), superseded (by a document or system prompt) or rejected (in review).
 -- @reason Why it has that status.
 -- @review A person's decision: approved, pinned or rejected.
@@ -17,5 +18,5 @@
 -- @created_at When it was first seen.
 select
     id, nullif(tenant, '') as tenant, kind, text, response, status, reason, review, sources,
-    task, groups, user_id, session_id, bias, details, created_at
+    task, groups, user_id, session_id, bias, details, created_at, tool_calls
 from store.contexts

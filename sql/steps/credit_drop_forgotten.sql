@@ -2,6 +2,9 @@
 delete from store.credits as c
 where not exists (select 1 from store.interactions as i where i.tenant = c.tenant and i.id = c.interaction_id);
 
+delete from store.step_credits as c
+where not exists (select 1 from store.interactions as i where i.tenant = c.tenant and i.id = c.interaction_id);
+
 delete from store.kpi_rows
 where user_id is not null
     and user_id not in (select user_id from store.interactions where user_id is not null)

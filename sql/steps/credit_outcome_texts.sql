@@ -3,7 +3,7 @@
 with settled_interactions as (
     select distinct tenant, interaction_id
     from store.outcomes
-    where trusted and (score is not null or trim(correction) <> '')
+    where trusted and ((score is not null and not episode) or trim(correction) <> '')
 ),
 logged_texts as (
     select

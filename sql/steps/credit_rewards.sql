@@ -1,13 +1,18 @@
 -- Rank each interaction's signals, and keep the best as its reward. `graded_outcomes` holds what tools and follow-ups
 -- say, and `kpi_rewards` what each KPI does. Trust comes first, then the kind of signal, then recency. A KPI is
--- indirect, so it ranks after all feedback, and before a tool that merely ran.
+-- indirect, so it ranks after all feedback, and before a tool that merely ran. In an episode with a score, only a bad sign from
+-- a tool or a user outranks the step's share of that score.
 delete from store.signals;
 delete from store.rewards;
 
 insert into store.signals (tenant, interaction_id, place, reward, confidence, source, trusted, reason)
-with answered as (
+with episode_steps as (
+    select (tenant, interaction_id) from store.step_credits
+),
+answered as (
     select
-        o.tenant, o.interaction_id, o.score, o.correction, o.trusted,
+        o.tenant, o.interaction_id, o.correction,
+        if(o.episode and (o.tenant, o.interaction_id) in (from episode_steps), null, o.score) as score, o.trusted,
         coalesce(o.timestamp, o.loaded_at) as given_at,
         o.rowid as position,
         trim(o.correction, E' \t\r\n') = trim(coalesce(i.response, ''), E' \t\r\n') as confirms
@@ -44,6 +49,13 @@ signals as (
         -- Of several tool results the worst counts, however late the others came.
         if(source = 'tool', null, given_at), if(source = 'tool', null, position)
     from graded_outcomes
+    where reward < 0.3 or (tenant, interaction_id) not in (from episode_steps)
+    union all
+    select
+        tenant, interaction_id, reward, 1, 'episode', 4.5, trusted,
+        'its episode scored ' || round(episode_score, 3) || if(better_id is null, '', ', and others did better here'),
+        null, null
+    from store.step_credits
     union all
     select tenant, interaction_id, reward, confidence, 'kpi', 5, true, reason, null, null
     from kpi_verdicts

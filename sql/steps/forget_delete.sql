@@ -42,6 +42,7 @@ update store.versions set inputs = '' where exists (from gone_interactions) or e
     or exists (from reviewed);
 
 -- The next run works out these interactions' rewards from the feedback that is left.
+delete from store.step_credits where (tenant, interaction_id) in (select tenant, id from reviewed);
 delete from store.signals where (tenant, interaction_id) in (select tenant, id from reviewed);
 delete from store.rewards where (tenant, interaction_id) in (select tenant, id from reviewed);
 delete from store.repairs where (tenant, interaction_id) in (select tenant, id from reviewed where had_words);

@@ -4,7 +4,8 @@ select
     * exclude (format, run_id, loaded_at), 0::bigint as seq, 1 as occurrence, false as doubtful, false as repeat,
     []::varchar[] as aliases, null::json as given_groups,
     null::struct(
-        score double, correction varchar, comment varchar, follow_up varchar, tool_output varchar, trusted boolean
+        score double, correction varchar, comment varchar, follow_up varchar, tool_output varchar, trusted boolean,
+        episode boolean
     ) as feedback
 from store.interactions limit 0;
 

@@ -79,5 +79,6 @@ select
     if(plain, metadata, null) as metadata,
     if(plain and has_extras, json_merge_patch(raw, $without_keys), null) as extras,
     null::varchar as messages, null::varchar as version, null::varchar as serving,
-    null::varchar as turn, null::varchar as follows, null::varchar as groups, null::varchar as head, false as is_long
+    null::varchar as turn, null::varchar as follows, null::varchar as groups, null::varchar as head, false as is_long,
+    false as episode
 from judged_fields

@@ -4,7 +4,8 @@ select
     seq - (1::bigint << 62) as seq, file, line, repeat, 1 as occurrence, fingerprint, tenant, timestamp, user_id,
     row_id(id, fingerprint, occurrence) as interaction_id, 'inline:' || interaction_id as id,
     feedback.score, feedback.correction, feedback.comment, feedback.follow_up, feedback.tool_output,
-    coalesce(feedback.trusted, true) as trusted, coalesce(feedback.trusted, false) as vouched
+    coalesce(feedback.trusted, true) as trusted, coalesce(feedback.trusted, false) as vouched,
+    coalesce(feedback.episode, false) as episode
 from staged_interactions
 where feedback is not null;
 

@@ -9,7 +9,7 @@ select
     if(
         score is null and coalesce(correction, comment, follow_up, tool_output) is null,
         null,
-        struct_pack(score, correction, comment, follow_up, tool_output, trusted)
+        struct_pack(score, correction, comment, follow_up, tool_output, trusted, episode)
     ) as feedback
 from (
     select * replace (

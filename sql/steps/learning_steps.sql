@@ -15,6 +15,7 @@ complaints as (
         interaction_id,
         arg_max(coalesce(comment, tool_output, follow_up), (trusted, comment is not null, rowid)) as complaint,
         bool_or(trusted) filter (coalesce(comment, tool_output, follow_up) is not null) as trusted,
+        arg_max(tool_output, rowid) as tool_output,
         list(tool_output order by rowid) filter (tool_output is not null) as tool_outputs
     from store.outcomes
     group by tenant, interaction_id
@@ -36,19 +37,30 @@ judged_interactions as (
         list_contains(
             $cut_short, lower(coalesce(i.metadata ->> 'finish_reason', i.metadata ->> 'stop_reason', ''))
         ) as cut_short,
-        coalesce(c.correction, if(r.reward > 0.5 and trim(i.response) <> '' and not cut_short, i.response, p.answer)) as good,
-        if(r.reward < 0.5 and trim(i.response) <> '', i.response, null) as bad,
+        trim(i.response) <> '' or (i.metadata -> 'tool_calls') is not null as acted,
+        coalesce(c.correction, if(r.reward > 0.5 and acted and not cut_short, coalesce(i.response, ''), p.answer)) as good,
+        if(r.reward < 0.5 and acted, coalesce(i.response, ''), null) as bad,
+        r.reward > 0.5 and not corrected as praised,
+        e.episode_score, e.failed_path, e.successful_path,
+        if(b.id is null, null, {'text': b.response, 'metadata': b.metadata::varchar}) as better,
         if(corrected, 1.0, 2 * abs(r.reward - 0.5) * r.confidence) as weight,
         coalesce(c.trusted, r.trusted) as trusted,
         epoch(coalesce(c.written_at, i.timestamp, i.loaded_at)) as time,
         -- An untrusted remark must not borrow the standing of a trusted verdict.
-        if(r.reward < 0.5 and w.trusted >= coalesce(c.trusted, r.trusted), w.complaint, null) as complaint
+        -- What a user said next is no reason why an episode failed.
+        if(
+            r.reward < 0.5 and r.source <> 'episode' and w.trusted >= coalesce(c.trusted, r.trusted),
+            if(r.source = 'tool', w.tool_output, w.complaint),
+            null
+        ) as complaint
     from store.interactions as i
     inner join store.rewards as r on r.tenant = i.tenant and r.interaction_id = i.id
     left join latest_corrections as c
         on c.tenant = i.tenant and c.interaction_id = i.id and (r.reward < 0.5 or r.source = 'correction')
     left join complaints as w on w.tenant = i.tenant and w.interaction_id = i.id
     left join store.repairs as p on p.tenant = i.tenant and p.interaction_id = i.id and r.reward < 0.5
+    left join store.step_credits as e on e.tenant = i.tenant and e.interaction_id = i.id
+    left join store.interactions as b on b.tenant = e.tenant and b.id = e.better_id and r.reward < 0.5
     where trim(i.query) <> ''
 ),
 kept_interactions as (
@@ -61,6 +73,6 @@ kept_interactions as (
 select
     tenant, id, query, good, bad, weight, corrected, trusted, task, user_id, session_id, time,
     system, messages, metadata, complaint, served, groups, visible_to, contexts, tool_outputs, public, attributed, suspect,
-    conversation, last_message
+    conversation, last_message, praised, episode_score, better, failed_path, successful_path
 from kept_interactions
 order by time, position

@@ -8,7 +8,9 @@ with trusted_corrections as (
 ),
 kept_interactions as (
     select
-        i.tenant, i.task, i.user_id, i.session_id, i.query, i.response, c.correction, i.system, i.public,
+        i.tenant, i.task, i.user_id, i.session_id, i.query,
+        nullif(concat_ws(E'\n', i.response, array_to_string(i.metadata ->> '$.tool_calls[*].function.arguments', E'\n')), '') as response,
+        c.correction, i.system, i.public,
         not coalesce(r.trusted, i.format is distinct from 'inbox') as from_stranger,
         epoch(coalesce(i.timestamp, i.loaded_at)) as time,
         i.rowid as position

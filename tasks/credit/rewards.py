@@ -21,6 +21,7 @@ _SIGNAL = {"reward": pl.Float64, "confidence": pl.Float64, "reason": pl.String, 
 
 _CLEAR = """
 delete from store.credits;
+delete from store.step_credits;
 delete from store.kpi_rows;
 delete from store.kpi_fits;
 create or replace temp table kpi_rewards (
@@ -64,10 +65,15 @@ def _with_signals(block: pl.DataFrame, signals: Sequence[RewardSignal | None]) -
 
 
 def store_rewards(
-    db: Connection, keys: pl.DataFrame, graded: pl.DataFrame, kpis: Sequence[tuple[Kpi, KpiCredit, KpiSummary]]
+    db: Connection,
+    keys: pl.DataFrame,
+    graded: pl.DataFrame,
+    steps: pl.DataFrame,
+    kpis: Sequence[tuple[Kpi, KpiCredit, KpiSummary]],
 ) -> None:
     """Replace every credit and reward. `keys` has each turn's tenant and interaction_id. Call in a transaction."""
     db.execute(_CLEAR)
+    _insert(db, "store.step_credits", steps)
     for kpi, result, summary in kpis:
         fit = [kpi.name, kpi.grain, summary.status, summary.method, summary.timing, summary.p_value, summary.message]
         db.execute("insert into store.kpi_fits values (?, ?, ?, ?, ?, ?, ?)", fit)

@@ -7,6 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from afterword.sql import sql_step
+from afterword.tasks.credit.episodes import credit_steps, read_episodes
 from afterword.tasks.credit.follow_ups import FollowUpGrader
 from afterword.tasks.credit.kpi.attribution import credit_kpi
 from afterword.tasks.credit.kpi.fits import FitCache
@@ -38,13 +39,16 @@ def assign_credit(run: Run, judge: Llm | None = None) -> CreditSummary:
             texts = ScratchTable.write(db, sql_step("credit_outcome_texts"), folder / "outcomes.parquet", options)
             kpis = link_kpis(db, run.settings.kpis)
             keys, turns = _copy_turns(db, kpis, folder / "turns.parquet")
+            episodes = read_episodes(db, kpis, run.settings.optimize.max_interactions)
         graded, warnings = grade_outcomes(texts, tool_function, follow_ups)
+        failed_calls = set(graded.filter(source="tool", reward=0).select("tenant", "interaction_id").iter_rows())
+        steps = credit_steps(episodes, failed_calls, run.embedder)
         fits = FitCache(run.workspace.cache / "fits", run.embedder, turns)
         fits.keep_only(run.settings.kpis)
         credits = [credit_kpi(kpi, fits) for kpi in kpis]
         summaries = list(map(summarise, kpis, credits))
         with run.warehouse() as db, transaction(db):
-            store_rewards(db, keys, graded, list(zip(kpis, credits, summaries, strict=True)))
+            store_rewards(db, keys, graded, steps, list(zip(kpis, credits, summaries, strict=True)))
             db.execute("delete from store.credit_runs")
             db.execute("insert into store.credit_runs values (?, ?)", [run.id, started_at])
             by_source = dict(db.execute(_REWARDS_BY_SOURCE).fetchall())

@@ -52,7 +52,7 @@ class Checker:
             "id": step.id,
             "query": step.query,
             "messages": step.messages,
-            "expected": step.good.text or None,
+            "expected": step.good.stored or None,
             "metadata": step.metadata,
             "tenant": step.asker.tenant,
             "task": step.asker.task,

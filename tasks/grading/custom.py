@@ -29,7 +29,7 @@ class CustomGrader(MatchGrader):
     def grade(self, answered: Sequence[Answered]) -> list[Grade | None]:
         matched = iter(super().grade([(step, answer) for step, answer in answered if not self.checks(step)]))
         return [
-            Grade(*self._checker.check(step, answer.text)) if self.checks(step) else next(matched)
+            Grade(*self._checker.check(step, answer.stored)) if self.checks(step) else next(matched)
             for step, answer in answered
         ]
 

@@ -31,7 +31,7 @@ class LlmGrader(MatchGrader):
             self.calls_per_answer, self.reads_whole_answers = 1, True
 
     def can_verify(self, step: Step) -> bool:
-        return bool(step.good) or step.complaint is not None or not self._only_without_reference
+        return super().can_verify(step) or step.complaint is not None or not self._only_without_reference
 
     def grade(self, answered: Sequence[Answered]) -> list[Grade | None]:
         grades = super().grade(answered)
@@ -50,6 +50,8 @@ class LlmGrader(MatchGrader):
     def _needs_model(self, step: Step, answer: Action) -> bool:
         known = {self.key(action) for action in (step.good, step.bad) if action}
         wanted = not self._only_without_reference or (not step.good and step.complaint is not None)
+        # Calls are compared by their arguments, with no judge.
+        wanted &= not (step.good.tool_calls or step.better or answer.tool_calls)
         return wanted and bool(answer.text.strip()) and self.key(answer) not in known
 
 

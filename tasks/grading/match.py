@@ -1,29 +1,33 @@
 """Compare an answer with the known ones, by the grader for their kind. It makes no LLM call."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import TypeVar
 
 import numpy as np
 
 from afterword.core.formats import format_fault
-from afterword.core.steps import NO_ACTION, Action
+from afterword.core.steps import NO_ACTION, Action, Step
 from afterword.retrieval.encoder import Vectors
 from afterword.tasks.grading.code import CodeGrader
 from afterword.tasks.grading.grader import Answered, Grade, Grader, Rows, Similarity
 from afterword.tasks.grading.label import LabelGrader
 from afterword.tasks.grading.structured import JsonGrader
 from afterword.tasks.grading.text import TextGrader
+from afterword.tasks.grading.tools import ToolsGrader
 from afterword.tasks.models.embedder import Embedder
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_NO_CALL = Grade(0.0, "It must answer the user, and call no tool.")
+
 
 class MatchGrader(Grader):
     def __init__(self, embedder: Embedder) -> None:
         prose = TextGrader(embedder)
-        self._kinds = [JsonGrader(prose), CodeGrader(), LabelGrader(), prose]
+        self._kinds = [ToolsGrader(prose), JsonGrader(prose), CodeGrader(), LabelGrader(), prose]
         """An answer whose kind is not settled goes to the first that recognises it."""
 
     def kind_of(self, action: Action) -> Grader:
@@ -65,20 +69,32 @@ class MatchGrader(Grader):
 
     def match(self, pairs: Sequence[tuple[Action, Action]]) -> list[float]:
         """0 without an answer or a reference."""
-        kinds = [self.kind_of(known) if known and answer.text.strip() else None for answer, known in pairs]
+        kinds = [self.kind_of(known) if known and answer.written.strip() else None for answer, known in pairs]
         return [value or 0.0 for value in _by_kind(kinds, pairs, lambda kind, own: kind.match(own))]
+
+    def can_verify(self, step: Step) -> bool:
+        return bool(step.good or step.better)
 
     def grade(self, answered: Sequence[Answered]) -> list[Grade | None]:
         """Where only a bad answer is known, another one is half right at best, if it is in the requested format."""
-        kinds = [self.kind_of(step.good) if step.good and answer.text.strip() else None for step, answer in answered]
+        answered = [
+            _by_move(step, answer) if step.better and not step.good else (step, answer) for step, answer in answered
+        ]
+        kinds = [self.kind_of(step.good) if step.good and answer.written.strip() else None for step, answer in answered]
         grades = _by_kind(kinds, answered, lambda kind, own: kind.grade(own))
-        unknown = [n for n, (step, answer) in enumerate(answered) if not step.good and answer.text.strip()]
+        unknown = [n for n, (step, answer) in enumerate(answered) if not step.good and answer.written.strip()]
         repeats = self.match([(answered[n][1], answered[n][0].bad) for n in unknown])
         for number, repeat in zip(unknown, repeats, strict=True):
             step, answer = answered[number]
             fault = format_fault(answer.text, wanted) if (wanted := step.response_format) else None
             grades[number] = Grade(0.0, fault) if fault else Grade((1 - repeat) / 2)
-        return [grade or Grade(0.0) for grade in grades]
+        out_of_turn = (answer.tool_calls and step.good and not step.good.tool_calls for step, answer in answered)
+        return [_NO_CALL if wrong else grade or Grade(0.0) for grade, wrong in zip(grades, out_of_turn, strict=True)]
+
+
+def _by_move(step: Step, answer: Action) -> Answered:
+    """Another episode's values say nothing of this one's."""
+    return replace(step, good=step.better, bad=step.bad.move), answer.move
 
 
 def _by_kind(

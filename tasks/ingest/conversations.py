@@ -11,7 +11,7 @@ from afterword.core.hashing import digest, text_hash
 from afterword.core.histories import History, Link
 from afterword.core.messages import SYSTEM_ROLES, Message, reactions_in, text_of
 from afterword.core.values import present
-from afterword.retrieval.composer import inert
+from afterword.retrieval.composer import ELSEWHERE, inert
 from afterword.tasks.ingest.files.json_records import decoded
 from afterword.tasks.ingest.formats.calls import chat_messages
 from afterword.tasks.ingest.rows import SIGNALS, Fields, Row, RowError
@@ -22,7 +22,11 @@ MAX_MESSAGES = 100_000
 Examples = Mapping[str, Sequence[str]]
 """The sources of each learned or erased example, by the hash of its query and answer as a prompt shows them."""
 
-_LEADING = re.compile(r'\A<sources>\n<source n="1".*?</source>\n</sources>(?:\n\n?|\Z)', re.DOTALL)
+_LEADING = re.compile(
+    rf"\A(?:<examples>\n{re.escape(ELSEWHERE)}\n.*?</answer>\n</examples>(?:\n\n?|\Z))?"
+    r'(?:<sources>\n<source n="1".*?</source>\n</sources>(?:\n\n?|\Z))?',
+    re.DOTALL,
+)
 _TRAILING = (("<examples>\n<query>", "</answer>\n</examples>"), ("<guidance>\n", "\n</guidance>"))
 
 
@@ -62,7 +66,10 @@ class Conversations:
         yield _interaction(row, fields | {"turn": keys[-1], "follows": follows}, history, reply)
 
     def transcript(self, row: Row) -> Iterator[Row]:
-        """A record's own score, id and nested metadata belong to its last turn. A turn of weight 0 is only history."""
+        """A record's own score is its episode's, and its id and nested metadata are its last turn's.
+
+        A turn of weight 0 is only history.
+        """
         fields = dict(row.fields)
         weighed = own_words(within_limit(chat_messages(fields.pop("messages", None))))
         messages = [{name: value for name, value in message.items() if name != "weight"} for message in weighed]
@@ -90,7 +97,9 @@ class Conversations:
             turn = fields | {"id": turn_id, "session_id": session, "turn": keys[place], "extras": plain}
             turn |= present(**reactions_in(messages[place + 1 : after]))
             if is_last:
-                turn |= last | present(aliases=[fields["id"]] if fields.get("id") else None)
+                turn |= (
+                    last | {"episode": len(counted) > 1} | present(aliases=[fields["id"]] if fields.get("id") else None)
+                )
             elif fields.get("session_id") or not fields.get("id"):
                 turn["repeat"] = True
             if before and (not fields.get("id") or fields.get("session_id")):
@@ -170,7 +179,7 @@ def without_blocks(text: str) -> str:
 
 
 def own_words(messages: Sequence[Message]) -> list[Message]:
-    """Remove the blocks from user and system messages, and a system message that held nothing else."""
+    """Remove the blocks from user and system messages, and a message that held nothing else."""
     kept = []
     for message in messages:
         content = message.get("content")
@@ -179,7 +188,7 @@ def own_words(messages: Sequence[Message]) -> list[Message]:
         elif isinstance(content, list):
             parts = [part for part in content if "text" not in part or without_blocks(part["text"])]
             message = {**message, "content": parts}
-        if message.get("content") or message["role"] not in SYSTEM_ROLES:
+        if message.get("content") or not (content or message["role"] in SYSTEM_ROLES):
             kept.append(message)
     return kept
 

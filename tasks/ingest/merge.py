@@ -128,6 +128,7 @@ def _join_up(db: Connection, report: FileReport) -> None:
         db.execute(sql_step("ingest_resolve_aliases"))
     if count(db, "select count(response_id) from store.interactions"):
         db.execute(sql_step("ingest_resolve_response_ids"))
+    db.execute(sql_step("ingest_resolve_sessions"))
     if report.kinds.get("outcomes"):
         _note_waiting(db, report)
 

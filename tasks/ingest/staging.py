@@ -22,11 +22,11 @@ from afterword.tasks.warehouse.scrubbing import COLUMNS, scrub_table
 _ROWS_SHOWN = 3
 _CHUNK_ROWS = 20_000
 _CHUNK_CHARACTERS = 32 << 20
-_EXTRA_FIELDS = {"interactions": ("aliases", "version", "serving", "turn", "follows", "head", "is_long")}
+_EXTRA_FIELDS = {"interactions": ("aliases", "version", "serving", "turn", "follows", "head", "is_long", "episode")}
 _TYPES: dict[str, Any] = {
     **dict.fromkeys(("seq", "line", "timestamp"), pl.Int64),
     **dict.fromkeys(("score", "value"), pl.Float64),
-    **dict.fromkeys(("trusted", "repeat", "doubtful", "is_long"), pl.Boolean),
+    **dict.fromkeys(("trusted", "repeat", "doubtful", "is_long", "episode"), pl.Boolean),
     "aliases": pl.List(pl.String),
 }
 _ARRIVING = {

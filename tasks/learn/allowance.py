@@ -1,12 +1,14 @@
 """How a run shares out its calls. A run with little that is new spends little."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
+from afterword.core.steps import Step
 from afterword.settings import Settings
 from afterword.tasks.learn.inputs import Inputs
 
-_GATE_SHARE = 0.35
+_GATE_SHARE, _EPISODES_SHARE = 0.35, 0.7
 _INSTRUCTION_SHARE = 0.6
 _CALLS_FOR_A_CASE = 4
 _CALLS_FOR_A_CORRECTION = 30
@@ -15,6 +17,13 @@ _CALLS_FOR_A_CORRECTION = 30
 def for_credit(budget: int) -> int:
     """The calls that the reward judge may take."""
     return budget // 4
+
+
+def _most_held_out(new: Sequence[Step], settings: Settings) -> int:
+    """Sessions are held out whole, so an agent's long ones need more room if there are to be enough for a pass."""
+    of_agents = [step.session for step in new if step.of_agent]
+    length = len(of_agents) // max(len(set(of_agents)), 1)
+    return max(settings.gate.max_interactions, 2 * settings.gate.min_sessions * length)
 
 
 def most_compared(settings: Settings) -> int:
@@ -38,11 +47,13 @@ class Allowance:
         """`lost` counts the steps that the gate must try again after a failure."""
         steps, new = inputs.steps, inputs.new_steps
         # Half of what is new is left to learn from, or the candidate would equal the serving version.
-        holdout = min(int(settings.gate.holdout * len(steps)), len(new) // 2, settings.gate.max_interactions)
+        holdout = min(int(settings.gate.holdout * len(steps)), len(new) // 2, _most_held_out(new, settings))
         extra = lost + sum(record.review == "pinned" for record in inputs.catalogue.values())
         for_a_verdict = min(2 * calls_per_trial * (settings.gate.min_sessions + extra), budget)
         compared = holdout if holdout >= settings.gate.min_sessions else min(len(new), most_compared(settings))
         gate = min(2 * calls_per_trial * (compared + extra), max(int(_GATE_SHARE * budget), for_a_verdict))
+        if settings.gate.environment:
+            gate = max(gate, int(_EPISODES_SHARE * budget))
         rest, share = budget - gate, min(1.0, 2 * len(new) / max(len(steps), 1))
         measured = {(m.tenant, m.interaction_id) for m in inputs.measurements}
         corrections = sum(step.authority == 2 and step.key not in measured for step in steps)

@@ -55,7 +55,7 @@ class Candidate:
         """A step's query, barred from the examples that came from it, from its near duplicates or from `also`."""
         near = self.data.neighbours
         rows = {row, *also, *near.rows[row][near.similarity[row] >= self.duplicate_similarity].tolist()}
-        questions = {canonical(self.data.steps[other].query) for other in rows}
+        questions = {canonical(self.data.steps[other].situation) for other in rows}
         return self.data.query(row, {name for asked in questions for name in self._ids_by_question.get(asked, ())})
 
     @cached_property
@@ -63,5 +63,5 @@ class Candidate:
         ids = defaultdict(set)
         for example in self.examples:
             for row in example.rows:
-                ids[canonical(self.data.steps[row].query)].add(example.draft.context.id)
+                ids[canonical(self.data.steps[row].situation)].add(example.draft.context.id)
         return ids

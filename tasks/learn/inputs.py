@@ -5,19 +5,22 @@ from dataclasses import dataclass, replace
 from importlib.metadata import version
 
 from afterword.core.answer_keys import answer_key
-from afterword.core.contexts import Context, Scope
+from afterword.core.contexts import STATE, TOOLS, Context, Scope
 from afterword.core.errors import DamagedArtifactError
 from afterword.core.hashing import digest
 from afterword.core.progress import log
 from afterword.core.sharing.scrubbing import PLACEHOLDER
 from afterword.core.steps import Action, Key, Step
+from afterword.core.tool_calls import read_correction
 from afterword.retrieval.artifact import Artifact, current_version
 from afterword.settings import Settings
+from afterword.settings.layout import Layout
 from afterword.sql import sql_step
 from afterword.storage.workspace import Workspace
 from afterword.tasks.documents.stage import DocumentUpdate
 from afterword.tasks.grading.kinds import with_kinds
 from afterword.tasks.grading.match import MatchGrader
+from afterword.tasks.learn.dataset.agents import as_agent_steps, with_agent_tasks
 from afterword.tasks.learn.examples.drafts import differ_in_case, example_id
 from afterword.tasks.learn.utility.measurements import Measurement, read_measurements, setup_of
 from afterword.tasks.models.embedder import warn_of_language
@@ -41,6 +44,8 @@ class Inputs:
     versions: Sequence[VersionRecord]
     """Every earlier candidate, oldest first."""
     serving: Artifact | None
+    layout: Layout
+    """That of the settings, with the tasks that the log shows to be an agent's."""
     setup: str
     """What the measurements depend on."""
     writing_setup: str
@@ -62,7 +67,9 @@ class Inputs:
         return [step for step in self.steps if step.session not in self.learned]
 
     def with_repairs(self, repairs: Repairs) -> "Inputs":
-        steps = [replace(s, good=Action(text)) if (text := repairs.get(s.key)) else s for s in self.steps]
+        steps = [
+            replace(s, good=Action(*read_correction(text))) if (text := repairs.get(s.key)) else s for s in self.steps
+        ]
         return replace(self, steps=steps)
 
     def superseded(self, record: ContextRecord) -> ContextRecord | None:
@@ -80,7 +87,7 @@ class Inputs:
 
 
 def _mark(step: Step) -> str:
-    answers = step.good.text or None, step.bad.text or None
+    answers = step.good.written or None, step.bad.written or None
     verdict = round(step.weight, 2), step.trusted, step.asker.to_dict(), step.complaint
     return digest(step.key, step.query, *answers, *verdict) + digest(
         step.public, step.visible_to, step.attributed, length=8
@@ -100,6 +107,8 @@ def read_inputs(run: Run, documents: DocumentUpdate) -> Inputs:
         refused = tombstones(db, "rejected instruction")
         holds = set(db.execute(sql_step("learning_held")).fetchall())
     held, steps = [step for step in steps if step.key in holds], [step for step in steps if step.key not in holds]
+    layout = with_agent_tasks(run.settings.composer, steps)
+    steps = as_agent_steps(steps, layout)
     by_key = {step.key: step for step in steps}
     authored = [step_of(example, by_key) for example in _self_standing(catalogue, by_key)]
     steps = sorted([*_with_reviews(steps, catalogue), *authored], key=lambda step: step.time)
@@ -113,6 +122,7 @@ def read_inputs(run: Run, documents: DocumentUpdate) -> Inputs:
         documents,
         versions,
         serving,
+        layout,
         setup,
         writing,
         measurements,
@@ -144,11 +154,11 @@ def _with_reviews(steps: Sequence[Step], catalogue: Mapping[str, ContextRecord])
             if record.barred:
                 barred.add(key)
             else:
-                vouched.add((key, answer_key(context.response or "")))
+                vouched.add((key, answer_key(context.action)))
     for step in steps:
         if step.key in barred:
             yield replace(step, reviewed="barred")
-        elif vouched and (step.key, answer_key(step.good.text)) in vouched:
+        elif vouched and (step.key, answer_key(step.good.written)) in vouched:
             yield replace(step, reviewed="vouched")
         else:
             yield step
@@ -171,8 +181,8 @@ def _sources(example: Context, steps: Mapping[Key, Step]) -> list[Step]:
 def _gives(step: Step, example: Context) -> bool:
     """An example's response may have stand-ins, but its id is that of the logged one."""
     scope = Scope(example.scope.tenant, example.scope.groups, example.scope.task)
-    named = example.id.startswith(example_id(scope, step.query, step.good.text))
-    return step.good.text == example.response or (named and not differ_in_case(step.good.text, example.response or ""))
+    named = example.id.startswith(example_id(scope, step.situation, step.good.written))
+    return step.good.written == example.action or (named and not differ_in_case(step.good.written, example.action))
 
 
 def step_of(example: ContextRecord, logged: Mapping[Key, Step]) -> Step:
@@ -182,14 +192,20 @@ def step_of(example: ContextRecord, logged: Mapping[Key, Step]) -> Step:
     """
     context, groups = example.context, example.context.scope.groups or None
     masked, private = PLACEHOLDER.search(context.text), context.scope.user_id or context.scope.session_id
+    if STATE in context.details and (own := next(iter(_sources(context, logged)), None)):
+        good = own.good if _gives(own, context) else Action(context.response or "", context.tool_calls)
+        return replace(own, id=context.id, good=good, corrected=True, trusted=True, weight=1.0, reviewed="vouched")
     source = next((step for step in _sources(context, logged) if masked or step.query == context.text), None)
     return Step(
         context.id,
         source.query if source else context.text,
-        Action(context.response or ""),
+        Action(context.response or "", context.tool_calls),
         corrected=True,
         asker=context.scope,
         time=example.created_at,
+        metadata={"request": {"tools": [{"name": name} for name in context.details[TOOLS]]}}
+        if TOOLS in context.details
+        else {},
         visible_to=groups,
         reviewed="vouched",
         public=bool(private) or (source.public if source else True),

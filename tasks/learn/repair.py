@@ -32,7 +32,7 @@ def _repair(candidate: Candidate, replayer: Replayer, embedder: Embedder, rounds
     rows = [row for row, step in enumerate(data.steps) if not step.good and step.replayable and step.key not in tried]
     rows = [row for row in rows if replayer.grader.can_verify(data.steps[row])]
     rows = rows[::-1][: replayer.models.budget.left // max(rounds, 1)] if rounds else []
-    failing = {row: (data.steps[row].bad.text, data.steps[row].complaint or "It is wrong.") for row in rows}
+    failing = {row: (data.steps[row].bad.written, data.steps[row].complaint or "It is wrong.") for row in rows}
     results: dict[Key, str | None] = {}
     for _ in range(rounds):
         errors = embedder.queries([error for _, error in failing.values()])
@@ -44,9 +44,11 @@ def _repair(candidate: Candidate, replayer: Replayer, embedder: Embedder, rounds
             )
             trials.append(Trial(_retry(data.steps[row], answer, error), retriever.retrieve(query), retriever.layout))
         attempts = {row: attempt for row, attempt in zip(failing, replayer.run(trials), strict=True) if attempt}
-        results |= {data.steps[row].key: a.answer.text if a.grade.right else None for row, a in attempts.items()}
+        results |= {data.steps[row].key: a.answer.stored if a.grade.right else None for row, a in attempts.items()}
         failing = {
-            row: (a.answer.text, a.grade.feedback or "It is wrong.") for row, a in attempts.items() if not a.grade.right
+            row: (a.answer.written, a.grade.feedback or "It is wrong.")
+            for row, a in attempts.items()
+            if not a.grade.right
         }
     return results
 

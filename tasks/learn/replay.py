@@ -14,7 +14,7 @@ from afterword.tasks.grading.choosing import open_grader
 from afterword.tasks.grading.grader import Grade, Grader
 from afterword.tasks.grading.match import MatchGrader
 from afterword.tasks.learn.requests import replayed_parameters
-from afterword.tasks.models.backend import Request
+from afterword.tasks.models.backend import Reply, Request
 from afterword.tasks.models.client import Models
 from afterword.tasks.run import Run
 
@@ -49,7 +49,7 @@ class Attempt:
 
 @dataclass(frozen=True)
 class Replayer:
-    """Keeps the logged history and parameters. It never runs a tool: a call to one is no answer."""
+    """Keeps the logged history and parameters. It never runs a tool: the call is the answer."""
 
     models: Models
     grader: Grader
@@ -72,7 +72,7 @@ class Replayer:
         self.rejected.difference_update(self.answered)
         if len(self.rejected) >= _PATIENCE:
             self.models.target.check_rejections()
-        answers = {number: _answer(reply.text, trials[number].step) for number, reply in replies.items()}
+        answers = {number: _answer(reply, trials[number].step) for number, reply in replies.items()}
         grades = self.grader.grade([(trials[number].step, answer) for number, answer in answers.items()])
         attempts: list[Attempt | None] = [None] * len(trials)
         for (number, reply), grade in zip(replies.items(), grades, strict=True):
@@ -94,16 +94,18 @@ class Replayer:
 
     def _max_tokens(self, step: Step) -> int:
         limit = self.models.target.settings.max_tokens
-        if self.grader.reads_whole_answers or not step.good:
+        if self.grader.reads_whole_answers or not step.good or step.tools:
             return limit
         # Punctuation takes more tokens than words of the same length do.
         tokens = estimate_tokens(step.good.text) * (1 + self.matcher.kind_of(step.good).structured)
         return min(limit, -(-(tokens * 3 // 2 + 8) // _TOKEN_STEP) * _TOKEN_STEP)
 
 
-def _answer(text: str, step: Step) -> Action:
+def _answer(reply: Reply, step: Step) -> Action:
     """In a task of code, an answer that looks like a label is code too."""
-    return Action(text, kind="code" if (step.good or step.bad).kind == "code" else None)
+    if reply.tool_calls:
+        return Action(reply.text, tuple(reply.tool_calls))
+    return Action(reply.text, kind="code" if (step.good or step.bad).kind == "code" else None)
 
 
 def _echoes(answer: str, trial: Trial) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from afterword.core.messages import Message
+from afterword.core.tool_calls import ToolCall
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Reply:
     completion_tokens: int = 0
     error: str = ""
     """What the endpoint said, if it would not take the request. It `failed` if it took it and then broke down."""
+    tool_calls: Sequence[ToolCall] = ()
 
 
 @dataclass(frozen=True)

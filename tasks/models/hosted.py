@@ -7,6 +7,7 @@ from itertools import islice
 from typing import TypeVar
 
 from afterword.core.progress import log
+from afterword.core.tool_calls import calls_of
 from afterword.core.values import dig, first
 from afterword.providers.completion import HostedModel
 from afterword.providers.endpoint import StatusError
@@ -91,7 +92,7 @@ class HostedBackend:
         if reply.finish_reason == "content_filter":
             return Reply("", "refused", *tokens)
         if reply.tool_calls or reply.finish_reason == "tool_calls":
-            return Reply(reply.text or "", "tool_call", *tokens)
+            return Reply(reply.text or "", "tool_call", *tokens, tool_calls=calls_of({"tool_calls": reply.tool_calls}))
         cut = reply.finish_reason in ("length", "interrupted")
         return Reply(reply.text or "", "length" if cut else "stop", *tokens)
 

@@ -1,7 +1,7 @@
 """Run a chat model in this process with transformers."""
 
-import json
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from itertools import groupby
 from typing import Any
@@ -14,6 +14,7 @@ from afterword.core.dialects import chat_tools
 from afterword.core.errors import ModelError
 from afterword.core.messages import Message, text_of
 from afterword.core.progress import log
+from afterword.core.tool_calls import calls_of, calls_written_in, written
 from afterword.tasks.models.backend import Continuation, Likelihood, Reply, Request, is_plain
 from afterword.tasks.models.export import loading
 from afterword.tasks.models.prefix_tree import PrefixTree, pack
@@ -71,7 +72,8 @@ class LocalBackend:
         for _, alike in groupby(fitting, key=decoding):
             for batch in _batches(list(alike), prompts):
                 replies = self._generate([prompts[number] for number in batch], requests[batch[0]])
-                yield from zip(batch, replies, strict=True)
+                for number, reply in zip(batch, replies, strict=True):
+                    yield number, _with_calls(reply) if requests[number].options.get("tools") else reply
 
     def can_score(self) -> bool:
         return True
@@ -130,18 +132,18 @@ class LocalBackend:
         if shared:
             self._model(self._tensor([prompts[0][:shared]]), cache=cache, logits_to_keep=1)
             cache.batch_repeat_interleave(len(prompts))
-        written = self._decode(ids, mask, like.max_tokens, options)
-        return [self._reply(len(prompt), tokens) for prompt, tokens in zip(prompts, written, strict=True)]
+        generated = self._decode(ids, mask, like.max_tokens, options)
+        return [self._reply(len(prompt), tokens) for prompt, tokens in zip(prompts, generated, strict=True)]
 
     def _decode(
         self, ids: list[list[int]], mask: list[list[int]], max_tokens: int, options: dict[str, Any]
     ) -> list[list[int]]:
         """Rows that have ended leave the batch every few tokens, so one long answer does not hold up the others."""
-        written: list[list[int]] = [[] for _ in ids]
+        generated: list[list[int]] = [[] for _ in ids]
         going, stride = list(range(len(ids))), _STRIDE if "cache" in options and len(ids) > 1 else max_tokens
         for done in range(0, max_tokens, stride):
             output = self._model.generate(
-                input_ids=self._tensor([ids[row] + written[row] for row in going]),
+                input_ids=self._tensor([ids[row] + generated[row] for row in going]),
                 attention_mask=self._tensor([mask[row] + [1] * done for row in going]),
                 max_new_tokens=min(stride, max_tokens - done),
                 eos_token_id=self._stops,
@@ -149,14 +151,14 @@ class LocalBackend:
                 **options,
             )
             for row, tokens in zip(going, output[:, len(ids[0]) :].tolist(), strict=True):
-                written[row] = tokens
-            kept = [place for place, row in enumerate(going) if set(written[row]).isdisjoint(self._stops)]
+                generated[row] = tokens
+            kept = [place for place, row in enumerate(going) if set(generated[row]).isdisjoint(self._stops)]
             if not kept or done + stride >= max_tokens:
                 break
             if len(kept) < len(going):
                 options["cache"].batch_select_indices(self._tensor(kept))
                 going = [going[place] for place in kept]
-        return written
+        return generated
 
     def _reply(self, prompt_tokens: int, tokens: list[int]) -> Reply:
         end = next((place for place, token in enumerate(tokens) if token in self._stops), len(tokens))
@@ -195,9 +197,14 @@ def _shared_length(prompts: Sequence[list[int]]) -> int:
     return next((place for place, token in enumerate(first) if token != last[place]), len(first))
 
 
+def _with_calls(reply: Reply) -> Reply:
+    text, calls = calls_written_in(reply.text)
+    return replace(reply, text=text, finish="tool_call", tool_calls=calls) if calls else reply
+
+
 def _as_text(message: Message) -> Message:
     """Small models' templates take only text, and know no developer role."""
-    text = text_of(message.get("content")) or (json.dumps(message["tool_calls"]) if message.get("tool_calls") else "")
+    text = written(text_of(message.get("content")), calls_of(message))
     return {"role": "system" if message.get("role") == "developer" else message.get("role"), "content": text}
 
 

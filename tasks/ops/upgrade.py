@@ -6,6 +6,7 @@ from pathlib import Path
 
 from afterword.core.contexts import QUESTION, question_key
 from afterword.core.errors import DamagedArtifactError
+from afterword.core.sharing.answers import Exchange
 from afterword.retrieval.artifact import CANARY, SHARING, read_manifest
 from afterword.serving.overlay.feedback import for_others
 from afterword.serving.overlay.journal import Journal, Note, Position, notes_in
@@ -70,4 +71,6 @@ def _screened(note: Note) -> Note | None:
         return note
     note = replace(note, details={**note.details, QUESTION: question_key(note.texts[0])})
     own = note.scope.kept_to(note.author, None)
-    return for_others(note) or (replace(note, scope=own) if own else None)
+    return for_others(note, Exchange(note.texts[0], note.response, by_operator=note.role == "correction")) or (
+        replace(note, scope=own) if own else None
+    )

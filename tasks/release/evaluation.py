@@ -30,6 +30,7 @@ from afterword.tasks.grading.kinds import with_kinds
 from afterword.tasks.grading.match import MatchGrader
 from afterword.tasks.learn.replay import Attempt, Trial, open_replayer
 from afterword.tasks.release.gate.arms import artifact_arm, retriever_arm
+from afterword.tasks.release.gate.episodes import Environment
 from afterword.tasks.release.labelled_file import RELEVANT
 from afterword.tasks.release.versions import stored_version
 from afterword.tasks.run import Run
@@ -109,12 +110,16 @@ def evaluate(
     arms: Sequence[str] = tuple(_ARMS),
     searched: Sequence[Step] = (),
     k: int = 5,
+    episodes: bool = False,
 ) -> tuple[Evaluation, dict[str, list[Answer]]]:
     """Returns the comparison, and each arm's answers in the order of the steps.
 
-    Of `searched`, those with labelled documents are scored on the first `k` chunks that they retrieve.
+    Of `searched`, those with labelled documents are scored on the first `k` chunks that they retrieve. With
+    `episodes`, each step opens one in the environment.
     """
-    run = replace(run, budget=2 * len(arms) * len(steps))
+    run = replace(run, budget=(run.settings.gate.max_steps if episodes else 2) * len(arms) * len(steps))
+    if not (environment := Environment.of(run) if episodes else None) and episodes:
+        raise InputError("--episodes needs an environment.", 'Under [gate], set environment = "file.py:function".')
     artifact, embedder, models = _artifact(run, version), run.embedder, run.models
     steps = with_kinds(steps, MatchGrader(embedder), run.settings.utility.answers)
     composers = {"none": artifact_arm(None, embedder), "artifact": artifact_arm(artifact, embedder, rewrites=True)}
@@ -128,7 +133,9 @@ def evaluate(
         for name in arms:
             log.info("Answering: %s", _ARMS[name])
             trials = composers[name](steps)
-            answers[name] = _answers(trials, replayer.run(trials))
+            played = [environment.play(step, composers[name]) for step in steps] if environment else None
+            attempts = replayer.run(trials) if played is None else [each and each[1] for each in played]
+            answers[name] = _answers(trials, attempts)
             models.target.check_rejections()
             texts = [answer.text for answer in answers[name]]
             faithful = faithfulness(trials, texts, embedder.queries, run.settings.documents.min_support)
@@ -147,7 +154,7 @@ def evaluate(
 def write_answers(path: Path, steps: Sequence[Step], answers: Mapping[str, Sequence[Answer]]) -> None:
     """A line of JSON for each query, with every arm's answer."""
     rows = (
-        {"id": step.id, "query": step.query, "expected": step.good.text or None}
+        {"id": step.id, "query": step.query, "expected": step.good.stored or None}
         | {arm: asdict(given[number]) for arm, given in answers.items()}
         for number, step in enumerate(steps)
     )
@@ -168,7 +175,7 @@ def _answers(trials: Sequence[Trial], attempts: Sequence[Attempt | None]) -> lis
             "Raise `daily_calls` under [optimize], use --limit, or go on tomorrow.",
         )
     return [
-        Answer(attempt.answer.text, attempt.grade.value, [context.to_dict() for context in trial.contexts])
+        Answer(attempt.answer.stored, attempt.grade.value, [context.to_dict() for context in trial.contexts])
         for trial, attempt in zip(trials, attempts, strict=True)
         if attempt
     ]
@@ -188,14 +195,19 @@ def _similarity_retriever(run: Run, layout: Layout) -> Retriever:
     entries: dict[Kind, list[Entry]] = {"example": [], "document": []}
     for step, vector in zip(steps, embed_conversations(run.embedder.queries, [s.messages for s in steps]), strict=True):
         scope = Scope(step.asker.tenant, step.visible_to or (), step.asker.task)
-        example = Context(step.id, "example", step.query, step.good.text, (step.id,), scope=scope)
+        example = Context(
+            step.id, "example", step.query, step.good.text, (step.id,), scope=scope, tool_calls=step.good.tool_calls
+        )
         entries["example"].append(Entry(example, vector[None]))
     passages = run.embedder.passages([labelled(chunk.context.text, chunk.details) for chunk in chunks])
     for chunk, vector in zip(chunks, passages, strict=True):
         for task in run.settings.documents.tasks or (None,):
             context = replace(chunk.context, details=chunk.details, scope=replace(chunk.context.scope, task=task))
             entries["document"].append(Entry(context, vector[None]))
-    return Retriever({kind: ContextIndex.build(found) for kind, found in entries.items() if found}, layout)
+    return Retriever(
+        {kind: ContextIndex.build(found) for kind, found in entries.items() if found},
+        layout.model_copy(update={"agent_tasks": ()}),
+    )
 
 
 def ranking_scores(found: Sequence[Context], relevant: Sequence[str], k: int) -> tuple[float, float, float]:

@@ -70,10 +70,10 @@ def cut_rejected(db: Connection, folder: Path, candidate: "Candidate", before: M
     An example goes too if it gives a rejected one's answer on the word of the same interaction.
     """
     rejected = [c for c in _contexts_where(db, "status = 'rejected'") if not (c.id in before and before[c.id].barred)]
-    answers = {(c.scope.tenant, source, answer_key(c.response)) for c in rejected if c.response for source in c.sources}
+    answers = {(c.scope.tenant, source, answer_key(c.action)) for c in rejected if c.action for source in c.sources}
     names, steps = {context.id for context in rejected}, candidate.data.steps
     for example in candidate.examples if answers else ():
-        behind = ((s.key[0], s.mended_by or s.id, answer_key(s.good.text)) for s in (steps[r] for r in example.rows))
+        behind = ((s.key[0], s.mended_by or s.id, answer_key(s.good.written)) for s in (steps[r] for r in example.rows))
         if not example.draft.vouched and not answers.isdisjoint(behind):
             names.add(example.draft.context.id)
     if names:
@@ -95,9 +95,9 @@ def _contexts_where(db: Connection, condition: str) -> list[Context]:
 
 def _holds(kept: Mapping[str, Context], dropped: Mapping[str, Context]) -> Iterator[tuple[str, str, str | None]]:
     """A new example may have absorbed an earlier one, whose interactions are not to blame."""
-    sound = {(c.scope.tenant, source, answer_key(c.response or "")) for c in kept.values() for source in c.sources}
+    sound = {(c.scope.tenant, source, answer_key(c.action)) for c in kept.values() for source in c.sources}
     for context in (context for name, context in dropped.items() if name not in kept):
-        tenant, answer = context.scope.tenant, answer_key(context.response or "")
+        tenant, answer = context.scope.tenant, answer_key(context.action)
         sources = [s for s in context.sources if context.kind == "example" and (tenant, s, answer) not in sound]
         yield from ((tenant or "", context.id, source) for source in (None, *sources))
 

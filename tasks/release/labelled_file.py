@@ -10,6 +10,7 @@ from typing import Any
 from afterword.core.errors import InputError
 from afterword.core.messages import query_of
 from afterword.core.steps import Action, Step
+from afterword.core.tool_calls import read_correction
 from afterword.serving.request import Request
 from afterword.tasks.ingest.files.log_file import read_records
 from afterword.tasks.ingest.files.sheets import column_key
@@ -62,7 +63,14 @@ def _step(name: str, row: Mapping[str, Any], needs_answer: bool) -> Step:
         )
     good = expected if expected is None or isinstance(expected, str) else json.dumps(expected, ensure_ascii=False)
     messages, metadata = request.messages, {**request.metadata, **({RELEVANT: relevant} if relevant else {})}
-    return Step(name, query_of(messages), Action(good or ""), asker=request.scope, history=messages, metadata=metadata)
+    return Step(
+        name,
+        query_of(messages),
+        Action(*read_correction(good or "")),
+        asker=request.scope,
+        history=messages,
+        metadata=metadata,
+    )
 
 
 def _labels(value: Any) -> list[str]:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import polars as pl
 
-from afterword.core.contexts import SOLE_ANSWER, Context, Scope
+from afterword.core.contexts import SOLE_ANSWER, STATE, TOOLS, Context, Scope
 from afterword.sql import sql_step
 from afterword.tasks.warehouse.connection import Connection, records
 
@@ -22,7 +22,7 @@ _TEXTS = pl.List(pl.String)
 _COLUMNS = pl.Schema(
     {
         **dict.fromkeys(("tenant", "id", "kind", "text", "response", "task", "user_id", "session_id"), pl.String()),
-        **dict.fromkeys(("status", "reason", "details"), pl.String()),
+        **dict.fromkeys(("status", "reason", "details", "tool_calls"), pl.String()),
         **dict.fromkeys(("sources", "groups"), _TEXTS),
         "bias": pl.Float64(),
         **dict.fromkeys(("authored", "ownerless"), pl.Boolean()),
@@ -87,14 +87,17 @@ def store_records(db: Connection, new: Iterable[ContextRecord], run_id: str, *, 
 def _record(row: dict[str, Any]) -> ContextRecord:
     scope = Scope.from_dict({name: row.pop(name) for name in ("tenant", "groups", "task", "user_id", "session_id")})
     fields = {name: row.pop(name) for name in ("id", "kind", "text", "response")}
+    calls = tuple(json.loads(row.pop("tool_calls") or "[]"))
     details = json.loads(row.pop("details") or "{}")
-    context = Context(**fields, sources=tuple(row.pop("sources")), scope=scope, details=_served(details))
+    context = Context(
+        **fields, sources=tuple(row.pop("sources")), scope=scope, details=_served(details), tool_calls=calls
+    )
     return ContextRecord(context, details=details, **row)
 
 
 def _served(details: Mapping[str, Any]) -> dict[str, Any]:
     """The details that a context must carry with it into an artifact."""
-    return {SOLE_ANSWER: details[SOLE_ANSWER]} if SOLE_ANSWER in details else {}
+    return {name: details[name] for name in (SOLE_ANSWER, STATE, TOOLS) if name in details}
 
 
 def _row(record: ContextRecord) -> dict[str, Any]:
@@ -104,6 +107,7 @@ def _row(record: ContextRecord) -> dict[str, Any]:
         **{name: getattr(scope, name) for name in ("task", "user_id", "session_id")},
         **{name: getattr(record, name) for name in ("status", "reason", "bias", "authored", "ownerless")},
         "tenant": scope.tenant or "",
+        "tool_calls": json.dumps(context.tool_calls) if context.tool_calls else None,
         "sources": list(context.sources),
         "groups": list(scope.groups) or None,
         "details": json.dumps({**record.details, **_served(context.details)}),

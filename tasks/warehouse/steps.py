@@ -9,8 +9,9 @@ from typing import Any
 from afterword.core.contexts import Scope
 from afterword.core.messages import Message, without_reasoning
 from afterword.core.sharing.screening import CUT_SHORT
-from afterword.core.steps import NO_ACTION, Action, Step
+from afterword.core.steps import NO_ACTION, Action, Contrast, Step
 from afterword.core.text import is_label
+from afterword.core.tool_calls import ToolCall, calls_of, read_correction
 from afterword.sql import sql_step
 from afterword.tasks.warehouse.connection import Connection, records
 from afterword.tasks.warehouse.conversations import histories
@@ -42,8 +43,14 @@ def _step(row: dict[str, Any], history: Sequence[Message]) -> Step:
     asker = Scope(row.pop("tenant") or None, groups, row.pop("task"), row.pop("user_id"), row.pop("session_id"))
     metadata = json.loads(row.pop("metadata") or "null")
     metadata = metadata if isinstance(metadata, dict) else {}
-    calls = metadata.get("tool_calls") or ()
-    row["good"], row["bad"] = _action(row["good"], () if row["corrected"] else calls), _action(row["bad"], calls)
+    calls, good = calls_of(metadata), row["good"]
+    row["good"] = _action(good, calls) if row.pop("praised") else _action(*read_correction(good or ""))
+    row["bad"] = NO_ACTION if row["bad"] is None else _action(row["bad"], calls)
+    if calls and row["bad"] == row["good"]:
+        row["bad"] = NO_ACTION
+    better, paths = row.pop("better"), (row.pop("failed_path") or (), row.pop("successful_path") or ())
+    if better:
+        row["contrast"] = Contrast(_action(better["text"], calls_of(json.loads(better["metadata"] or "{}"))), *paths)
     return Step(
         asker=asker,
         history=history,
@@ -55,6 +62,6 @@ def _step(row: dict[str, Any], history: Sequence[Message]) -> Step:
     )
 
 
-def _action(text: str | None, tool_calls: Sequence[Any]) -> Action:
+def _action(text: str | None, tool_calls: tuple[ToolCall, ...]) -> Action:
     """A warehouse may hold responses that were loaded with their reasoning."""
-    return Action(text, tool_calls) if text and (text := without_reasoning(text)) else NO_ACTION
+    return Action(without_reasoning(text or ""), tool_calls) or NO_ACTION

@@ -22,6 +22,7 @@ from afterword.tasks.run import recorded_run
 from afterword.tasks.warehouse.connection import open_snapshot, open_warehouse
 from afterword.tasks.warehouse.schema import models
 from tests.formats.reading import TODAY, pack, prompts_of, rows_of, scripted_models
+from tests.support import shop
 from tests.support.app import corrected, rated
 from tests.support.handbook import HANDBOOK
 from tests.support.workspaces import write_jsonl
@@ -64,6 +65,7 @@ REQUESTS = [
     {"query": "Can I freeze my card?", "user_id": "bob"},
     {"query": "When are the branches open?", "user_id": "bob"},
     {"messages": CHAT, "user_id": "bob"},
+    {"messages": shop.looked_up(7), "tools": shop.TOOLS, "task": "shop", "user_id": "bob"},
 ]
 # The columns to compare once the inbox is drained.
 DRAINED = {
@@ -112,6 +114,7 @@ def use(workspace):
     files = {"log": [*log, {"response": "It has no query."}], "kpis": kpis, "documents": documents}
     run("ingest", *(str(write_jsonl(Path(f"{name}.jsonl"), rows)) for name, rows in files.items()))
     run("ingest", str(write_jsonl(Path("authored.jsonl"), [{"messages": TALK, "groups": ["hr"]}])), "--public")
+    run("ingest", str(write_jsonl(Path("episodes.jsonl"), shop.episodes(3, 1, start=100))), "--set", "task=shop")
     run("ingest", str(write_jsonl(Path("revised.jsonl"), [log[20] | {"model": "another"}])))
     write_jsonl(Path("reviews.jsonl"), [{"interaction_id": "i1", "comment": "Wrong queue, café closed 👎"}])
     run("ingest")
@@ -131,6 +134,7 @@ def use(workspace):
         aw.feedback(frozen, score=0, correction="Freeze it in the app.", trusted=True)
         aw.record(aw.compose(TALK[:9], session_id="chat"), TALK[9]["content"])
         aw.record(aw.compose(TALK[:11], session_id="chat"), "cards", metadata={"response_id": "resp_1"})
+        aw.feedback(session_id="chat", score=1)
         aw.add_document("The branches are open from nine.", id="hours")
 
 

@@ -69,7 +69,7 @@ def test_a_checker_that_hangs_crashes_or_prints_costs_only_that_answer(workspace
     assert "ZeroDivisionError" in grades[2].feedback
 
 
-@pytest.mark.fast
+@pytest.mark.slow
 def test_a_missing_checker_stops_the_run_before_any_call(app):
     app.configure('[utility]\njudge = "absent.py:check"\n')
     app.log(rated(5))

@@ -23,7 +23,7 @@ def corpus(labels, vectors):
     steps = [Step(str(number), str(number), Action(label)) for number, label in enumerate(labels)]
     answers = Answers([step.good for step in steps], MatchGrader(embedder=None))
     good, bad = answers.numbers([step.good for step in steps]), answers.numbers([step.bad for step in steps])
-    return EmbeddedSteps(steps, normalise(vectors), good, bad, answers)
+    return EmbeddedSteps(steps, normalise(vectors), good, bad, answers, normalise(vectors))
 
 
 def faint_signal():

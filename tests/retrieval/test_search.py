@@ -59,7 +59,8 @@ def test_nothing_crosses_a_scope_and_k_come_back_when_k_exist(stored, fresh, ask
     )
     everything = [*stored, *(("example" if role == "correction" else role, scope) for role, scope in fresh)]
     for asker in askers:
-        served = select(blended(retriever, overlay, Query("q", near_one_another(1, seed=99)[0], asker), 0.4), layout)
+        query = Query("q", near_one_another(1, seed=99)[0], asker)
+        served = select(blended(retriever, overlay, query, query.key, 0.4), layout)
         assert all(may_see(asker, context.scope) for context in served)
         for kind in KINDS:
             existing = sum(of == kind and may_see(asker, scope) for of, scope in everything)

@@ -12,6 +12,7 @@ from afterword.core.sharing.lexicon import Lexicon
 from afterword.core.sharing.marking import GENERAL, Mark, Sentence, Word, marked, words_of
 from afterword.core.sharing.scrubbing import hidden_in
 from afterword.core.sharing.tokens import sentence_texts
+from afterword.core.tool_calls import ToolCall
 
 _TOOL_ROLES = ("tool", "function")
 _NEW_IN_AN_ANSWER = 7
@@ -33,6 +34,14 @@ class Exchange:
     """Whether the answer is a trusted correction."""
     is_label: bool = False
     """Whether the answer is one word, in a task whose answers mostly are."""
+    tool_calls: Sequence[ToolCall] = ()
+    shows_state: bool = False
+    """Whether its example is an agent's state, with the calls and results that the answer rests on."""
+
+
+def has_pictures(exchange: Exchange) -> bool:
+    parts = (part for turn in exchange.messages if isinstance(turn.get("content"), list) for part in turn["content"])
+    return any(isinstance(part, dict) and "text" not in part for part in parts)
 
 
 def private_texts(exchange: Exchange, lexicon: Lexicon) -> list[str]:
@@ -90,6 +99,8 @@ class Answer:
         """In prose only names and identifiers: another word or figure in its place would make the answer false."""
         own = {word.key: word for word in words_of(self.sentences)}
         copied = {key: word for key, word in self._withheld.items() if key in own}
+        if self._exchange.shows_state:
+            return {key: word for key, word in (self._given | copied).items() if _is_a_value(word, own[key])}
         if not self.is_code:
             return {key: word for key, word in copied.items() if {word.mark, own[key].mark} & {*_IDENTIFYING}}
         whole_passage = len(self._repeated_phrases(self._asked)) > 2
@@ -156,9 +167,10 @@ class Answer:
     def _rests_on_what_is_not_shown(self) -> bool:
         """An example has neither a picture nor a tool's result, so it would teach the model to make them up."""
         messages = self._exchange.messages
-        parts = (part for turn in messages if isinstance(turn.get("content"), list) for part in turn["content"])
-        if any(isinstance(part, dict) and "text" not in part for part in parts):
+        if has_pictures(self._exchange):
             return True
+        if self._exchange.shows_state:
+            return False
         results = (text_of(turn.get("content")) for turn in messages if turn.get("role") in _TOOL_ROLES)
         told = {word.key for text in results for word in words_of(marked(text, self._lexicon))} & self.keys
         return bool(told - self._prompted - {word.key for word in words_of(self._asked)})
@@ -192,6 +204,13 @@ class Answer:
     def _field_values(self) -> set[str]:
         starts = ((text, word.key, word.token.start) for text, word in self._sources)
         return {key for text, key, start in starts if _FIELD_VALUE.search(text, max(start - 3, 0), start)}
+
+
+def _is_a_value(source: Word, copy: Word) -> bool:
+    """An agent's example shows where a value came from, so the same stand-in in both places keeps the answer true."""
+    named = copy.mark is Mark.RARE and (source.proper or copy.proper or copy.token.text.isupper())
+    figure = copy.mark is Mark.FIGURE and copy.token.shape == "number"
+    return bool({source.mark, copy.mark} & {*_IDENTIFYING}) or named or figure
 
 
 def _digits(figure: Word) -> int:

@@ -22,6 +22,9 @@ from afterword.storage.workspace import Workspace
 
 Role = Literal["correction", "strong response", "complaint", "document", "withdrawal", "restoration"]
 
+CALLS = "tool_calls"
+"""In a note's details: the calls that its response ends with, where they are written out."""
+
 _LOCK_SECONDS = 2
 
 
@@ -148,7 +151,7 @@ def notes_in(lines: bytes) -> Iterator[Note]:
 def lessons_behind(context: Context) -> list[str]:
     """The names of the notes that teach what this example does. They apply until a version has learned them."""
     sources = context.sources if context.kind == "example" else ()
-    return [_lesson(context.scope.tenant, source, context.response or "") for source in sources]
+    return [_lesson(context.scope.tenant, source, context.action) for source in sources]
 
 
 def _lesson(tenant: str | None, interaction_id: str, response: str) -> str:

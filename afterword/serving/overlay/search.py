@@ -12,14 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from afterword.core.contexts import KINDS, ON_REQUEST, QUESTION, Context, Kind, Scope, question_key
+from afterword.core.contexts import KINDS, ON_REQUEST, QUESTION, STATE, Context, Kind, Scope, question_key
 from afterword.core.formats import format_fault
+from afterword.core.tool_calls import written
 from afterword.retrieval.artifact import Artifact
 from afterword.retrieval.chunks import labelled
 from afterword.retrieval.encoder import Encoder, Vectors, encodable, normalise
 from afterword.retrieval.query import Query
 from afterword.retrieval.retriever import Retriever
-from afterword.serving.overlay.journal import Note
+from afterword.serving.overlay.journal import CALLS, Note
 
 # A correction outranks an example that is this much more similar to the query.
 _CORRECTION_LEAD = 0.1
@@ -47,7 +48,9 @@ class Overlay:
         self.withdrawn: frozenset[str] = frozenset()
         self.stored = 0
         """How many texts the journal holds, learned and replaced ones included."""
+        self.has_states = False
         self._vectors_of = vectors_of
+        self._by_state: list[bool] = []
         self._learned_until = learned_until
         self._latest: dict[str, Note] = {}
         self._documents: dict[tuple[str | None, str], Note] = {}
@@ -75,13 +78,15 @@ class Overlay:
     def has_private_documents(self, asker: Scope) -> bool:
         return any(note.scope.user_id and note.scope.admits(asker) for note in list(self._documents.values()))
 
-    def matches(self, query: Query, floor: float) -> Iterator[Match]:
+    def matches(self, query: Query, state: Vectors, floor: float) -> Iterator[Match]:
         """Yield what the asker may see and is at least `floor` similar, nearest first."""
         count = len(self._rows)
         if not count:
             return
         matrix = self._matrix[:count]
         similarities = np.einsum("ij,j->i", matrix, query.vector)  # Unlike `@`, this starts no BLAS threads.
+        if self.has_states:
+            similarities = np.where(self._by_state[:count], np.einsum("ij,j->i", matrix, state), similarities)
         near = np.flatnonzero(similarities >= floor)
         for row in near[np.argsort(-similarities[near], kind="stable")].tolist():
             note, part = self._rows[row]
@@ -95,19 +100,21 @@ class Overlay:
             grown[:start] = self._matrix[:start].reshape(start, vectors.shape[1])
             self._matrix = grown
         self._matrix[start:end] = vectors
+        self._by_state += [STATE in note.details] * len(vectors)
+        self.has_states |= STATE in note.details
         self._rows.extend([(note, part) for part in range(len(vectors))])
         self._latest[note.key] = note
         if note.role == "document":
             self._documents[note.scope.tenant, note.source] = note
 
 
-def blended(retriever: Retriever, overlay: Overlay, query: Query, floor: float) -> list[Context]:
+def blended(retriever: Retriever, overlay: Overlay, query: Query, state: Vectors, floor: float) -> list[Context]:
     """Return the candidates of every kind. Feedback applies to queries at least `floor` similar to its own."""
-    matches = _relevant(overlay, query, floor)
+    matches = _relevant(overlay, query, state, floor)
     candidates = []
     for kind in KINDS:
         if places := getattr(retriever.layout, f"{kind}s"):
-            fresh = [match for match in matches if _kind(match) == kind and _id(match) not in query.excluded]
+            fresh = [m for m in matches if _kind(m) == kind and query.admits(_id(m), m.note.details)]
             fresh = _agreeing([match for match in fresh if _fits(match.note, query)]) if kind == "example" else fresh
             lowering = any(match.note.lowered for match in matches)
             stored = _current(retriever, query, kind, _outdated(overlay, fresh), more=2 * places if lowering else 0)
@@ -117,8 +124,8 @@ def blended(retriever: Retriever, overlay: Overlay, query: Query, floor: float) 
     return candidates
 
 
-def _relevant(overlay: Overlay, query: Query, floor: float) -> list[Match]:
-    matches = (m for m in overlay.matches(query, floor * _DOCUMENT_FLOOR_SHARE) if _passes_filter(m.note, query))
+def _relevant(overlay: Overlay, query: Query, state: Vectors, floor: float) -> list[Match]:
+    matches = (m for m in overlay.matches(query, state, floor * _DOCUMENT_FLOOR_SHARE) if _passes_filter(m.note, query))
     near = (m for m in matches if m.similarity >= floor or m.note.role == "document")
     return list(islice((m for m in near if not query.excluded or m.note.lesson not in query.excluded), _MOST_MATCHES))
 
@@ -133,7 +140,7 @@ def _passes_filter(note: Note, query: Query) -> bool:
 
 def _fits(example: Note, query: Query) -> bool:
     if query.response_format:
-        return not format_fault(example.response or "", query.response_format)
+        return CALLS in example.details or not format_fault(example.response or "", query.response_format)
     return ON_REQUEST not in example.details
 
 
@@ -162,7 +169,7 @@ def _agreeing(examples: Sequence[Match]) -> list[Match]:
 
 def _limited(fresh: Sequence[Match], places: int, stored: Sequence[Context]) -> list[Match]:
     """Praise has not been measured yet, so it may take only half the places from contexts that have."""
-    known = {(_question(context.text, context.details), context.response) for context in stored}
+    known = {(_question(context.text, context.details), context.action) for context in stored}
     praised = [m for m in fresh if m.note.role == "strong response"]
     praised = [m for m in praised if (_asked(m), m.note.response) not in known]
     others = [match for match in fresh if match.note.role != "strong response"]
@@ -198,7 +205,7 @@ def _placed(match: Match, stored: Sequence[Context], query: Query, retriever: Re
     """Indexes score on scales of their own, so a fresh context goes just above less similar stored ones."""
     note, kind = match.note, _kind(match) or "example"
     adapter = getattr(retriever.indexes.get(kind), "adapter", None)
-    why = {"similarity": float(adapter(match.vector) @ adapter(query.vector)) if adapter else match.similarity}
+    why = {"similarity": float(adapter(match.vector) @ adapter(query.key)) if adapter else match.similarity}
     if note.role == "correction":
         why["correction"] = _CORRECTION_LEAD
     own = sum(why.values())
@@ -208,8 +215,22 @@ def _placed(match: Match, stored: Sequence[Context], query: Query, retriever: Re
     details = {**note.details, "fresh": note.role}
     if starts := details.pop("starts", None):
         details |= {"start": starts[match.part], "end": starts[match.part] + len(note.texts[match.part])}
+    calls = tuple(details.pop(CALLS, ()))
+    text, response = (
+        note.texts[match.part],
+        note.response and note.response.removesuffix(written("", calls)).strip("\n"),
+    )
     return Context(
-        _id(match), kind, note.texts[match.part], note.response, (note.source,), score, note.scope, details, why
+        _id(match),
+        kind,
+        text,
+        response if calls else note.response,
+        (note.source,),
+        score,
+        note.scope,
+        details,
+        why,
+        calls,
     )
 
 
@@ -221,7 +242,7 @@ def _lowered(contexts: Sequence[Context], matches: Sequence[Match], floor: float
         by_interaction: dict[str, float] = {}
         for match in matches:
             note = match.note
-            if context.id in note.lowered and (note.response is None or note.response != context.response):
+            if context.id in note.lowered and (note.response is None or note.response != context.action):
                 nearness = (match.similarity - floor) / max(1 - floor, 1e-6)
                 by_interaction[note.source] = max(by_interaction.get(note.source, 0), note.severity * nearness)
         if penalty := scale * min(_PENALTY * sum(by_interaction.values()), _MOST_PENALTY):

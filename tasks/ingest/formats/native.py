@@ -113,7 +113,7 @@ class TablePlan:
                     turn["session_id"] = episode
             if place < len(turns) - 1:
                 turn |= {name: None for name in SIGNALS if name not in lists}
-            yield turn
+            yield turn | {"episode": len(turns) > 1 and "score" not in lists}
 
     def _unpivot(self, record: Record, fields: Fields, cells: Fields) -> Iterator[Row]:
         labels = {name: cells.pop(name) for name in list(cells) if name in (self.labels or ())}

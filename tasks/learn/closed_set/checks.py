@@ -94,7 +94,12 @@ class DisputeCheck:
             steps = [data.steps[row] for row in dispute.anchors]
             askers = {step.asker.user_id or step.session for step in steps if step.shareable}
             lent = data.steps[dispute.corrections[0]]
-            general = lent.shareable and lent.example and lent.example[1] == lent.good.text
+            general = (
+                lent.shareable
+                and not (lent.of_agent or lent.good.tool_calls)
+                and lent.example
+                and lent.example[1] == lent.good.text
+            )
             if general and len(askers) >= _LEAST_ASKERS and len(dispute.suspects) >= _LEAST_VERDICTS:
                 yield dispute
 

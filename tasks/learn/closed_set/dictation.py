@@ -11,7 +11,9 @@ _SHARED_BY = 0.6
 
 def shared_answer(failures: Sequence[Step]) -> str | None:
     """The one right answer that most of the failures have, if there is one."""
-    answers = Counter(step.good.text.strip() for step in failures if step.good).most_common(1)
+    answers = Counter(
+        step.good.text.strip() for step in failures if step.good.text and not step.good.tool_calls
+    ).most_common(1)
     return answers[0][0] if answers and answers[0][1] >= max(2, _SHARED_BY * len(failures)) else None
 
 

@@ -13,11 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from afterword.retrieval.encoder import Vectors
+from afterword.retrieval.neighbours import Neighbours
 from afterword.tasks.grading.answer_facts import answer_facts
 from afterword.tasks.grading.grader import Rows
 from afterword.tasks.learn.dataset.answers import NONE, Answers
 from afterword.tasks.learn.dataset.embedded import EmbeddedSteps
-from afterword.tasks.learn.dataset.neighbours import Neighbours
 
 _LEAST_CORRECTIONS = 3
 _MOST_ANCHORS = 512

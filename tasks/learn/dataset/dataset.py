@@ -8,10 +8,10 @@ import numpy as np
 
 from afterword.core.steps import Step
 from afterword.retrieval.encoder import Vectors
+from afterword.retrieval.neighbours import Neighbours
 from afterword.tasks.grading.grader import Mask, Rows
 from afterword.tasks.learn.dataset.answers import NONE
 from afterword.tasks.learn.dataset.embedded import EmbeddedSteps
-from afterword.tasks.learn.dataset.neighbours import Neighbours
 from afterword.tasks.learn.dataset.trust import AGREES, ALIKE, Trust, weigh_trust
 from afterword.tasks.learn.dataset.votes import PARAPHRASE, VOTE, NeighbourVotes, estimate_quality, gather_votes
 from afterword.tasks.learn.shapes.learning import Shapes, learn_shapes

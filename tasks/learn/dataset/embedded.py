@@ -1,7 +1,7 @@
 """Steps with their embeddings, as arrays that line up row by row."""
 
 from collections.abc import Iterable, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -12,6 +12,7 @@ from afterword.core.sharing.abuse import moments
 from afterword.core.steps import Key, Step
 from afterword.retrieval.encoder import Vectors
 from afterword.retrieval.query import Query, embed_conversations
+from afterword.retrieval.state import embed_states
 from afterword.tasks.grading.grader import Rows, numbered
 from afterword.tasks.grading.match import MatchGrader
 from afterword.tasks.learn.dataset.answers import NONE, Answers
@@ -20,20 +21,26 @@ from afterword.tasks.models.embedder import Embedder
 
 @dataclass(frozen=True)
 class EmbeddedSteps:
-    """Oldest first. `good` and `bad` hold numbers from `answers`."""
+    """Oldest first. `good` and `bad` hold numbers from `answers`. An agent's `vectors` are its states."""
 
     steps: Sequence[Step]
     vectors: Vectors
     good: Rows
     bad: Rows
     answers: Answers
+    query_vectors: Vectors
 
     @classmethod
     def embed(cls, steps: Sequence[Step], embedder: Embedder, grader: MatchGrader) -> Self:
-        answers = Answers([action for step in steps for action in (step.good, step.bad)], grader)
-        good, bad = answers.numbers([step.good for step in steps]), answers.numbers([step.bad for step in steps])
-        vectors = embed_conversations(embedder.queries, [step.messages for step in steps])
-        return cls(steps, vectors, good, bad, answers)
+        good, bad = ([step.good for step in steps], [step.bad for step in steps])
+        for row in (row for row, step in enumerate(steps) if step.of_agent):
+            good[row], bad[row] = good[row].move, bad[row].move
+        answers = Answers([action for pair in zip(good, bad, strict=True) for action in pair], grader)
+        asked = vectors = embed_conversations(embedder.queries, [step.messages for step in steps])
+        if rows := [row for row, step in enumerate(steps) if step.shows_state]:
+            vectors = asked.copy()
+            vectors[rows] = embed_states(embedder.queries, [steps[row].messages for row in rows])
+        return cls(steps, vectors, answers.numbers(good), answers.numbers(bad), answers, asked)
 
     def __len__(self) -> int:
         return len(self.steps)
@@ -41,10 +48,13 @@ class EmbeddedSteps:
     def take(self, rows: Iterable[int]) -> Self:
         kept = np.array(sorted(rows), dtype=int)
         steps = [self.steps[row] for row in kept]
-        return type(self)(steps, self.vectors[kept], self.good[kept], self.bad[kept], self.answers)
+        vectors = self.vectors[kept]
+        asked = vectors if self.query_vectors is self.vectors else self.query_vectors[kept]
+        return type(self)(steps, vectors, self.good[kept], self.bad[kept], self.answers, asked)
 
     def query(self, row: int, excluded: Set[str] = frozenset()) -> Query:
-        return query_for(self.steps[row], self.vectors[row], excluded)
+        query = query_for(self.steps[row], self.query_vectors[row], excluded)
+        return replace(query, state=self.vectors[row]) if self.steps[row].shows_state else query
 
     @cached_property
     def row_of(self) -> dict[Key, int]:
@@ -83,4 +93,6 @@ class EmbeddedSteps:
 
 
 def query_for(step: Step, vector: Vectors, excluded: Set[str] = frozenset()) -> Query:
-    return Query(step.query, vector, step.asker, step.messages, excluded, response_format=step.response_format)
+    return Query(
+        step.query, vector, step.asker, step.messages, excluded, response_format=step.response_format, tools=step.tools
+    )

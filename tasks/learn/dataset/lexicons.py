@@ -52,7 +52,9 @@ class Lexicons:
         counts = {tenant: count(logs[tenant]) for tenant in {audience_of(step)[0] for step in steps}}
         corrections = terms_in(step.good.text for step in steps if step.authority == 2)
         candidates = corrections.union(*(counted.askers for counted in counts.values()))
-        texts = (text for step in steps for text in (step.query, step.good.text, step.bad.text, step.complaint) if text)
+        texts = (
+            text for step in steps for text in (step.query, *step.good.values, *step.bad.values, step.complaint) if text
+        )
         lexicons = cls(counts, find_names(texts, candidates, run.settings.examples.name_model, run.workspace))
         for tenant, groups, title, text in documents:
             lexicons.publish(Scope(tenant, tuple(groups or ())), [title or "", text])

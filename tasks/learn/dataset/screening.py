@@ -26,7 +26,9 @@ def screened(run: Run, steps: Sequence[Step], catalogue: Mapping[str, ContextRec
         step = _vetted(step, lexicon)
         shown = screen(step.exchange, lexicon, digest(step.key), None if step.trusted else for_strangers)
         if step.id in catalogue:
-            shown = Shown(shown.query, (shown.query, step.good.text))  # A person wrote or pinned this answer.
+            shown = Shown(
+                shown.query, (shown.query, step.good.text), step.good.tool_calls
+            )  # A person wrote or pinned this answer.
         return replace(step, shown=shown, lexicon=lexicon)
 
     # A correction that may be shared is the operator's own text, and so evidence for the other steps.
@@ -42,6 +44,6 @@ def _vetted(step: Step, lexicon: Lexicon) -> Step:
     """A file does not say whether staff or the customer typed a correction on a customer's row."""
     if not (step.attributed and step.authority == 2):
         return step
-    added = lures_in(step.good.text) - lures_in(step.bad.text)
+    added = lures_in(step.good.written) - lures_in(step.bad.written)
     suspect = any(lure not in lexicon.published for lure in added)
     return replace(step, trusted=False, suspect=True) if suspect else step

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from afterword.retrieval.encoder import Vectors
+from afterword.retrieval.neighbours import Neighbours
 from afterword.tasks.grading.grader import Mask
 from afterword.tasks.learn.closed_set.disputes import Dispute, find_disputes
 from afterword.tasks.learn.dataset.answers import NONE
 from afterword.tasks.learn.dataset.embedded import EmbeddedSteps
-from afterword.tasks.learn.dataset.neighbours import Neighbours
 from afterword.tasks.learn.dataset.trust import AGREES, Trust, backed
 
 # By `Step.authority`: the weight of a step's vote, and of its own verdict as a prior.
@@ -58,7 +58,7 @@ def gather_votes(data: EmbeddedSteps, trust: Trust) -> NeighbourVotes:
     rows = neighbours.rows
     helps = data.answers.agreement(data.good, data.good[rows])
     misleads = np.clip(data.answers.agreement(data.good, data.bad[rows]) - helps, 0, 1)
-    first = _first_votes(data, neighbours)
+    first = neighbours.first_of_each(data.voters)
     # Distances are taken relative to the usual gap between neighbours, which depends on the encoder and the log.
     distance = 1 - neighbours.similarity
     gaps = distance[:, 4][(distance[:, 4] > 1e-3) & (distance[:, 4] < 1.5) & trust.counted]
@@ -70,7 +70,7 @@ def gather_votes(data: EmbeddedSteps, trust: Trust) -> NeighbourVotes:
     for dispute in disputes:
         overruled[dispute.suspects] |= dispute.settled
     weight *= (data.weights * VOTE[data.authority] * trust.voice * trust.counted * ~overruled)[rows] * first
-    supported = backed(data, trust, (first > 0) & (helps >= AGREES))
+    supported = backed(data, trust, first & (helps >= AGREES))
     return NeighbourVotes(neighbours, weight.astype(np.float32), helps, misleads, supported, overruled, disputes)
 
 
@@ -108,12 +108,3 @@ def estimate_quality(
         doubt = (say * against).sum(axis=1) + np.where(vetted, 0, extra.doubt)
         quality = (support + prior * believed) / (support + doubt + prior)
     return np.maximum(quality * ~votes.overruled, _LEAST_QUALITY).astype(np.float32)
-
-
-def _first_votes(data: EmbeddedSteps, neighbours: Neighbours) -> Vectors:
-    """Mark each voter's nearest step with 1, leaving out the example's own voter."""
-    voters = np.column_stack([data.voters, data.voters[neighbours.rows]])
-    order = np.argsort(voters, axis=1, kind="stable")
-    first = np.empty(voters.shape, dtype=np.float32)
-    np.put_along_axis(first, order, np.diff(np.take_along_axis(voters, order, axis=1), prepend=-1) != 0, axis=1)
-    return first[:, 1:]

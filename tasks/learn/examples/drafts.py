@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 from afterword.core.answer_keys import answer_key, code_key
-from afterword.core.contexts import QUESTION, Context, Scope, question_key
+from afterword.core.contexts import QUESTION, STATE, TOOLS, Context, Scope, question_key
 from afterword.core.hashing import digest
 from afterword.core.sharing.scrubbing import OMITTED
 from afterword.core.steps import Step
 from afterword.core.text import canonical
+from afterword.core.transcripts import tools_called
 from afterword.tasks.learn.dataset.dataset import Dataset
 from afterword.tasks.warehouse.catalogue import ContextRecord
 
@@ -65,37 +67,43 @@ def draft_examples(data: Dataset, catalogue: Mapping[str, ContextRecord]) -> Ite
     decided = [known for known in catalogue.values() if known.review or known.barred or known.held]
     by_id = {_shared_id(known.context.id): known for known in decided}
     by_source = {
-        (known.context.scope.tenant, source, answer_key(known.context.response)): known
+        (known.context.scope.tenant, source, answer_key(known.context.action)): known
         for known in decided
-        if known.context.response and not known.authored
+        if known.context.action and not known.authored
         for source in known.context.sources
     }
     # Queries that differ only in a name or a number look the same to a reviewer.
     by_wording = {
-        (known.context.scope, canonical(known.context.text), answer_key(known.context.response or "")): known
+        (known.context.scope, canonical(known.context.text), answer_key(known.context.action)): known
         for known in decided
         if known.barred
     }
-    named = {_shared_id(name): known.context.response or "" for name, known in catalogue.items()}
+    named = {_shared_id(name): known.context.action for name, known in catalogue.items()}
     for row, step in enumerate(data.steps):
-        if not step.good.text or step.good.tool_calls:
+        if not step.good:
             continue
         scope = Scope(step.asker.tenant, step.visible_to or (), step.asker.task)
         text, response = step.example or (step.shown_query, step.good.text)
-        details = {QUESTION: question_key(step.query)}
-        usual, unusual = (example_id(scope, step.query, step.good.text, exact=e) for e in (False, True))
-        exact = unusual in named or differ_in_case(step.good.text, named.setdefault(usual, step.good.text))
-        context = Context(unusual if exact else usual, "example", text, response, (), 0, scope, details)
+        calls, details = step.example_calls if step.example else step.good.tool_calls, _details(step)
+        usual, unusual = (example_id(scope, step.situation, step.good.written, exact=e) for e in (False, True))
+        exact = unusual in named or differ_in_case(step.good.written, named.setdefault(usual, step.good.written))
+        context = Context(
+            unusual if exact else usual, "example", text, response, (), 0, scope, details, tool_calls=calls
+        )
         known = catalogue.get(step.id) or by_id.get(context.id)
-        known = known or by_source.get((scope.tenant, step.id, answer_key(step.good.text)))
+        known = known or by_source.get((scope.tenant, step.id, answer_key(step.good.written)))
         if not known and OMITTED not in text:
-            known = by_wording.get((scope, canonical(text), answer_key(response)))
+            known = by_wording.get((scope, canonical(text), answer_key(context.action)))
         restriction = _restriction(step, backed=data.votes.backed[row])
         if known and (known.authored or known.held):
             # An edit of one user's example is still that user's, and so is one that a rollback holds.
             yield Draft(
                 row,
-                replace(known.context, text=text if known.authored else known.context.text, details=details),
+                replace(
+                    known.context,
+                    text=text if known.authored else known.context.text,
+                    details={**known.context.details, **details},
+                ),
                 None,
                 known,
             )
@@ -105,12 +113,27 @@ def draft_examples(data: Dataset, catalogue: Mapping[str, ContextRecord]) -> Ite
             context = replace(context, id=known.context.id, response=response)
             yield Draft(row, context, None if known.vouched else restriction, known)
         elif restriction and not step.suspect and (own := scope.kept_to(step.asker.user_id, step.asker.session_id)):
-            name = example_id(own, step.query, step.good.text, exact=exact)
+            name = example_id(own, step.situation, step.good.written, exact=exact)
             yield Draft(
-                row, replace(context, id=name, text=step.query, response=step.good.text, scope=own), restriction
+                row,
+                replace(
+                    context,
+                    id=name,
+                    text=step.situation,
+                    response=step.good.text,
+                    tool_calls=step.good.tool_calls,
+                    scope=own,
+                ),
+                restriction,
             )
         else:
             yield Draft(row, context, restriction)
+
+
+def _details(step: Step) -> dict[str, Any]:
+    tools = sorted({*step.good.tools, *(tools_called(step.messages) if step.shows_state else ())})
+    named = {STATE: step.shows_state, TOOLS: tools}
+    return {QUESTION: question_key(step.situation)} | {name: value for name, value in named.items() if value}
 
 
 def _restriction(step: Step, *, backed: bool) -> str | None:

@@ -11,10 +11,10 @@ from afterword.core.messages import text_of
 from afterword.core.steps import Step
 from afterword.core.text import canonical, estimate_tokens
 from afterword.retrieval.encoder import Vectors
+from afterword.retrieval.neighbours import find_neighbours
 from afterword.settings import Settings
 from afterword.tasks.learn.dataset.answers import NONE
 from afterword.tasks.learn.dataset.dataset import Dataset
-from afterword.tasks.learn.dataset.neighbours import find_neighbours
 from afterword.tasks.learn.examples.drafts import Draft
 from afterword.tasks.warehouse.catalogue import HELD, HELD_PRIVATE, ContextRecord, Status
 
@@ -93,7 +93,7 @@ def _screen(example: Example, data: Dataset, settings: Settings) -> None:
     elif draft.known and draft.known.held:
         scope = draft.context.scope
         example.status, example.reason = "pending", HELD_PRIVATE if scope.user_id or scope.session_id else HELD
-    elif estimate_tokens(draft.context.text + (draft.context.response or "")) > settings.composer.max_tokens:
+    elif estimate_tokens(draft.context.text + draft.context.action) > settings.composer.max_tokens:
         example.retire("it is longer than `max_tokens` under [composer]")
     elif draft.ownerless:
         unowned = "" if data.steps[draft.row].suspect else ", and it has no user or session to keep it to"
@@ -128,7 +128,7 @@ def _question(step: Step) -> tuple[str, ...]:
     """A short turn, such as "yes please", asks something else in each conversation."""
     turns = step.messages if step.history and len(step.query.encode(errors="replace")) <= _SHORT_TURN else ()
     earlier = [text_of(turn.get("content")) for turn in turns if turn.get("role") == "user"][-2:-1]
-    return tuple(map(canonical, (*earlier, step.query)))
+    return tuple(map(canonical, (step.situation,) if step.shows_state else (*earlier, step.query)))
 
 
 def _settle_near_duplicates(examples: Sequence[Example], data: Dataset, similarity: float) -> None:

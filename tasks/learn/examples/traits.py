@@ -9,10 +9,10 @@ from afterword.core.formats import json_in
 from afterword.retrieval.arrays import Rows
 from afterword.retrieval.encoder import Vectors
 from afterword.retrieval.index import NO_FLOOR
+from afterword.retrieval.neighbours import find_neighbours
 from afterword.retrieval.suitability import JSON, JSON_ON_REQUEST, TEXT, prompt_number
 from afterword.tasks.learn.dataset.answers import NONE
 from afterword.tasks.learn.dataset.dataset import Dataset
-from afterword.tasks.learn.dataset.neighbours import find_neighbours
 
 _USUAL = 0.8
 _NEAREST = 4

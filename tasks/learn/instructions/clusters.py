@@ -70,7 +70,7 @@ def _distinct_failures(data: Dataset) -> Iterator[list[int]]:
     questions, voices = set(), set()
     for row in np.flatnonzero((data.bad != NONE) & data.trust.counted)[::-1].tolist():
         step, partition = data.steps[row], data.partitions[row]
-        question, voice = (partition, canonical(step.query)), (partition, step.voter, _fault(step))
+        question, voice = (partition, canonical(step.situation)), (partition, step.voter, _fault(step))
         if step.replayable and step.visible_to is None and question not in questions and voice not in voices:
             questions.add(question)
             voices.add(voice)
@@ -113,7 +113,10 @@ def _by_meaning(data: Dataset, rows: Sequence[int], embedder: Embedder) -> Itera
 
 def _fault(step: Step) -> str:
     """What a correction added, else what was complained of, else the bad answer itself."""
-    good, bad = step.good.text, step.bad.text
+    right = step.good or step.better
+    if right.tools != step.bad.tools or step.contrast:
+        return " instead of ".join(" ".join(a.tools).replace("_", " ") or a.text for a in (right, step.bad))
+    good, bad = step.good.written, step.bad.written
     if good and bad:
         before = set(re.findall(r"\w+", bad.casefold()))
         added = [word for word in re.findall(r"\w+", good) if word.casefold() not in before]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from afterword.core.answer_keys import answer_key
-from afterword.core.contexts import SOLE_ANSWER, Context, Scope
+from afterword.core.contexts import SOLE_ANSWER, TOOLS, Context, Scope
 from afterword.core.hashing import digest
 from afterword.core.steps import Step
 from afterword.core.text import canonical
@@ -17,6 +17,7 @@ from afterword.tasks.learn.closed_set.dictation import dictations, shared_answer
 from afterword.tasks.learn.dataset.answers import NONE
 from afterword.tasks.learn.instructions import writer
 from afterword.tasks.learn.instructions.clusters import LEAST_FAILURES, Cluster
+from afterword.tasks.learn.instructions.lessons import plain_lessons, tools_named_in
 from afterword.tasks.learn.instructions.reach import Reach, floor_for
 from afterword.tasks.learn.instructions.trials import Bench, BudgetSpent, Effect, ScoredInstruction, halve, rank
 from afterword.tasks.learn.instructions.vetting import as_shown, gives_away
@@ -122,7 +123,8 @@ class Sampler:
             replace(context, details={SOLE_ANSWER: answer} if alone else {})
             for text, alone in (dictations(answer) if answer else ())
             for context in self._contexts([text], cluster)
-        ][: self.proposals - 1]
+        ]
+        dictated = [*dictated, *self._contexts(plain_lessons(failures), cluster)][: self.proposals - 1]
         written = writer.propose(self.replayer.models.writer, failures, successes, self.proposals - len(dictated))
         self._stop_if_spent()
         return list({context.id: context for context in (*self._contexts(written, cluster), *dictated)}.values())
@@ -177,7 +179,9 @@ class Sampler:
         rows = np.flatnonzero((data.bad == NONE) & (data.partitions == data.partitions[members[0]]) & (belief > 0.2))
         nearness = (data.vectors[rows] @ data.vectors[members].T).max(axis=1)
         rows = rows[np.argsort(-nearness, kind="stable")[: 2 * _MOST_WITHHELD]]
-        fixed = data.answers.table(data.good[rows], data.good[members]).mean(axis=1) > 0.5
+        better = data.answers.numbers([data.steps[row].better for row in members.tolist()])
+        fixes = np.where(data.good[members] == NONE, better, data.good[members])
+        fixed = data.answers.table(data.good[rows], fixes).mean(axis=1) > 0.5
         return [row for row in rows[~fixed].tolist() if data.steps[row].replayable][:_MOST_WITHHELD]
 
     def _misses(self, bench: Bench, proposal: Context, plan: Plan) -> list[Step]:
@@ -202,7 +206,10 @@ class Sampler:
         steps = [self.candidate.data.steps[row] for row in cluster.rows[:20]]
         fit = (text for text in texts if wording_hash(text) not in self.refused and not gives_away(text, steps))
         contexts = (instruction_context(text, cluster.scope, [step.id for step in steps]) for text in fit)
-        return list({context.id: context for context in contexts}.values())
+        named = (
+            replace(c, details={TOOLS: tools}) if (tools := tools_named_in(c.text, steps)) else c for c in contexts
+        )
+        return list({context.id: context for context in named}.values())
 
     def _stop_if_spent(self) -> None:
         if not self.replayer.models.budget.left or self.replayer.models.cap.reached:

@@ -72,7 +72,7 @@ class Bench:
             list(pairs),
             helped,
             harmed,
-            {row: (before.answer.text, after.answer.text) for row, (before, after) in pairs.items()},
+            {row: (before.answer.written, after.answer.written) for row, (before, after) in pairs.items()},
         )
 
     def scores(self, proposals: Sequence[Context], rows: Sequence[int]) -> list[float]:
@@ -86,7 +86,12 @@ class Bench:
         """Where the right answer is a canned reply, something like it is only half right, unless a judge was chosen."""
         data = self.candidate.data
         answers, good = data.answers, data.good[row]
-        differs = good != NONE and answers.closed[good] and answers.numbers([attempt.answer])[0] != good
+        differs = (
+            not data.steps[row].of_agent
+            and good != NONE
+            and answers.closed[good]
+            and answers.numbers([attempt.answer])[0] != good
+        )
         if differs and attempt.grade.right and type(self.replayer.grader) is MatchGrader:
             return replace(attempt, grade=Grade(0.5, "It is not the exact reply."))
         return attempt

@@ -17,16 +17,20 @@ _AWAITS = "; it awaits approval"
 
 def as_shown(step: Step) -> Step:
     if not (lexicon := step.lexicon):
-        return step
+        return replace(step, query=step.situation)
     query, good = step.example or (step.shown_query, "")
     bad, complaint = (text and scrub(text, lexicon) for text in (step.bad.text, step.complaint))
-    return replace(step, query=query, good=Action(good), bad=Action(bad or ""), complaint=complaint)
+    wrong, right = Action(bad or "", step.bad.move.tool_calls), Action(good, step.example_calls)
+    better = Action(scrub(step.better.text, lexicon), step.better.tool_calls)
+    contrast = step.contrast and replace(step.contrast, better=better)
+    return replace(step, query=query, good=right, bad=wrong, complaint=complaint, contrast=contrast)
 
 
 def gives_away(instruction: str, steps: Sequence[Step]) -> bool:
     """Whether it holds a private word of these steps, or a stand-in for one."""
     used = _words(instruction)
-    made_up = (_words(step.example[1]) - _words(step.good.text) for step in steps if step.example)
+    shown = ((step, Action(step.example[1], step.example_calls)) for step in steps if step.example)
+    made_up = (_words(action.written) - _words(step.good.written) for step, action in shown)
     return any(used & words for words in made_up) or any(used & step.private_words for step in steps)
 
 

@@ -10,6 +10,7 @@ from afterword.core.sharing.scrubbing import PLACEHOLDER
 from afterword.core.steps import Action, Step
 from afterword.core.text import canonical, is_label
 from afterword.retrieval.composer import inert
+from afterword.tasks.learn.instructions.lessons import agent_evidence
 from afterword.tasks.models.backend import Reply, Request
 from afterword.tasks.models.client import Llm
 
@@ -101,9 +102,11 @@ def _prompt(request: str, failures: Sequence[Step]) -> list[Message]:
 
 def _evidence(failures: Sequence[Step], successes: Sequence[Step]) -> str:
     """The failures come last: a small writer makes its rule about whatever it has just read."""
-    blocks = [_lines(c.query, Wrong=c.bad.text, Fault=c.complaint, Right=c.good.text) for c in failures]
+    if failures[0].of_agent:
+        return agent_evidence(failures)
+    blocks = [_lines(c.query, Wrong=c.bad.plainly, Fault=c.complaint, Right=c.good.plainly) for c in failures]
     if successes:
-        well = (_lines(c.query, Right=c.good.text) for c in successes)
+        well = (_lines(c.query, Right=c.good.plainly) for c in successes)
         blocks = ["These were answered well, and need no rule:", *well, "These went wrong:", *blocks]
     return "\n\n".join(blocks)
 

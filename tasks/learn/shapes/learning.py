@@ -59,10 +59,11 @@ class Shapes:
 def learn_shapes(data: EmbeddedSteps, rows: Rows, weights: Vectors) -> Shapes:
     """`rows` have good answers, all structured or none. A step with no weight is ranked, but not learned from.
 
-    A task whose answers nearly all repeat is left to the votes and the network.
+    A task whose answers nearly all repeat is left to the votes and the network, and so is an agent's, whose answers
+    follow from more than the query.
     """
     groups = defaultdict(list)
-    for row in rows.tolist():
+    for row in (row for row in rows.tolist() if not data.steps[row].of_agent):
         # One task may ask about the same queries under several schemas.
         keys = mapping(dig(data.steps[row].response_format, "json_schema", "schema", "properties"))
         groups[data.partitions[row], frozenset(keys)].append(row)

@@ -22,7 +22,7 @@ def tuning_record(run: Run, candidate: Candidate) -> dict[str, object]:
 
 def serving_choices(run: Run, inputs: Inputs) -> tuple[Layout, Tuning, Adapter | None]:
     """Those of the serving version, as far as they hold under today's settings and encoder."""
-    settings, serving, layout = run.settings, inputs.serving, run.settings.composer
+    settings, serving, layout = run.settings, inputs.serving, inputs.layout
     current = (record for record in inputs.versions if not record.outdated)
     last = next((record for record in current if serving and record.version == serving.manifest.version), None)
     if last and settings.tuning.layout:

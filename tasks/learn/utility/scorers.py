@@ -41,7 +41,7 @@ class LikelihoodScorer:
         return bool(step.good) + bool(step.bad)
 
     def scores(self, trials: Sequence[Trial]) -> list[Scores]:
-        known = [(trial.messages, (trial.step.good.text, trial.step.bad.text)) for trial in trials]
+        known = [(trial.messages, (trial.step.good.written, trial.step.bad.written)) for trial in trials]
         asked = [Continuation(messages, text) for messages, texts in known for text in texts if text]
         per_token = (score.per_token if score else None for score in self._target.score(asked))
         return [Scores(*(next(per_token) if text else None for text in texts)) for _, texts in known]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, Self
 
-from afterword.core.contexts import Context
+from afterword.core.contexts import STATE, Context
 from afterword.sql import sql_step
 from afterword.tasks.warehouse.catalogue import ContextRecord, read_records
 from afterword.tasks.warehouse.connection import Connection, set_variables
@@ -78,10 +78,11 @@ class Erasure:
             also_given = (scope.tenant or "", context.text, context.response) in self.repeated
             stays = sources[:1] == context.sources[:1] or (bool(sources) and also_given)
             answers = self.reviewed.get((scope.tenant or "", context.sources[0]))
+            stays &= not (STATE in context.details and self._is_spoken_of(context.text))
             stays &= (answers is None or context.response in answers) and context.response not in self._texts
         else:
             written_from = sources != context.sources and context.id not in self._authored
-            text = f"{context.text}\n{context.response or ''}"
+            text = f"{context.text}\n{context.action}"
             stays = not (written_from or context.id in self._from_clusters or self._is_spoken_of(text))
         return replace(context, sources=sources) if stays else None
 

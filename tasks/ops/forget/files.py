@@ -6,9 +6,12 @@ from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from afterword.core.hashing import text_hash
 from afterword.core.messages import Message, logged_request, text_of
 from afterword.retrieval.query import embed_conversations
+from afterword.retrieval.state import embed_states
 from afterword.serving.overlay.journal import Journal, Note
 from afterword.storage.workspace import Workspace
 from afterword.tasks.ingest.inbox import blank_lines
@@ -101,7 +104,8 @@ def erase_versions(db: Connection, workspace: Workspace, erasure: Erasure) -> li
             keys = None
             if requests and "instruction" in artifact.retriever.indexes:
                 # The version's own encoder, which the settings may since have replaced.
-                keys = embed_conversations(Embedder(workspace, artifact.manifest.encoder).queries, requests)
+                embed = Embedder(workspace, artifact.manifest.encoder).queries
+                keys = np.concatenate([embed_conversations(embed, requests), embed_states(embed, requests)])
             left = cut_retriever(artifact.retriever, erasure.remainder, asked=asked, instruction_keys=keys)
             if left is artifact.retriever:
                 continue

@@ -84,7 +84,7 @@ def write_tombstones(db: Connection, erasure: Erasure) -> None:
     db.execute(sql_step("forget_tombstones"))
     said = db.execute(_RECOGNISABLE_TURNS).fetchall()
     examples = [record.context for record in erasure.contexts if record.context.kind == "example"]
-    shown = {(example.scope.tenant or "", inert(example.text), inert(example.response or "")) for example in examples}
+    shown = {(example.scope.tenant or "", inert(example.text), inert(example.action)) for example in examples}
     turns = {*said, *((*turn, turn[1]) for turn in shown if len(turn[1]) >= _SHORTEST_QUERY)}
     add_tombstones(db, "query", (text_hash(sign) for *_, sign in turns))
     add_tombstones(db, "turn", (text_hash(*turn) for *turn, _ in turns))

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 import polars as pl
@@ -134,7 +134,8 @@ def find_contexts(db: Connection, ids: Sequence[str]) -> list[Row]:
 
 def context_of(row: Row) -> Context:
     scope = Scope(row["tenant"] or None, tuple(row["groups"] or ()), row["task"], row["user_id"], row["session_id"])
-    return Context(row["id"], row["kind"], row["text"], row["response"], tuple(row["sources"]), scope=scope)
+    context = Context(row["id"], row["kind"], row["text"], row["response"], tuple(row["sources"]), scope=scope)
+    return replace(context, tool_calls=tuple(json.loads(row["tool_calls"] or "[]")))
 
 
 def sources_of(db: Connection, contexts: Sequence[Row], most: int = _SHOWN_SOURCES) -> dict[str, list[Row]]:

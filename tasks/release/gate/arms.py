@@ -12,6 +12,7 @@ from afterword.retrieval.encoder import Embed
 from afterword.retrieval.index import ContextIndex, Entry
 from afterword.retrieval.query import Query, embed_conversations
 from afterword.retrieval.retriever import Retriever
+from afterword.retrieval.state import with_states
 from afterword.settings.batch import ExampleSettings
 from afterword.settings.layout import Layout
 from afterword.tasks.learn.candidate import Candidate
@@ -35,7 +36,8 @@ def retriever_arm(retriever: Retriever, embed: Embed, barred: Barred | None = No
 
     def compose(steps: Sequence[Step]) -> list[Trial]:
         vectors = embed_conversations(embed, [step.messages for step in steps])
-        return [trial(step, query_for(step, vector)) for step, vector in zip(steps, vectors, strict=True)]
+        queries = list(map(query_for, steps, vectors))
+        return list(map(trial, steps, with_states(queries, embed, lambda q: retriever.layout.is_agent(q.scope.task))))
 
     return compose
 

@@ -1,10 +1,11 @@
 """Grade two prompts for the same step: by generating both answers, or with no call, by their best examples."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
-from afterword.core.steps import Action, Step
+from afterword.core.steps import NO_ACTION, Action, Step
+from afterword.tasks.grading.grader import Answered
 from afterword.tasks.learn.replay import Attempt, Replayer, Trial
 
 Method = Literal["replay", "retrieval agreement"]
@@ -60,17 +61,20 @@ def by_replay(pairs: Pairs, replayer: Replayer) -> tuple[list[Compared], bool]:
         if before.invalid or after.failed:
             continue
         compared.append(
-            Compared(pair[0].step, before.grade.value, after.grade.value, (before.answer.text, after.answer.text))
+            Compared(pair[0].step, before.grade.value, after.grade.value, (before.answer.written, after.answer.written))
         )
     return compared, True
 
 
 def by_agreement(pairs: Pairs, replayer: Replayer) -> list[Compared]:
     """Grade each side's best example as if it were the answer."""
-    answered = [
-        (trial.step, Action(next((c.response or "" for c in trial.contexts if c.kind == "example"), "")))
-        for pair in pairs
-        for trial in pair
-    ]
+    answered = [_best_example(trial) for pair in pairs for trial in pair]
     grades = [grade.value if grade else 0.0 for grade in replayer.matcher.grade(answered)]
     return [Compared(pair[0].step, old, new) for pair, old, new in zip(pairs, grades[::2], grades[1::2], strict=True)]
+
+
+def _best_example(trial: Trial) -> Answered:
+    """An agent's example has its own episode's values, so only its move counts."""
+    step, shown = trial.step, (Action(c.response or "", c.tool_calls) for c in trial.contexts if c.kind == "example")
+    best = next(shown, NO_ACTION)
+    return (replace(step, good=step.good.move, bad=step.bad.move), best.move) if step.of_agent else (step, best)

@@ -14,8 +14,16 @@ from afterword.tasks.learn.holdout import Split
 from afterword.tasks.learn.inputs import step_of
 from afterword.tasks.learn.replay import Replayer
 from afterword.tasks.release.gate.arms import Barred, artifact_arm, derived_from, retriever_arm, similarity_arm
+from afterword.tasks.release.gate.episodes import Environment
 from afterword.tasks.release.gate.failures import Failures
-from afterword.tasks.release.gate.verdict import GateResult, Sides, allowing_for_mended, check_pinned, run_gate
+from afterword.tasks.release.gate.verdict import (
+    GateResult,
+    Sides,
+    allowing_for_mended,
+    check_pinned,
+    judge_episodes,
+    run_gate,
+)
 from afterword.tasks.run import Run
 
 
@@ -65,6 +73,9 @@ class _Judging:
         log.info("Gating on %s", plural(len(steps), "held-out interaction"))
         mended = logged.reliable & ~self.final.data.reliable
         left_out = sum(bool(mended[logged.row_of[step.key]]) for step in holdout.steps)
+        environment = Environment.of(self.run)
+        if played := environment and environment.compare(steps, sides.serving, sides.candidate):
+            return judge_episodes(played, sides, self.run.settings.gate)
         result = allowing_for_mended(self._compare(steps, sides), left_out)
         return replace(result, unreplayable=unreplayable, doubted=doubted)
 

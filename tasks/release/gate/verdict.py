@@ -66,6 +66,8 @@ class GateResult:
     pinned_by: Method | None = None
     """How the pinned steps were checked. They are not once the comparison has failed it."""
     doubted: int = 0
+    episodes: bool = False
+    """Whether whole episodes were played, and not single steps answered again."""
 
     def is_decisive(self, settings: GateSettings) -> bool:
         """Whether a holdout showed a clear loss, or had the sessions and the calls that a pass would have needed."""
@@ -78,7 +80,7 @@ class GateResult:
         for name, parts in (("task", self.by_task), ("tenant", self.by_tenant)):
             yield from (f"  {name} {part}: {gain:+.2f}" for part, gain in parts.items() if len(parts) > 1)
         if self.unreplayable:
-            yield f"  {plural(self.unreplayable, 'turn')} could not be replayed (tool calls or images)."
+            yield f"  {plural(self.unreplayable, 'turn')} could not be replayed (images or files)."
         if self.rejected:
             yield f"  {plural(self.rejected, 'logged request')} left out, which the endpoint rejects."
         if self.doubted:
@@ -117,6 +119,11 @@ def run_gate(steps: Sequence[Step], sides: Sides, replayer: Replayer, settings: 
     return replace(gate, held_out=sides.held_out, rejected=rejected)
 
 
+def judge_episodes(compared: Sequence[Compared], sides: Sides, settings: GateSettings) -> GateResult:
+    found = f"the gain in whole episodes is {_lead(compared):+.2f} on {plural(len(compared), 'held-out session')}"
+    return replace(_by_answers(compared, sides, settings, found), episodes=True)
+
+
 def check_pinned(
     gate: GateResult, pinned: Sequence[Step], serving: Arm, candidate: Arm, replayer: Replayer
 ) -> GateResult:
@@ -141,9 +148,9 @@ def allowing_for_mended(gate: GateResult, left_out: int) -> GateResult:
     return replace(gate, verdict="unverified", reason=f"it left out {disputed}; on the others, {gate.reason}")
 
 
-def _by_answers(compared: Sequence[Compared], sides: Sides, settings: GateSettings) -> GateResult:
+def _by_answers(compared: Sequence[Compared], sides: Sides, settings: GateSettings, found: str = "") -> GateResult:
     gain, answered = _lead(compared), [item for item in compared if item.answers]
-    found = f"the gain by replay is {gain:+.2f} on {_counted(compared, sides)}"
+    found = found or f"the gain by replay is {gain:+.2f} on {_counted(compared, sides)}"
     gate = _judged(compared, "replay", found, "what is serving", settings)
     if gate.verdict != "fail":
         if not sides.held_out:

@@ -6,8 +6,8 @@ from typing import Any
 import faiss
 import numpy as np
 
+from afterword.retrieval.arrays import Mask, Rows
 from afterword.retrieval.encoder import Vectors
-from afterword.tasks.grading.grader import Mask, Rows
 
 _EXACT_UP_TO = 20_000
 _PROBES = 12
@@ -19,6 +19,14 @@ class Neighbours:
 
     rows: Rows
     similarity: Vectors
+
+    def first_of_each(self, groups: Rows) -> Mask:
+        """Mark the nearest neighbour from each group, leaving out the step's own group."""
+        among = np.column_stack([groups, groups[self.rows]])
+        order = np.argsort(among, axis=1, kind="stable")
+        first = np.empty(among.shape, dtype=bool)
+        np.put_along_axis(first, order, np.diff(np.take_along_axis(among, order, axis=1), prepend=-1) != 0, axis=1)
+        return first[:, 1:]
 
 
 def find_neighbours(

@@ -1,0 +1,1 @@
+"""Agents: next actions, whole episodes, and what examples must never teach."""

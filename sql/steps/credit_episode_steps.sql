@@ -1,0 +1,47 @@
+-- Grain: one row per step of an episode that has a score and several steps, oldest first; at most $limit of them.
+-- A step takes the first score at or after it in its session. The frame `kpi_scores` has each session's, by its KPIs,
+-- which count only where the session called a tool.
+with episode_scores as (
+    select tenant, interaction_id as id, score, trusted
+    from store.outcomes
+    where episode and score is not null
+    qualify row_number() over (
+        partition by tenant, interaction_id order by trusted desc, coalesce(timestamp, loaded_at) desc, rowid desc
+    ) = 1
+),
+scored_sessions as (
+    select tenant, session_id from store.interactions semi join episode_scores using (tenant, id)
+    union
+    select tenant, session_id
+    from store.interactions semi join kpi_scores using (tenant, session_id)
+    where (metadata -> 'tool_calls') is not null
+),
+placed_steps as (
+    select
+        i.tenant, i.id, i.rowid as position, coalesce(i.timestamp, i.loaded_at) as time, i.session_id,
+        coalesce(
+            first_value(if(e.id is null, null, {'id': e.id, 'score': e.score, 'trusted': e.trusted}) ignore nulls) over (
+                partition by i.tenant, i.session_id order by i.timestamp, i.rowid
+                rows between current row and unbounded following
+            ),
+            if(k.score is null, null, {'id': '', 'score': k.score, 'trusted': true})
+        ) as outcome
+    from store.interactions as i
+    semi join scored_sessions using (tenant, session_id)
+    left join episode_scores as e using (tenant, id)
+    left join kpi_scores as k using (tenant, session_id)
+),
+episode_steps as (
+    select *, dense_rank() over (order by tenant, session_id, outcome.id) as episode
+    from placed_steps
+    where outcome is not null
+    qualify count(*) over (partition by tenant, session_id, outcome.id) > 1
+    order by time desc, position desc
+    limit $limit
+)
+select
+    i.tenant, i.id, i.query, i.response, i.task, i.system, i.messages, i.conversation, i.last_message, i.metadata,
+    s.episode, s.outcome.score as score, s.outcome.trusted as trusted
+from episode_steps as s
+inner join store.interactions as i using (tenant, id)
+order by s.time, s.position
