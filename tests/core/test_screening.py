@@ -10,6 +10,7 @@ from afterword.core.sharing.answers import Exchange
 from afterword.core.sharing.lexicon import NO_EVIDENCE, Lexicon, terms
 from afterword.core.sharing.screening import screen
 from afterword.core.sharing.scrubbing import pseudonymised, scrub
+from afterword.core.tool_calls import tool_call
 
 
 def used_by(askers, *texts, **evidence):
@@ -186,3 +187,31 @@ def test_an_unknown_word_never_comes_through_whatever_stands_around_it(before, a
     query = f"{before} Xqzvk {after}"
     shown = screen(Exchange(query, "Xqzvk, it is done.", by_operator=by_operator), NO_EVIDENCE, "seed")
     assert "xqzvk" not in str(shown).casefold()
+
+
+def shown_call(arguments, *, system="Help.", query="Cancel my plan", result="{}"):
+    messages = [
+        {"role": "system", "content": system},
+        {"role": "user", "content": query},
+        {"role": "assistant", "content": None, "tool_calls": [tool_call("find", {})]},
+        {"role": "tool", "content": result},
+    ]
+    exchange = Exchange(query, None, messages, tool_calls=[tool_call("cancel", arguments)], shows_state=True)
+    return repr(screen(exchange, NO_EVIDENCE, "seed"))
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        {"result": '{"login": "ximena_quill"}'},
+        {"system": "Signed in: ximena_quill"},
+        {"query": "Hello there. " * 200 + "I am ximena_quill"},
+    ],
+)
+def test_a_login_in_a_call_gets_a_stand_in_and_a_tools_own_choice_does_not(source):
+    shown = shown_call({"login": "ximena_quill", "reason": "no_longer_needed"}, **source)
+    assert ("ximena" in shown, "no_longer_needed" in shown) == (False, True)
+
+
+def test_the_end_of_a_long_argument_without_spaces_is_not_shown():
+    assert "corp.org" not in shown_call({"to": ",".join(f"kim{n}@corp.org" for n in range(200))})

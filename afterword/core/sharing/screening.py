@@ -3,8 +3,7 @@
 import random
 from dataclasses import dataclass
 
-from afterword.core.messages import said_by
-from afterword.core.sharing.answers import Answer, Exchange, has_pictures
+from afterword.core.sharing.answers import Answer, Exchange, has_pictures, private_texts
 from afterword.core.sharing.code import unescaped
 from afterword.core.sharing.lexicon import Lexicon
 from afterword.core.sharing.marking import marked, words_of
@@ -66,8 +65,8 @@ def _screen_step(exchange: Exchange, scrubbed: Scrubbed, chance: random.Random) 
     if has_pictures(exchange) or not (speaks or exchange.tool_calls):
         return Shown(state(scrubbed))
     stand_ins = {key: stand_in(word, chance) for key, word in answer.copied_values.items()} if speaks else {}
-    typed = "\n".join([exchange.query, said_by(["user"], exchange.messages)])
-    wording = scrubbed.for_action(exchange.tool_calls, answer.keys if speaks else set(), stand_ins, typed, chance)
+    given = "\n".join([exchange.query, *private_texts(exchange, lexicon)])
+    wording = scrubbed.for_action(exchange.tool_calls, answer.keys if speaks else set(), stand_ins, given, chance)
     calls = tuple(tool_call(name_of(call), wording.arguments(call)) for call in exchange.tool_calls)
     said = render(text, answer.sentences, frozenset(), wording.stand_ins) if speaks else ""
     return Shown(state(scrubbed), (state(wording), said), calls)

@@ -17,7 +17,7 @@ _WORDS_OF_A_VALUE = 4
 _LEAVES_READ, _LEAVES_SHOWN = 500, 8
 _CHARACTERS_READ = 2000
 _KEY = re.compile(r"[A-Za-z][A-Za-z_-]*\d?")
-_ENUMERATED = re.compile(r"[a-z]+(?:_[a-z]+)+")
+_ENUMERATED = re.compile(r"(?<![a-z])[a-z]+(?:_[a-z]+)+")
 _IDENTIFYING = (Mark.NAME, Mark.IDENTIFIER)
 
 
@@ -31,16 +31,20 @@ class Scrubbed(Wording):
     """The words of the action. A result shows first the values that hold one."""
 
     def for_action(
-        self, calls: Sequence[ToolCall], said: Set[str], stand_ins: Mapping[str, str], typed: str, chance: random.Random
+        self, calls: Sequence[ToolCall], said: Set[str], stand_ins: Mapping[str, str], given: str, chance: random.Random
     ) -> Self:
-        """Give a stand-in to each word of the arguments that is not general. `typed` is what the asker wrote."""
-        made_up, wanted, own = dict(stand_ins), set(said), {word.key for word in _words(typed, self.lexicon)}
+        """Give a stand-in to each word of the arguments that is not general.
+
+        `given` is all that the model was given for this asker alone. A word like `basic_economy` is a choice that the
+        tool offers unless it stands there, as a login would.
+        """
+        made_up, wanted, own = dict(stand_ins), set(said), set(_ENUMERATED.findall(given.casefold()))
         found = (leaf for call in calls for _, leaf in leaves(arguments_of(call)))
         for text in (str(leaf) for leaf in found if not isinstance(leaf, bool | None)):
-            is_value = len(text.split()) <= _WORDS_OF_A_VALUE
+            is_value = _is_value(text)
             for word in _words(text, self.lexicon):
-                coined = word.mark is Mark.RARE and _ENUMERATED.fullmatch(word.token.text) and word.key not in own
-                if word.mark in _IDENTIFYING or (is_value and not (coined or _is_general(word, of_record=False))):
+                offered = word.mark is Mark.RARE and _ENUMERATED.fullmatch(word.token.text) and word.key not in own
+                if word.mark in _IDENTIFYING or (is_value and not (offered or _is_general(word, of_record=False))):
                     made_up.setdefault(word.key, stand_in(word, chance))
                 wanted |= {word.key} if is_value else set()
         return replace(self, stand_ins=made_up, wanted=wanted)
@@ -77,7 +81,7 @@ class Scrubbed(Wording):
         if value is None or isinstance(value, bool):
             return value
         text = str(value)
-        if len(text.split()) > _WORDS_OF_A_VALUE:
+        if not _is_value(text):
             return self.said(text)
         own = (word for word in _words(text, self.lexicon) if word.key not in self.stand_ins)
         if any(not (word.key in self.wanted or _is_general(word, of_record=of_record)) for word in own):
@@ -90,6 +94,11 @@ class Scrubbed(Wording):
         words = _words(key, self.lexicon)
         personal = any(w.mark in _IDENTIFYING or (w.mark is Mark.RARE and key.istitle()) for w in words)
         return key if not key or (_KEY.fullmatch(key) and not personal) else str(self._value(key))
+
+
+def _is_value(text: str) -> bool:
+    """Any other text is shown as prose, and only as far as it is read."""
+    return len(text) <= _CHARACTERS_READ and len(text.split()) <= _WORDS_OF_A_VALUE
 
 
 def _is_general(word: Word, *, of_record: bool) -> bool:
