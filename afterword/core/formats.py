@@ -31,7 +31,12 @@ def json_in(text: str) -> dict[str, Any] | list[Any] | None:
         value: dict[str, Any] | list[Any] = json.loads(text, parse_float=_number)
     except (ValueError, RecursionError):
         return None
-    return None if text.count("[") + text.count("{") > _DEEPEST and _is_deeper(value, _DEEPEST) else value
+    return None if is_too_deep(text, value) else value
+
+
+def is_too_deep(text: str, value: Any) -> bool:
+    """`value` is what `text` holds."""
+    return text.count("[") + text.count("{") > _DEEPEST and _is_deeper(value, _DEEPEST)
 
 
 def _is_deeper(value: Any, levels: int) -> bool:

@@ -5,12 +5,15 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from afterword.core.formats import is_too_deep
 from afterword.core.messages import text_of
+from afterword.core.text import storable
 
 ToolCall = Mapping[str, Any]
 """`{"type": "function", "function": {"name": ..., "arguments": <JSON text>}}`"""
 
 _WRITTEN = re.compile(r'<call name="([^"<>]+)">|<tool_call>')
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
 def tool_call(name: str, arguments: object) -> ToolCall:
@@ -26,7 +29,7 @@ def calls_of(message: object) -> tuple[ToolCall, ...]:
 
 def read_correction(text: str) -> tuple[str, tuple[ToolCall, ...]]:
     """A correction is stored as text, which may be an assistant's message in JSON."""
-    message = parsed(text) if text.lstrip().startswith("{") else None
+    message = json_or_text(text) if text.lstrip().startswith("{") else None
     if isinstance(message, dict) and (calls_of(message) or message.get("role") == "assistant"):
         return text_of(message.get("content")), calls_of(message)
     return text, ()
@@ -37,15 +40,19 @@ def name_of(call: ToolCall) -> str:
 
 
 def arguments_of(call: ToolCall) -> Any:
-    return parsed(call["function"]["arguments"] or "{}")
+    return json_or_text(call["function"]["arguments"] or "{}")
 
 
-def parsed(text: str) -> Any:
-    """Its JSON value, or the text itself if it is none."""
+def json_or_text(text: str) -> Any:
+    """Its JSON value, or the text itself if it has none that can be walked."""
     try:
-        return json.loads(text)
+        value = json.loads(text)
     except (ValueError, RecursionError):
         return text
+    if is_too_deep(text, value):
+        return text
+    # JavaScript writes half a surrogate pair where it has cut a text inside an emoji.
+    return json.loads(storable(json.dumps(value, ensure_ascii=False))) if _SURROGATE.search(text) else value
 
 
 def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from afterword.core.messages import Message, text_of
 from afterword.core.text import one_line
-from afterword.core.tool_calls import ToolCall, arguments_of, calls_of, name_of, parsed
+from afterword.core.tool_calls import ToolCall, arguments_of, calls_of, json_or_text, name_of
 
 _CALLS = 3
 _CHARACTERS = 320
@@ -54,7 +54,7 @@ def transcript(messages: Sequence[Message], wording: Wording = AS_LOGGED) -> str
             lines.append(f"{role.title()}: {wording.said(text)}")
         if place >= start:
             lines += [f"Call: {name_of(call)} {_text(wording.arguments(call))}" for call in calls_of(message)]
-            lines += [f"Result: {_text(wording.result(parsed(text)))}"] if role in ("tool", "function") else []
+            lines += [f"Result: {_text(wording.result(json_or_text(text)))}"] if role in ("tool", "function") else []
     return "\n".join(one_line(line, _CHARACTERS) for line in lines)
 
 

@@ -10,7 +10,7 @@ from itertools import islice, takewhile
 import numpy as np
 
 from afterword.core.messages import Message, query_of, text_of
-from afterword.core.tool_calls import arguments_of, calls_of, leaves, name_of, parsed
+from afterword.core.tool_calls import arguments_of, calls_of, json_or_text, leaves, name_of
 from afterword.core.transcripts import has_history
 from afterword.retrieval.encoder import Embed, Vectors, normalise
 from afterword.retrieval.query import Query
@@ -50,7 +50,7 @@ def _aspects(chat: Sequence[Message]) -> list[Aspect]:
     recent = list(islice(reversed(chat), _MESSAGES))
     actions = [message for message in recent if message.get("role") == "assistant"][:_ACTIONS]
     said = list(takewhile(lambda message: message.get("role") != "assistant", recent))
-    results = [parsed(text_of(message.get("content"))) for message in said if message.get("role") == "tool"]
+    results = [json_or_text(text_of(message.get("content"))) for message in said if message.get("role") == "tool"]
     goal = _texts(islice((message for message in chat if message.get("role") == "user"), 2))
     called = sorted({name_of(call) for message in recent for call in calls_of(message)})
     if not actions:

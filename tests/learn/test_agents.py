@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from afterword.core.tool_calls import arguments_of, name_of
+from afterword.core.tool_calls import arguments_of, name_of, tool_call
 from tests.support import shop
 from tests.support.fake_endpoint import is_for_writer
 from tests.support.workspaces import write_jsonl
@@ -119,3 +119,18 @@ def test_the_gate_and_eval_play_whole_episodes_in_an_environment(app, cli, tmp_p
     (app.workspace.root / "shop.py").write_text("def play(agent, episode):\n    return 'won'\n")
     refused = cli("eval", openings, "--episodes")
     assert (refused.code, "shop.py:play" in refused.err) == (2, True)
+
+
+@pytest.mark.fast
+def test_a_run_learns_from_calls_and_results_that_hold_odd_json(app):
+    odd = ['{"note": "cut \\ud83d"}', "[" * 600 + "]" * 600, '{"order_id": "ZK', "[1, 2]", "7", ""]
+    rows = []
+    for number, text in enumerate(odd):
+        calls = [{"id": name, **tool_call("get_order", text)} for name in ("c1", "c2")]
+        turn = [{"role": "assistant", "tool_calls": calls}, shop.result(text, "c1"), shop.result(text, "c2")]
+        messages = [*shop.asked(number), *turn, {"role": "assistant", "content": "Goodbye."}]
+        rows.append(shop.episode(number, succeeds=True) | {"messages": messages})
+    app.log(rows)
+    assert app.optimize().serving == "v0001"
+    with app.load() as aw:
+        assert list(map(name_of, best(aw, shop.asked(NEW)).tool_calls)) == ["get_order"] * 2

@@ -10,7 +10,7 @@ from typing import Any, Self
 from afterword.core.sharing.lexicon import Lexicon
 from afterword.core.sharing.marking import Mark, Word, marked, words_of
 from afterword.core.sharing.scrubbing import OMITTED, hidden_in, render, stand_in
-from afterword.core.tool_calls import ToolCall, arguments_of, leaves, parsed
+from afterword.core.tool_calls import ToolCall, arguments_of, json_or_text, leaves
 from afterword.core.transcripts import Wording
 
 _WORDS_OF_A_VALUE = 4
@@ -87,7 +87,7 @@ class Scrubbed(Wording):
         if any(not (word.key in self.wanted or _is_general(word, of_record=of_record)) for word in own):
             return OMITTED
         shown = render(text, marked(text, self.lexicon), frozenset(), self.stand_ins)
-        return shown if isinstance(value, str) else parsed(shown)
+        return shown if isinstance(value, str) else json_or_text(shown)
 
     def _key(self, key: str) -> str:
         """A key is the tool's own word, unless it is somebody's name or an id."""
