@@ -86,7 +86,8 @@ class MatchGrader(Grader):
         repeats = self.match([(answered[n][1], answered[n][0].bad) for n in unknown])
         for number, repeat in zip(unknown, repeats, strict=True):
             step, answer = answered[number]
-            fault = format_fault(answer.text, wanted) if (wanted := step.response_format) else None
+            wanted = None if answer.tool_calls else step.response_format
+            fault = format_fault(answer.text, wanted) if wanted else None
             grades[number] = Grade(0.0, fault) if fault else Grade((1 - repeat) / 2)
         out_of_turn = (answer.tool_calls and step.good and not step.good.tool_calls for step, answer in answered)
         return [_NO_CALL if wrong else grade or Grade(0.0) for grade, wrong in zip(grades, out_of_turn, strict=True)]

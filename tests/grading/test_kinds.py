@@ -2,6 +2,7 @@ import pytest
 
 from afterword.core.contexts import Scope
 from afterword.core.steps import Action, Step
+from afterword.core.tool_calls import tool_call
 from afterword.tasks.grading.kinds import kinds_by_task, with_kinds
 from afterword.tasks.grading.match import MatchGrader
 
@@ -59,3 +60,18 @@ def test_the_task_settles_an_answer_that_could_be_of_two_kinds():
 def test_the_settings_overrule_what_is_inferred():
     log = steps(["pwd"], task="shell") + steps(["pwd"], task="route")
     assert (kinds(log, {"shell": "code"}), kinds(log, "prose")) == (["code", "label"], ["prose", "prose"])
+
+
+def paying(arguments):
+    return Action("", (tool_call("pay", arguments),))
+
+
+def test_a_call_is_graded_by_the_values_of_its_arguments():
+    step = Step("1", "?", paying('{"amount": 100}'))
+    grades = GRADER.grade([(step, paying('{"amount":100.0}')), (step, paying('{"amount": 100.5}'))])
+    assert [grade.right for grade in grades] == [True, False]
+
+
+def test_a_call_is_not_held_to_the_format_of_a_reply():
+    step = Step("1", "?", bad=Action('{"n": 2}'), metadata={"response_format": {"type": "json_object"}})
+    assert [grade.value for grade in GRADER.grade([(step, paying("{}")), (step, Action("Paid."))])] == [0.5, 0]
