@@ -39,8 +39,9 @@ class Field(NamedTuple):
 
 
 class Grader:
-    """A kind of answer needs only `name`, `recognises` and `parts`.
+    """A kind of answer needs only `name`, `recognises` and `parts`, and a place in `MatchGrader`.
 
+    Every method may be given any action, even an empty one, since a model's answer need not be of the right kind.
     The methods that compare take many answers at once, since they may embed them or ask a model.
     """
 
@@ -61,6 +62,7 @@ class Grader:
         return canonical(action.text)
 
     def parts(self, action: Action) -> frozenset[str]:
+        """Its pieces, such as words or fields. Two answers are as alike as these overlap."""
         raise NotImplementedError
 
     def fields(self, action: Action) -> Sequence[Field]:

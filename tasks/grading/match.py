@@ -28,7 +28,7 @@ class MatchGrader(Grader):
     def __init__(self, embedder: Embedder) -> None:
         prose = TextGrader(embedder)
         self._kinds = [ToolsGrader(prose), JsonGrader(prose), CodeGrader(), LabelGrader(), prose]
-        """An answer whose kind is not settled goes to the first that recognises it."""
+        """An answer whose kind is not settled goes to the first that recognises it. Prose, which takes any, is last."""
 
     def kind_of(self, action: Action) -> Grader:
         return next(k for k in self._kinds if (k.name == action.kind if action.kind else k.recognises(action)))
