@@ -150,7 +150,7 @@ class Step:
 
     @property
     def voter(self) -> str:
-        """Who stands behind the verdict. An untrusted user has one voice, and so have all callers with no id."""
+        """Who stands behind the verdict. An untrusted user has one vote, and so have all callers with no id."""
         if self.trusted:
             return f"i:{self.id}"
         if self.asker.user_id:

@@ -30,7 +30,7 @@ from afterword.tasks.learn.holdout import Split
 from afterword.tasks.learn.inputs import read_inputs
 from afterword.tasks.learn.instructions.clusters import Cluster, find_clusters
 from afterword.tasks.learn.instructions.sampling import Sampler, scoring_order
-from afterword.tasks.learn.instructions.trials import Bench, halve, rank
+from afterword.tasks.learn.instructions.trials import InstructionTester, halve, rank
 from afterword.tasks.learn.replay import open_replayer
 from afterword.tasks.models.backend import Request
 from afterword.tasks.run import recorded_run
@@ -163,12 +163,12 @@ def halving() -> None:
             plan = sampler.plan(cluster)
             if isinstance(plan, str) or not (candidates := sampler.write(cluster, plan)):
                 continue
-            bench = Bench(sampler.candidate, sampler.replayer, cluster.rows)
+            tester = InstructionTester(sampler.candidate, sampler.replayer, cluster.rows)
             for name, choose in (("halving", halve), ("exhaustive", rank)):
-                standings = choose(bench, candidates, scoring_order(plan))
+                standings = choose(tester, candidates, scoring_order(plan))
                 calls[name] += sum(standing.steps for standing in standings)
                 fixed[name] += [
-                    a.grade.right for a in bench.attempts([(r, standings[0].proposal) for r in plan.unseen])
+                    a.grade.right for a in tester.attempts([(r, standings[0].proposal) for r in plan.unseen])
                 ]
     print(f"Calls: {calls}, a share of {calls['halving'] / calls['exhaustive']:.2f}")
     print_comparison({name: np.array(values, float) for name, values in fixed.items()}, ["exhaustive"])

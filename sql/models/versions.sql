@@ -15,7 +15,7 @@
 -- @last_served_at When it last began to serve; NULL if it never has.
 -- @rolled_back Whether a rollback has replaced it.
 -- @run_id The run that learned it.
--- @agreement Where calls were short: how far a case's best example had its answer, from 0 to 1.
+-- @agreement Where calls were short: how far an interaction's best example had its answer, from 0 to 1.
 -- @similarity_agreement The same for plain similarity.
 -- @withheld Whether its run was told not to publish it.
 select

@@ -99,7 +99,7 @@ def credit_steps(episodes: Sequence[EpisodeStep], failed_calls: Set[Key], embedd
 
 
 def _like_states(episodes: Sequence[EpisodeStep], embedder: Embedder) -> tuple[Neighbours, np.ndarray]:
-    """Each other episode is heard once, at its nearest state. An untrusted one has no say on a trusted one."""
+    """Each other episode counts once, at its nearest state. An untrusted one has no say on a trusted one."""
     steps, numbers = [each.step for each in episodes], np.array([each.episode for each in episodes])
     states = embed_states(embedder.queries, [step.messages for step in steps])
     tasks, trusted = numbered((s.asker.tenant, s.asker.task) for s in steps), np.array([s.trusted for s in steps])

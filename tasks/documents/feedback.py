@@ -17,7 +17,7 @@ from afterword.retrieval.vectors import VectorSearch
 from afterword.tasks.documents.attribution import Attribution
 
 _BURST = 3
-_MOST_HEARD = 100
+_MOST_USERS = 100
 _SIMILAR_QUESTION = 0.5
 
 # Each sum counts this many neutral outcomes too, so that one verdict moves little.
@@ -54,19 +54,19 @@ def weigh_verdicts(attributions: Sequence[Attribution]) -> list[Verdict]:
     verdicts: list[Verdict] = []
     for (tenant, row, helped), own in sides.items():
         opposed = any(verdict.shared for verdict in sides.get((tenant, row, not helped), ()))
-        verdicts += own if opposed else _heard(own)
+        verdicts += own if opposed else _once_per_user(own)
     return verdicts
 
 
-def _heard(side: Sequence[Verdict]) -> Iterator[Verdict]:
-    """Signed-in users are heard once each, beside a trusted verdict or a user who was no part of the same burst."""
-    voices: dict[str, int] = {}
+def _once_per_user(side: Sequence[Verdict]) -> Iterator[Verdict]:
+    """Signed-in users count once each, beside a trusted verdict or a user who was no part of the same burst."""
+    first_by_user: dict[str, int] = {}
     for place, verdict in enumerate(side):
-        if not verdict.shared and (user := verdict.step.asker.user_id) and user not in voices:
-            earlier = list(voices.values())[-_BURST:]
+        if not verdict.shared and (user := verdict.step.asker.user_id) and user not in first_by_user:
+            earlier = list(first_by_user.values())[-_BURST:]
             if len(earlier) < _BURST or verdict.moment - side[earlier[0]].moment > AT_ONCE:
-                voices[user] = place
-    places = list(voices.values())[-_MOST_HEARD:]
+                first_by_user[user] = place
+    places = list(first_by_user.values())[-_MOST_USERS:]
     apart = bool(places) and side[places[-1]].moment - side[places[0]].moment > AT_ONCE
     shares = _shares(side, places) if apart or any(verdict.shared for verdict in side) else {}
     for place, verdict in enumerate(side):

@@ -26,7 +26,7 @@ from afterword.tasks.ingest.formats.columns import UnknownTableError, check_fiel
 from afterword.tasks.ingest.formats.native import NATIVE
 from afterword.tasks.ingest.loader import STDIN, Loader
 from afterword.tasks.ingest.rows import Record
-from afterword.tasks.ingest.sources.paths import InputFile, Inputs
+from afterword.tasks.ingest.sources.paths import InputFile, InputFiles
 from afterword.tasks.ingest.summary import FileReport, batch_name
 from afterword.tasks.run import Run
 from afterword.tasks.warehouse.connection import empty_warehouse, private_file
@@ -36,7 +36,7 @@ Result = TypeVar("Result")
 
 def load_inputs(
     run: Run,
-    inputs: Inputs,
+    inputs: InputFiles,
     options: ReadOptions,
     *,
     stdin: bool = False,

@@ -18,7 +18,7 @@ from afterword.tasks.ingest.inbox import drain
 from afterword.tasks.ingest.loader import Loader
 from afterword.tasks.ingest.sources.langfuse import download_traces
 from afterword.tasks.ingest.sources.objects import NoObjectError, fetched
-from afterword.tasks.ingest.sources.paths import InputFile, Inputs, list_files
+from afterword.tasks.ingest.sources.paths import InputFile, InputFiles, list_files
 from afterword.tasks.ingest.sources.web import download, public_name
 from afterword.tasks.ingest.summary import FileReport, IngestSummary, SourceReport
 from afterword.tasks.run import Run
@@ -105,7 +105,7 @@ def _pull(run: Run, source: Source, since: datetime | None, now: datetime) -> li
             download(source.location, path, _token(source))
         elif not download_traces(source.location, path, since, now):
             return []
-        return load_inputs(run, Inputs([InputFile(path, public_name(source.location), label)]), options)
+        return load_inputs(run, InputFiles([InputFile(path, public_name(source.location), label)]), options)
 
 
 def _pull_files(run: Run, location: str, options: ReadOptions) -> list[FileReport]:

@@ -10,7 +10,7 @@ from afterword.tasks.learn.inputs import Inputs
 
 _GATE_SHARE, _EPISODES_SHARE = 0.35, 0.7
 _INSTRUCTION_SHARE = 0.6
-_CALLS_FOR_A_CASE = 4
+_CALLS_FOR_A_STEP = 4
 _CALLS_FOR_A_CORRECTION = 30
 
 
@@ -58,5 +58,5 @@ class Allowance:
         measured = {(m.tenant, m.interaction_id) for m in inputs.measurements}
         corrections = sum(step.authority == 2 and step.key not in measured for step in steps)
         wanted = max(rest * share + _CALLS_FOR_A_CORRECTION * corrections, rest / 2 - len(inputs.measurements))
-        utility = min(rest, int(wanted), _CALLS_FOR_A_CASE * len(steps) + _CALLS_FOR_A_CORRECTION * corrections)
+        utility = min(rest, int(wanted), _CALLS_FOR_A_STEP * len(steps) + _CALLS_FOR_A_CORRECTION * corrections)
         return cls(holdout, gate, int(_INSTRUCTION_SHARE * rest), utility, int(rest * share / 4))

@@ -80,9 +80,9 @@ def prepare_demo(workspace: Workspace) -> None:
 
 
 def answer_held_out(run: Run) -> list[HeldOut]:
-    cases = read_labelled(_SAMPLE / "held_out.jsonl")
-    _, answers = evaluate(run, cases, arms=("none", "artifact"))
+    steps = read_labelled(_SAMPLE / "held_out.jsonl")
+    _, answers = evaluate(run, steps, arms=("none", "artifact"))
     return [
-        HeldOut(c.query, c.good.text, old, new)
-        for c, old, new in zip(cases, answers["none"], answers["artifact"], strict=True)
+        HeldOut(step.query, step.good.text, old, new)
+        for step, old, new in zip(steps, answers["none"], answers["artifact"], strict=True)
     ]

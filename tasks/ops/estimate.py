@@ -58,7 +58,9 @@ def estimate_run(workspace: Workspace, budget: int | None) -> Estimate:
         stages["utility and tuning"] = min(allowance.utility + searches, budget - sum(stages.values()))
 
         sample, layout, calls = inputs.steps[-_SAMPLE:], settings.composer, sum(stages.values())
-        asked = fmean([sum(estimate_tokens(text_of(m.get("content"))) for m in c.messages) for c in sample] or [0])
+        asked = fmean(
+            [sum(estimate_tokens(text_of(m.get("content"))) for m in step.messages) for step in sample] or [0]
+        )
         answered = fmean([estimate_tokens((step.good or step.bad).text) for step in sample] or [0])
         example = fmean([estimate_tokens(step.query) for step in sample] or [0]) + answered
         added = min(layout.max_tokens, layout.examples * example + has_documents * layout.documents * _TOKENS_PER_CHUNK)

@@ -29,12 +29,14 @@ def _labelled(steps: Sequence[Step]) -> list[Step]:
     def is_word(step: Step) -> bool:
         return is_label(step.good.text) and step.good.text.strip().isidentifier()
 
+    def task_of(step: Step) -> tuple[str | None, str | None]:
+        return step.asker.tenant, step.asker.task
+
+    votes = {(task_of(step), step.id if step.trusted else step.good.text, is_word(step)) for step in steps if step.good}
     lead: Counter[tuple[str | None, str | None]] = Counter()
-    for task, _, word in {
-        ((c.asker.tenant, c.asker.task), c.good.text if not c.trusted else c.id, is_word(c)) for c in steps if c.good
-    }:
+    for task, _, word in votes:
         lead[task] += 1 if word else -1
-    return [replace(c, labelled=True) if is_word(c) and lead[c.asker.tenant, c.asker.task] > 1 else c for c in steps]
+    return [replace(step, labelled=True) if is_word(step) and lead[task_of(step)] > 1 else step for step in steps]
 
 
 def _step(row: dict[str, Any], history: Sequence[Message]) -> Step:

@@ -127,7 +127,7 @@ def test_nothing_is_mended_on_the_word_of_a_target_that_only_copies(app, correct
     assert (app.optimize(budget=200).mended, set(pin_answers(app))) == (0, served)
 
 
-def test_reviews_outrank_a_retrial(app, cli):
+def test_reviews_outrank_a_dispute_check(app, cli):
     app.configure("[instructions]\nclusters = 0\n")
     app.endpoint.reply = knows_pins
     wrong_majority(app, 1)
@@ -144,13 +144,13 @@ def test_reviews_outrank_a_retrial(app, cli):
     assert app.optimize(budget=200, force=True).mended == 0
 
 
-def test_the_gate_claims_no_pass_for_what_only_a_retrial_decided(app):
+def test_the_gate_claims_no_pass_for_what_only_a_dispute_check_decided(app):
     app.configure("[instructions]\nclusters = 0\n[gate]\nmin_sessions = 8\n")
     app.endpoint.reply = knows_pins
     wrong_majority(app, 1)
     app.log(rated(3, skip=40, topics=["pin"], answer="cards"))
     gate = app.optimize(budget=300).gate
-    assert gate.verdict == "unverified" and "3 held-out ratings that only a retrial" in gate.reason
+    assert gate.verdict == "unverified" and "3 held-out ratings" in gate.reason
 
 
 def test_an_answer_that_only_one_user_was_given_is_lent_to_nobody_else(app):

@@ -64,14 +64,14 @@ def test_require_pass_keeps_an_unverified_version_back(app):
     assert (summary.status, summary.serving) == ("refused", None)
 
 
-def test_breaking_a_pinned_case_fails_the_gate_until_it_is_shown_to_be_right_again(app, cli):
+def test_breaking_a_pinned_example_fails_the_gate_until_it_is_shown_to_be_right_again(app, cli):
     app.log([{"query": "I forgot my PIN", "response": "pin", "score": 1}])
     app.optimize()
     cli("review", "pin", app.contexts("I forgot my PIN")[0].id)
     cli("review", "add", "--text", 'Always say "loans".')
     summary = app.optimize(budget=20)
     assert (summary.gate.verdict, summary.serving) == ("fail", "v0001")
-    assert "pinned case" in summary.gate.reason
+    assert "pinned example" in summary.gate.reason
 
     cli("review", "add", "--text", "Can I pay in cash?", "--response", "branch")
     assert app.optimize(budget=0).serving == "v0001"
@@ -186,7 +186,7 @@ def test_a_near_tie_on_few_sessions_does_not_rule_out_a_loss_either():
     assert gain_interval([0] * 19 + [-0.01]).low == pytest.approx(-0.161, abs=0.001)
 
 
-def test_a_pinned_case_that_the_endpoint_rejects_does_not_excuse_breaking_another(app, cli):
+def test_a_pinned_example_that_the_endpoint_rejects_does_not_excuse_breaking_another(app, cli):
     app.log([{"query": query, "response": "pin", "score": 1} for query in ("I forgot my PIN", "An odd one")])
     app.optimize()
     cli("review", "pin", *(name for (name,) in app.sql("select id from contexts")))

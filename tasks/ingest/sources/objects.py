@@ -18,7 +18,7 @@ from afterword.storage.objects import opened_store, without_password
 from afterword.tasks.ingest.bookmarks import Bookmark, find_bookmark
 from afterword.tasks.ingest.formats import known_formats
 from afterword.tasks.ingest.formats.native import NATIVE
-from afterword.tasks.ingest.sources.paths import InputFile, Inputs, is_readable, is_unwanted
+from afterword.tasks.ingest.sources.paths import InputFile, InputFiles, is_readable, is_unwanted
 from afterword.tasks.ingest.summary import FileReport
 from afterword.tasks.run import Run
 from afterword.tasks.warehouse.connection import transaction
@@ -45,7 +45,7 @@ class _Object:
 
 @contextmanager
 def fetched(
-    run: Run, urls: Sequence[str], inputs: Inputs, options: ReadOptions, *, dry_run: bool = False
+    run: Run, urls: Sequence[str], inputs: InputFiles, options: ReadOptions, *, dry_run: bool = False
 ) -> Iterator[list[FileReport]]:
     """Add copies of the objects to `inputs`, for the length of the block, which adds its reports to the list."""
     objects = list({found.name: found for url in urls for found in _list(url, inputs)}.values())
@@ -74,7 +74,7 @@ def _stands_alone(report: FileReport) -> bool:
     return not report.error and (report.format == NATIVE or bool(known and not known.joins_files))
 
 
-def _list(url: str, inputs: Inputs) -> list[_Object]:
+def _list(url: str, inputs: InputFiles) -> list[_Object]:
     shown = without_password(url)
     with opened_store(url) as (files, path):
         named = not glob.has_magic(path) and not url.endswith("/") and files.isfile(path)
@@ -91,7 +91,7 @@ def _list(url: str, inputs: Inputs) -> list[_Object]:
     return found
 
 
-def _expanded(files: Any, entries: dict[str, Any], inputs: Inputs) -> Iterator[tuple[str, str, dict[str, Any]]]:
+def _expanded(files: Any, entries: dict[str, Any], inputs: InputFiles) -> Iterator[tuple[str, str, dict[str, Any]]]:
     """A folder gives the same files as one on a disk."""
     for path, entry in sorted(entries.items()):
         if entry["type"] != "directory":

@@ -26,15 +26,15 @@ class InputFile:
 
 
 @dataclass
-class Inputs:
+class InputFiles:
     files: list[InputFile] = field(default_factory=list)
     folders: list[Path] = field(default_factory=list)
     passed_over: list[PurePath] = field(default_factory=list)
 
 
-def list_files(paths: Iterable[str], workspace: Workspace) -> Inputs:
+def list_files(paths: Iterable[str], workspace: Workspace) -> InputFiles:
     """Raises InputError for a path that matches nothing, before anything is loaded."""
-    inputs = Inputs()
+    inputs = InputFiles()
     for given in paths:
         path = Path(given).expanduser()
         matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
@@ -58,7 +58,7 @@ def is_unwanted(name: str) -> bool:
     return name.startswith((".", "~$")) or name in _UNWANTED
 
 
-def _add_folder(inputs: Inputs, folder: Path, workspace: Workspace) -> None:
+def _add_folder(inputs: InputFiles, folder: Path, workspace: Workspace) -> None:
     inputs.folders.append(folder)
     for path in _walk(folder, workspace):
         if is_readable(path):

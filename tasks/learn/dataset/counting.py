@@ -35,7 +35,7 @@ class Logged(NamedTuple):
         return self.user_id or (self.session_id or self.query,)
 
     @property
-    def voice(self) -> int:
+    def weight(self) -> int:
         return _CONVERSATIONS if self.user_id else 1
 
     @property
@@ -58,7 +58,7 @@ def count(log: Sequence[Logged]) -> Counts:
     by_asker: dict[Hashable, list[tuple[Logged, float]]] = defaultdict(list)
     for row, moment in zip(log, moments((None, row.user_id, row.time) for row in log), strict=True):
         by_asker[row.asker].append((row, moment))
-    voices: Counter[str] = Counter()
+    weights: Counter[str] = Counter()
     first_used: dict[str, float] = {}
     lasting: set[str] = set()
     for rows in by_asker.values():
@@ -71,8 +71,8 @@ def count(log: Sequence[Logged]) -> Counts:
                     term for term in found - lasting if abs(first_used.setdefault(term, moment) - moment) > AT_ONCE
                 }
             lasting |= found
-        voices.update(dict.fromkeys(used, rows[0][0].voice))
-    askers = {term: n / _CONVERSATIONS for term, n in voices.items() if n >= ENOUGH_ASKERS * _CONVERSATIONS}
+        weights.update(dict.fromkeys(used, rows[0][0].weight))
+    askers = {term: n / _CONVERSATIONS for term, n in weights.items() if n >= ENOUGH_ASKERS * _CONVERSATIONS}
     return Counts(askers, {term: n for term, n in askers.items() if term in lasting}, _common_prompts(log))
 
 

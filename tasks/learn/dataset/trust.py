@@ -37,7 +37,9 @@ class Trust:
 def weigh_trust(data: EmbeddedSteps) -> Trust:
     trusted, vectors, partitions = data.authority > 0, data.vectors, data.partitions
     near_trusted = find_neighbours(vectors, partitions, among=trusted)
-    voice = np.array([1 if c.trusted or c.asker.user_id else _WITHOUT_USER for c in data.steps], dtype=np.float32)
+    voice = np.array(
+        [1 if step.trusted or step.asker.user_id else _WITHOUT_USER for step in data.steps], dtype=np.float32
+    )
     if trusted.all():
         return Trust(near_trusted, trusted, ~trusted, voice)
     contradicted = ~trusted & _contradicted(data, near_trusted)

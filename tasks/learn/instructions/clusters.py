@@ -67,13 +67,13 @@ def find_clusters(data: Dataset, embedder: Embedder, tried: Set[Key] = frozenset
 def _distinct_failures(data: Dataset) -> Iterator[list[int]]:
     """Per tenant and task, the newest failures: each question once, and each untrusted voter once for each fault."""
     found: dict[int, list[int]] = defaultdict(list)
-    questions, voices = set(), set()
+    questions, votes = set(), set()
     for row in np.flatnonzero((data.bad != NONE) & data.trust.counted)[::-1].tolist():
         step, partition = data.steps[row], data.partitions[row]
-        question, voice = (partition, canonical(step.situation)), (partition, step.voter, _fault(step))
-        if step.replayable and step.visible_to is None and question not in questions and voice not in voices:
+        question, vote = (partition, canonical(step.situation)), (partition, step.voter, _fault(step))
+        if step.replayable and step.visible_to is None and question not in questions and vote not in votes:
             questions.add(question)
-            voices.add(voice)
+            votes.add(vote)
             found[partition].append(row)
     return (rows[:_MOST_FAILURES] for rows in found.values())
 

@@ -19,7 +19,14 @@ from afterword.tasks.learn.instructions import writer
 from afterword.tasks.learn.instructions.clusters import LEAST_FAILURES, Cluster
 from afterword.tasks.learn.instructions.lessons import plain_lessons, tools_named_in
 from afterword.tasks.learn.instructions.reach import Reach, floor_for
-from afterword.tasks.learn.instructions.trials import Bench, BudgetSpent, Effect, ScoredInstruction, halve, rank
+from afterword.tasks.learn.instructions.trials import (
+    BudgetSpent,
+    Effect,
+    InstructionTester,
+    ScoredInstruction,
+    halve,
+    rank,
+)
 from afterword.tasks.learn.instructions.vetting import as_shown, gives_away
 from afterword.tasks.learn.replay import Replayer
 from afterword.tasks.warehouse.catalogue import ContextRecord, Status
@@ -46,7 +53,7 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class SamplingResult:
     message: str
     records: Sequence[ContextRecord] = ()
     """Every proposal, the winner first."""
@@ -73,24 +80,24 @@ class Sampler:
     refused: frozenset[str] = frozenset()
     """The wordings that a review has rejected, or that a rollback holds."""
 
-    def attempt(self, cluster: Cluster) -> Outcome:
+    def attempt(self, cluster: Cluster) -> SamplingResult:
         plan = self.plan(cluster)
         if isinstance(plan, str):
-            return Outcome(plan)
-        served = Bench(self.candidate, self.replayer)
+            return SamplingResult(plan)
+        served = InstructionTester(self.candidate, self.replayer)
         probes = served.attempts([(row, None) for row in plan.scored[:_PROBED]])
         if np.mean([attempt.grade.right for attempt in probes]) >= _GOOD_ENOUGH:
-            return Outcome("the contexts at hand already fix these failures")
+            return SamplingResult("the contexts at hand already fix these failures")
         proposals = self.write(cluster, plan)
         if not proposals:
-            return Outcome("the writer proposed nothing usable")
+            return SamplingResult("the writer proposed nothing usable")
         # The cluster's own examples would give the answer away, and hide whether the instruction carries it.
-        bench = Bench(self.candidate, self.replayer, barred=cluster.rows)
-        ranking = self.choose(bench, cluster, plan, proposals)
-        winner = self.confirm(bench, cluster, plan, ranking[0])
+        tester = InstructionTester(self.candidate, self.replayer, barred=cluster.rows)
+        ranking = self.choose(tester, cluster, plan, proposals)
+        winner = self.confirm(tester, cluster, plan, ranking[0])
         losers = [self._record(cluster, scored, "discarded", "another scored higher") for scored in ranking[1:]]
         message = "accepted" if winner.status == "active" else f"none was good enough: {winner.reason}"
-        return Outcome(message, [winner, *losers])
+        return SamplingResult(message, [winner, *losers])
 
     def plan(self, cluster: Cluster) -> Plan | str:
         """Returns the reason where the cluster cannot be worked on."""
@@ -130,32 +137,34 @@ class Sampler:
         return list({context.id: context for context in (*self._contexts(written, cluster), *dictated)}.values())
 
     def choose(
-        self, bench: Bench, cluster: Cluster, plan: Plan, proposals: Sequence[Context]
+        self, tester: InstructionTester, cluster: Cluster, plan: Plan, proposals: Sequence[Context]
     ) -> list[ScoredInstruction]:
         rows = scoring_order(plan)
-        ranking = halve(bench, proposals, rows)
+        ranking = halve(tester, proposals, rows)
         if ranking[0].score >= _GOOD_ENOUGH:
             return ranking
-        misses = [(s.proposal.text, wrong) for s in ranking[:2] if (wrong := self._misses(bench, s.proposal, plan))]
+        misses = [(s.proposal.text, wrong) for s in ranking[:2] if (wrong := self._misses(tester, s.proposal, plan))]
         revised = self._contexts(writer.revise(self.replayer.models.writer, misses), cluster)
-        finalists = rank(bench, [ranking[0].proposal, *(c for c in revised if c not in proposals)], rows)
+        finalists = rank(tester, [ranking[0].proposal, *(c for c in revised if c not in proposals)], rows)
         return finalists + ranking[1:]
 
-    def confirm(self, bench: Bench, cluster: Cluster, plan: Plan, best: ScoredInstruction) -> ContextRecord:
+    def confirm(
+        self, tester: InstructionTester, cluster: Cluster, plan: Plan, best: ScoredInstruction
+    ) -> ContextRecord:
         """Only steps that retrieval would give the instruction to can be helped or harmed by it."""
         data, winner = self.candidate.data, best.proposal
-        unseen = bench.effect(winner, [row for row in plan.unseen if plan.reach.covers(row, data)])
+        unseen = tester.effect(winner, [row for row in plan.unseen if plan.reach.covers(row, data)])
         details: dict[str, Any] = {"unseen": unseen.counts(), "evidence": self._evidence(unseen)}
         result = f"it fixed {len(unseen.helped)} and broke {len(unseen.harmed)} of {len(plan.unseen)} unseen failures"
         if not unseen.significant:
             return self._record(cluster, best, "discarded", f"{result}, which could be chance", details)
         exposed = [row for row in plan.successes if plan.reach.covers(row, data)]
-        neighbours = bench.effect(winner, exposed[:_PROBED])
+        neighbours = tester.effect(winner, exposed[:_PROBED])
         details["neighbours"] = neighbours.counts()
         harm = (len(neighbours.harmed) - len(neighbours.helped)) / max(len(neighbours.tried), 1) * len(exposed)
         if harm * _FIXES_FOR_EACH_HARM > len(unseen.helped) / len(plan.unseen) * len(cluster.rows):
             return self._record(cluster, best, "discarded", f"{result}, but it harms similar queries", details)
-        beside_examples = Bench(self.candidate, self.replayer).effect(winner, unseen.tried[:_PROBED])
+        beside_examples = InstructionTester(self.candidate, self.replayer).effect(winner, unseen.tried[:_PROBED])
         details["beside_examples"] = beside_examples.counts()
         if len(beside_examples.helped) <= len(beside_examples.harmed):
             return self._record(cluster, best, "discarded", f"{result}, but the examples do as well", details)
@@ -184,10 +193,10 @@ class Sampler:
         fixed = data.answers.table(data.good[rows], fixes).mean(axis=1) > 0.5
         return [row for row in rows[~fixed].tolist() if data.steps[row].replayable][:_MOST_WITHHELD]
 
-    def _misses(self, bench: Bench, proposal: Context, plan: Plan) -> list[Step]:
+    def _misses(self, tester: InstructionTester, proposal: Context, plan: Plan) -> list[Step]:
         rows = [row for row in plan.scored if self._is_shareable(row)]
         steps = [self.candidate.data.steps[row] for row in rows]
-        attempts = zip(steps, bench.attempts([(row, proposal) for row in rows]), strict=True)
+        attempts = zip(steps, tester.attempts([(row, proposal) for row in rows]), strict=True)
         wrong = [(step, attempt) for step, attempt in attempts if not attempt.grade.right][:_SHOWN]
         return [
             as_shown(replace(step, bad=a.answer, complaint=a.grade.feedback or step.complaint)) for step, a in wrong

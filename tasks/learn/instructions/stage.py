@@ -10,8 +10,8 @@ from afterword.tasks.learn.candidate import Candidate
 from afterword.tasks.learn.fitting import with_instructions
 from afterword.tasks.learn.inputs import Inputs
 from afterword.tasks.learn.instructions.clusters import Cluster, find_clusters
-from afterword.tasks.learn.instructions.sampling import Outcome, Sampler, wording_hash
-from afterword.tasks.learn.instructions.trials import Bench, BudgetSpent
+from afterword.tasks.learn.instructions.sampling import Sampler, SamplingResult, wording_hash
+from afterword.tasks.learn.instructions.trials import BudgetSpent, InstructionTester
 from afterword.tasks.learn.instructions.upkeep import admit, cap, recheck
 from afterword.tasks.learn.replay import Replayer
 from afterword.tasks.run import Run
@@ -75,11 +75,13 @@ def _rechecked(inputs: Inputs, candidate: Candidate, replayer: Replayer) -> list
     with suppress(BudgetSpent):
         for place, record in enumerate(pool):
             if record.status == "active" and "helps" in record.details:
-                pool[place] = recheck(record, Bench(candidate, replayer), served[record.context.id], inputs.setup)
+                pool[place] = recheck(
+                    record, InstructionTester(candidate, replayer), served[record.context.id], inputs.setup
+                )
     return pool
 
 
-def _result(cluster: Cluster, candidate: Candidate, outcome: Outcome) -> ClusterResult:
+def _result(cluster: Cluster, candidate: Candidate, outcome: SamplingResult) -> ClusterResult:
     ids, scope = [candidate.data.steps[row].id for row in cluster.rows], cluster.scope
     winner = (outcome.accepted.context.id, outcome.accepted.context.text) if outcome.accepted else (None, None)
     return ClusterResult(cluster.id, scope.tenant, scope.task, ids, cluster.cost, outcome.message, *winner)

@@ -47,7 +47,7 @@ class Effect:
 
 
 @dataclass(frozen=True)
-class Bench:
+class InstructionTester:
     """Replays steps beside the contexts that they would be served, except examples from the `barred` rows."""
 
     candidate: Candidate
@@ -115,28 +115,30 @@ class ScoredInstruction:
     steps: int
 
 
-def halve(bench: Bench, proposals: Sequence[Context], rows: Sequence[int]) -> list[ScoredInstruction]:
+def halve(tester: InstructionTester, proposals: Sequence[Context], rows: Sequence[int]) -> list[ScoredInstruction]:
     """Double the steps and drop the worse half each round. Returns all the proposals, the best first."""
     dropped: list[ScoredInstruction] = []
     count = _FIRST_ROUND
-    while len(ranked := rank(bench, proposals, rows[:count])) > _FINALISTS and count < len(rows):
+    while len(ranked := rank(tester, proposals, rows[:count])) > _FINALISTS and count < len(rows):
         kept = -(-len(ranked) // 2)
         proposals, dropped, count = [s.proposal for s in ranked[:kept]], ranked[kept:] + dropped, 2 * count
-    return _finish(bench, ranked + dropped, rows)
+    return _finish(tester, ranked + dropped, rows)
 
 
-def _finish(bench: Bench, ranking: Sequence[ScoredInstruction], rows: Sequence[int]) -> list[ScoredInstruction]:
+def _finish(
+    tester: InstructionTester, ranking: Sequence[ScoredInstruction], rows: Sequence[int]
+) -> list[ScoredInstruction]:
     """Try the leader on every step. Short rounds end in ties, so if it slips, the next ones that may beat it follow."""
     finished: list[ScoredInstruction] = []
     for scored in ranking[:_MOST_FINISHED]:
         if finished and scored.score <= max(other.score for other in finished) + _CLEAR_LEAD:
             break
-        finished += rank(bench, [scored.proposal], rows)
+        finished += rank(tester, [scored.proposal], rows)
     return [*sorted(finished, key=lambda scored: -scored.score), *ranking[len(finished) :]]
 
 
-def rank(bench: Bench, proposals: Sequence[Context], rows: Sequence[int]) -> list[ScoredInstruction]:
+def rank(tester: InstructionTester, proposals: Sequence[Context], rows: Sequence[int]) -> list[ScoredInstruction]:
     """Of two that score alike, the shorter wins, and then the earlier."""
-    scores = bench.scores(proposals, rows)
+    scores = tester.scores(proposals, rows)
     ranking = [ScoredInstruction(proposal, score, len(rows)) for proposal, score in zip(proposals, scores, strict=True)]
     return sorted(ranking, key=lambda scored: (-scored.score, len(scored.proposal.text)))

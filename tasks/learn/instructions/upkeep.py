@@ -8,7 +8,7 @@ import numpy as np
 from afterword.tasks.learn.dataset.embedded import EmbeddedSteps
 from afterword.tasks.learn.instructions.reach import conflict, rows_of
 from afterword.tasks.learn.instructions.sampling import MOST_KEYS
-from afterword.tasks.learn.instructions.trials import Bench
+from afterword.tasks.learn.instructions.trials import InstructionTester
 from afterword.tasks.models.embedder import Embedder
 from afterword.tasks.warehouse.catalogue import ContextRecord
 
@@ -42,13 +42,13 @@ def admit(
     return [*result, new]
 
 
-def recheck(record: ContextRecord, bench: Bench, rows: Sequence[int], setup: str) -> ContextRecord:
+def recheck(record: ContextRecord, tester: InstructionTester, rows: Sequence[int], setup: str) -> ContextRecord:
     """Try an instruction on new steps that it is served to; under another model, on its own steps again."""
-    data, history = bench.candidate.data, record.details.get("rechecks", [])
+    data, history = tester.candidate.data, record.details.get("rechecks", [])
     rows = rows[-_RECHECKED:]
     if record.details.get("setup") != setup:
         history, rows = [], rows_of(record, record.details["helps"], data)[-_WINDOW:]
-    effect = bench.effect(record.context, rows)
+    effect = tester.effect(record.context, rows)
     history = [*history, *((row in effect.helped) - (row in effect.harmed) for row in effect.tried)][-_WINDOW:]
     helped, harmed = ([data.steps[row].id for row in side] for side in (effect.helped, effect.harmed))
     record = _widened(record, helped, harmed)

@@ -58,7 +58,8 @@ def _doubt_about(instruction: ContextRecord, data: Dataset) -> str | None:
         return "it holds words that may be one customer's"
     # A stranger's complaint steers both the writer and the judge. A right answer from a checker is the operator's.
     grounded = [
-        c.trusted or (c.good and (data.votes.backed[r] or not c.corrected)) for r, c in zip(rows, steps, strict=True)
+        step.trusted or (step.good and (data.votes.backed[r] or not step.corrected))
+        for r, step in zip(rows, steps, strict=True)
     ]
     return "it rests on untrusted feedback" if 2 * sum(map(bool, grounded)) < len(rows) else None
 

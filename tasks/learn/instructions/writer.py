@@ -104,9 +104,11 @@ def _evidence(failures: Sequence[Step], successes: Sequence[Step]) -> str:
     """The failures come last: a small writer makes its rule about whatever it has just read."""
     if failures[0].of_agent:
         return agent_evidence(failures)
-    blocks = [_lines(c.query, Wrong=c.bad.plainly, Fault=c.complaint, Right=c.good.plainly) for c in failures]
+    blocks = [
+        _lines(step.query, Wrong=step.bad.plainly, Fault=step.complaint, Right=step.good.plainly) for step in failures
+    ]
     if successes:
-        well = (_lines(c.query, Right=c.good.plainly) for c in successes)
+        well = (_lines(step.query, Right=step.good.plainly) for step in successes)
         blocks = ["These were answered well, and need no rule:", *well, "These went wrong:", *blocks]
     return "\n\n".join(blocks)
 

@@ -10,7 +10,7 @@ from afterword.tasks.grading.intervals import mean_interval
 from afterword.tasks.learn.candidate import Candidate
 from afterword.tasks.learn.replay import Replayer, Trial
 
-_LEAST_CASES, _MOST_CASES = 30, 150
+_LEAST_STEPS, _MOST_STEPS = 30, 150
 # Several layouts are tried, so a winner must clear a stricter interval than one alone would.
 _LEVEL = 0.98
 
@@ -19,11 +19,11 @@ def choose_layout(candidate: Candidate, replayer: Replayer, fixed: Set[str]) -> 
     """Change at most one key, and none in `fixed`, if the budget that is left can show that it is better."""
     current, data = candidate.retriever.layout, candidate.data
     rivals = list(_rivals(candidate, fixed))
-    count = min(_MOST_CASES, replayer.models.budget.left // ((1 + len(rivals)) * replayer.calls_per_trial))
+    count = min(_MOST_STEPS, replayer.models.budget.left // ((1 + len(rivals)) * replayer.calls_per_trial))
     usable = candidate.data.reliable & (candidate.quality > 0.5)
     rows = [r for r in np.flatnonzero(usable).tolist() if replayer.grader.can_verify(data.steps[r])]
     rows = [row for row in rows if data.steps[row].replayable]
-    if not rivals or min(count, len(rows)) < _LEAST_CASES:
+    if not rivals or min(count, len(rows)) < _LEAST_STEPS:
         return current
     rows = rows[-count:]
     before = _grades(candidate, replayer, current, rows)

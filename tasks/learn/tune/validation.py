@@ -42,7 +42,9 @@ class Validation:
         keys, queries = (adapter(side) if adapter else side for side in (keys, held_out.vectors))
         rows = np.zeros((len(held_out), _SHORTLIST), dtype=int)
         similarity = np.full(rows.shape, -np.inf, dtype=np.float32)
-        partition_of = {(c.asker.tenant, c.asker.task): n for c, n in zip(pool.steps, pool.partitions, strict=True)}
+        partition_of = {
+            (step.asker.tenant, step.asker.task): n for step, n in zip(pool.steps, pool.partitions, strict=True)
+        }
         wanted = np.array([partition_of.get((step.asker.tenant, step.asker.task), -1) for step in held_out.steps])
         for partition in np.unique(wanted):
             members = np.flatnonzero(pool.partitions[owners] == partition)

@@ -108,7 +108,7 @@ def run_gate(steps: Sequence[Step], sides: Sides, replayer: Replayer, settings: 
         return GateResult("unverified", "no new interaction could be compared", held_out=False)
     pairs = list(zip(sides.serving(steps), sides.candidate(steps), strict=True))
     compared, finished = by_replay(pairs, replayer)
-    answered, left_out = any(i.answers for i in compared), {c.key for c in steps} - {i.step.key for i in compared}
+    answered, left_out = any(i.answers for i in compared), {step.key for step in steps} - {i.step.key for i in compared}
     rejected = len(left_out & replayer.rejected)
     if not answered and rejected >= _LEAST_REJECTED:
         raise replayer.models.target.rejection_error()
@@ -134,17 +134,17 @@ def check_pinned(
     gate = replace(gate, pinned_by=method)
     for item in compared:
         if item.before > 0.5 >= item.after:
-            return replace(gate, verdict="fail", reason=f"it breaks the pinned case {item.step.id}", no_worse=False)
+            return replace(gate, verdict="fail", reason=f"it breaks the pinned example {item.step.id}", no_worse=False)
     if gate.verdict == "pass" and method != "replay":
-        return replace(gate, verdict="unverified", reason="the budget did not reach to the pinned cases")
+        return replace(gate, verdict="unverified", reason="the budget did not reach to the pinned examples")
     return gate
 
 
 def allowing_for_mended(gate: GateResult, left_out: int) -> GateResult:
-    """The ratings that a retrial set aside are the only ones that could show it wrong, so a pass says nothing of it."""
+    """Only the ratings that a dispute check set aside could show it wrong, so a pass says nothing of it."""
     if gate.verdict != "pass" or not left_out:
         return gate
-    disputed = f"{plural(left_out, 'held-out rating')} that only a retrial had ruled against"
+    disputed = f"{plural(left_out, 'held-out rating')} that only a dispute check had ruled against"
     return replace(gate, verdict="unverified", reason=f"it left out {disputed}; on the others, {gate.reason}")
 
 
