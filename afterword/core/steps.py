@@ -40,6 +40,7 @@ class Action:
 
     @property
     def written(self) -> str:
+        """As one text, in the form that an example shows."""
         return written(self.text, self.tool_calls) if self.tool_calls else self.text
 
     @property
@@ -170,6 +171,7 @@ class Step:
 
     @cached_property
     def shows_state(self) -> bool:
+        """Whether it is an agent's step after the first, so that a transcript stands in for its query."""
         return self.of_agent and has_history(self.messages)
 
     @cached_property
@@ -199,8 +201,16 @@ class Step:
     def exchange(self) -> Exchange:
         looked_up = [*self.tool_outputs, *filter(None, [self.contexts])]
         request = replace(self, history=recent_messages(self.history)) if self.history else self
-        kind = self.authority == 2, self.labelled, self.good.tool_calls, self.shows_state
-        return Exchange(self.query, self.good.text or None, request.messages, looked_up, *kind)
+        return Exchange(
+            self.query,
+            self.good.text or None,
+            request.messages,
+            looked_up,
+            by_operator=self.authority == 2,
+            is_label=self.labelled,
+            tool_calls=self.good.tool_calls,
+            shows_state=self.shows_state,
+        )
 
     @cached_property
     def private_words(self) -> set[str]:

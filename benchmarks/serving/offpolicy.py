@@ -68,7 +68,8 @@ def open_bandit(campaign: str, logging: str, target: str) -> None:
         policy = np.array([np.bincount(own.filter(position=p)["item_id"], minlength=count) for p in (1, 2, 3)], float)
         policy /= policy.sum(axis=1, keepdims=True)
     items, places = log["item_id"].to_numpy(), log["position"].to_numpy() - 1
-    weights = Weights.of_ratios(policy[places, items] / log["propensity_score"].to_numpy())
+    ratios = policy[places, items] / log["propensity_score"].to_numpy()
+    weights = Weights(ratios, float(ratios @ ratios / ratios.sum() ** 2))
     asker = log.select("position", "^user_feature.*$").to_dummies().to_numpy()
     features = (
         sparse.hstack([sparse.csr_array(asker), sparse.csr_array(a)], "csr")

@@ -120,10 +120,6 @@ class Weights:
         weight, rows = (excess / chances).sum() / excess.sum(), excess.sum() ** 2 / (excess @ excess)
         return cls(matched / chances, float(min(weight, rows) / len(chances)))
 
-    @classmethod
-    def of_ratios(cls, ratios: Values) -> Self:
-        return cls(ratios, float(ratios @ ratios / ratios.sum() ** 2))
-
 
 def self_normalised(weights: Weights, rewards: Values, clusters: Clusters = None) -> Interval:
     return doubly_robust(weights, rewards, np.zeros(len(rewards)), np.zeros(len(rewards)), clusters)

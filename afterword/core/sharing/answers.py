@@ -9,7 +9,7 @@ from afterword.core.messages import SYSTEM_ROLES, Message, last_user_turn, text_
 from afterword.core.sharing.code import is_code, values_in
 from afterword.core.sharing.language import ends_with
 from afterword.core.sharing.lexicon import Lexicon
-from afterword.core.sharing.marking import GENERAL, Mark, Sentence, Word, marked, words_of
+from afterword.core.sharing.marking import GENERAL, IDENTIFYING, Mark, Sentence, Word, marked, words_of
 from afterword.core.sharing.scrubbing import hidden_in
 from afterword.core.sharing.tokens import sentence_texts
 from afterword.core.tool_calls import ToolCall
@@ -17,7 +17,6 @@ from afterword.core.tool_calls import ToolCall
 _TOOL_ROLES = ("tool", "function")
 _NEW_IN_AN_ANSWER = 7
 _FIELD_VALUE = re.compile(r"""[:=] ?["']?$""")
-_IDENTIFYING = (Mark.NAME, Mark.IDENTIFIER)
 
 
 @dataclass(frozen=True)
@@ -102,7 +101,7 @@ class Answer:
         if self._exchange.shows_state:
             return {key: word for key, word in (self._given | copied).items() if _is_a_value(word, own[key])}
         if not self.is_code:
-            return {key: word for key, word in copied.items() if {word.mark, own[key].mark} & {*_IDENTIFYING}}
+            return {key: word for key, word in copied.items() if {word.mark, own[key].mark} & IDENTIFYING}
         whole_passage = len(self._repeated_phrases(self._asked)) > 2
         is_value = values_in(self._text)
         names = {word.key for word in words_of(self.sentences) if not is_value(word.token)}
@@ -131,7 +130,7 @@ class Answer:
             source = self._withheld.get(word.key) or self._given.get(word.key)
             if word.token.shape == "link" and not source:
                 continue
-            if {word.mark, (source or word).mark} & {*_IDENTIFYING, Mark.SENSITIVE} or word.key in self._field_values:
+            if {word.mark, (source or word).mark} & {*IDENTIFYING, Mark.SENSITIVE} or word.key in self._field_values:
                 return True
             if word.mark is Mark.FIGURE and (word.key in self._given or _is_somebodys(word, sentence)):
                 return True
@@ -210,7 +209,7 @@ def _is_a_value(source: Word, copy: Word) -> bool:
     """An agent's example shows where a value came from, so the same stand-in in both places keeps the answer true."""
     named = copy.mark is Mark.RARE and (source.proper or copy.proper or copy.token.text.isupper())
     figure = copy.mark is Mark.FIGURE and copy.token.shape == "number"
-    return bool({source.mark, copy.mark} & {*_IDENTIFYING}) or named or figure
+    return bool({source.mark, copy.mark} & IDENTIFYING) or named or figure
 
 
 def _digits(figure: Word) -> int:

@@ -37,6 +37,7 @@ class Mark(Enum):
 
 
 GENERAL = frozenset({Mark.FUNCTION, Mark.KNOWN, Mark.COMMON})
+IDENTIFYING = frozenset({Mark.NAME, Mark.IDENTIFIER})
 
 
 class Word(NamedTuple):

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any, Self
 
 from afterword.core.sharing.lexicon import Lexicon
-from afterword.core.sharing.marking import Mark, Word, marked, words_of
+from afterword.core.sharing.marking import IDENTIFYING, Mark, Word, marked, words_of
 from afterword.core.sharing.scrubbing import OMITTED, hidden_in, render, stand_in
 from afterword.core.tool_calls import ToolCall, arguments_of, json_or_text, leaves
 from afterword.core.transcripts import Wording
@@ -18,7 +18,6 @@ _LEAVES_READ, _LEAVES_SHOWN = 500, 8
 _CHARACTERS_READ = 2000
 _KEY = re.compile(r"[A-Za-z][A-Za-z_-]*\d?")
 _ENUMERATED = re.compile(r"(?<![a-z])[a-z]+(?:_[a-z]+)+")
-_IDENTIFYING = (Mark.NAME, Mark.IDENTIFIER)
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ class Scrubbed(Wording):
             is_value = _is_value(text)
             for word in _words(text, self.lexicon):
                 offered = word.mark is Mark.RARE and _ENUMERATED.fullmatch(word.token.text) and word.key not in own
-                if word.mark in _IDENTIFYING or (is_value and not (offered or _is_general(word, of_record=False))):
+                if word.mark in IDENTIFYING or (is_value and not (offered or _is_general(word, of_record=False))):
                     made_up.setdefault(word.key, stand_in(word, chance))
                 wanted |= {word.key} if is_value else set()
         return replace(self, stand_ins=made_up, wanted=wanted)
@@ -92,7 +91,7 @@ class Scrubbed(Wording):
     def _key(self, key: str) -> str:
         """A key is the tool's own word, unless it is somebody's name or an id."""
         words = _words(key, self.lexicon)
-        personal = any(w.mark in _IDENTIFYING or (w.mark is Mark.RARE and key.istitle()) for w in words)
+        personal = any(w.mark in IDENTIFYING or (w.mark is Mark.RARE and key.istitle()) for w in words)
         return key if not key or (_KEY.fullmatch(key) and not personal) else str(self._value(key))
 
 

@@ -16,6 +16,7 @@ from afterword.tasks.ingest.rows import Fields, Item, Reader, Record, Reject
 
 MAX_DEPTH = 100
 CUT_OFF = "the last line is cut off; it is read again when the file has grown"
+"""Stored rejects are found by this text, so a new wording needs a migration."""
 
 _MAX_DOCUMENT_BYTES = 1 << 30
 _TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"

@@ -26,9 +26,8 @@ def screened(run: Run, steps: Sequence[Step], catalogue: Mapping[str, ContextRec
         step = _vetted(step, lexicon)
         shown = screen(step.exchange, lexicon, digest(step.key), None if step.trusted else for_strangers)
         if step.id in catalogue:
-            shown = Shown(
-                shown.query, (shown.query, step.good.text), step.good.tool_calls
-            )  # A person wrote or pinned this answer.
+            # A person wrote or pinned this answer.
+            shown = Shown(shown.query, (shown.query, step.good.text), step.good.tool_calls)
         return replace(step, shown=shown, lexicon=lexicon)
 
     # A correction that may be shared is the operator's own text, and so evidence for the other steps.

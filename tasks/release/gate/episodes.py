@@ -41,8 +41,7 @@ class Environment:
         """One episode on each side for each session of `steps`, while the calls last."""
         compared = []
         for step in {step.session: step for step in steps}.values():
-            before = self.play(step, serving)
-            if not (after := before and self.play(step, candidate)) or not before:
+            if not (before := self.play(step, serving)) or not (after := self.play(step, candidate)):
                 break
             answers = before[1].answer.written, after[1].answer.written
             compared.append(Compared(step, before[1].grade.value, after[1].grade.value, answers))
