@@ -17,7 +17,7 @@ _WORDS_OF_A_VALUE = 4
 _LEAVES_READ, _LEAVES_SHOWN = 500, 8
 _CHARACTERS_READ = 2000
 _KEY = re.compile(r"[A-Za-z][A-Za-z_-]*\d?")
-_ENUMERATED = re.compile(r"(?<![a-z])[a-z]+(?:_[a-z]+)+")
+_ENUMERATED = re.compile(r"[a-z]+(?:_[a-z]+)+")
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Scrubbed(Wording):
         `given` is all that the model was given for this asker alone. A word like `basic_economy` is a choice that the
         tool offers unless it stands there, as a login would.
         """
-        made_up, wanted, own = dict(stand_ins), set(said), set(_ENUMERATED.findall(given.casefold()))
+        made_up, wanted, own = dict(stand_ins), set(said), given.casefold()
         found = (leaf for call in calls for _, leaf in leaves(arguments_of(call)))
         for text in (str(leaf) for leaf in found if not isinstance(leaf, bool | None)):
             is_value = _is_value(text)
