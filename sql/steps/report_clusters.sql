@@ -2,7 +2,7 @@
 select
     f.id, f.task, len(f.interactions) as failures, f.outcome,
     (
-        select list({'query': i.query, 'response': i.response} order by i.id)
+        select list({'query': i.query, 'response': i.response, 'tool_calls': i.metadata -> 'tool_calls'} order by i.id)
         from store.interactions as i
         where i.tenant = f.tenant and i.id in (select unnest(f.interactions[:3]))
     ) as samples

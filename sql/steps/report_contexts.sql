@@ -7,7 +7,8 @@ with changes as (
 ),
 fates as (
     select
-        c.id, c.kind, c.text, c.response, c.task, nullif(c.tenant, '') as tenant, c.bias, c.details, changes.reason,
+        c.id, c.kind, c.text, c.response, c.tool_calls, c.task, nullif(c.tenant, '') as tenant, c.bias, c.details,
+        changes.reason,
         case
             when changes.status = 'active' then 'new'
             when changes.status = 'pending' then 'pending'

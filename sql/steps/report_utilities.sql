@@ -10,7 +10,8 @@ sampled as (
     order by hash(u.context_id, u.interaction_id)
     limit $shown
 )
-select sampled.scorer, sampled.utility, c.text as example, c.response, i.query
+select sampled.scorer, sampled.utility, c.text as example, i.query,
+    concat_ws(' ', nullif(c.response, ''), array_to_string(c.tool_calls ->> '$[*].function.name', ', ')) as response
 from sampled
 join store.contexts as c on c.id = sampled.context_id
 join store.interactions as i on i.tenant = coalesce(sampled.tenant, '') and i.id = sampled.interaction_id

@@ -1,7 +1,5 @@
 """The templates' environment. Everything that a template prints is escaped."""
 
-import json
-from collections.abc import Mapping
 from datetime import datetime
 from functools import cache
 
@@ -10,6 +8,7 @@ from markupsafe import Markup
 
 from afterword.core.messages import text_of
 from afterword.core.summary import plural
+from afterword.core.tool_calls import ToolCall, calls_of, calls_written_in, json_or_text, read_correction
 
 
 @cache
@@ -31,6 +30,7 @@ def environment(*packages: str, longest: int | None = None) -> Environment:
     )
     templates.filters |= {"plural": plural, "count": "{:,}".format, "signed": _signed, "moment": _moment}
     templates.filters |= {"sentence": _sentence, "text_of": text_of, "calls": _calls}
+    templates.filters |= {"read_correction": read_correction, "calls_written_in": calls_written_in}
     return templates
 
 
@@ -50,12 +50,6 @@ def _sentence(text: str | None) -> Markup:
     return Markup().join(Markup("<code>{}</code>").format(part) if place % 2 else part for place, part in parts)
 
 
-def _calls(logged: object) -> list[tuple[object, object]]:
-    """The name and arguments of each tool call. Metadata may hold anything under that key."""
-    calls = json.loads(logged) if isinstance(logged, str) else logged
-    functions = (
-        (call.get("function", call) for call in calls if isinstance(call, Mapping))
-        if isinstance(calls, list | tuple)
-        else ()
-    )
-    return [(call.get("name"), call.get("arguments")) for call in functions if isinstance(call, Mapping)]
+def _calls(logged: object) -> tuple[ToolCall, ...]:
+    """Metadata may hold anything under that key."""
+    return calls_of({"tool_calls": json_or_text(logged) if isinstance(logged, str) else logged})
