@@ -17,8 +17,14 @@ _NEWEST = """
         and ($cluster is null or (i.tenant, i.id) in (
             select tenant, unnest(interactions) from store.failure_clusters where id = $cluster
         ))
-        and ($search is null or $search in (i.id, i.user_id, i.session_id)
-            or regexp_matches(i.query, $search, 'il') or regexp_matches(i.response, $search, 'il'))
+        -- Each scan filters as it reads. One with all five conditions would fetch every row first.
+        and ($search is null or i.rowid in (
+            select rowid from store.interactions where id = $search
+            union all select rowid from store.interactions where user_id = $search
+            union all select rowid from store.interactions where session_id = $search
+            union all select rowid from store.interactions where contains(lower(query), lower($search))
+            union all select rowid from store.interactions where contains(lower(response), lower($search))
+        ))
     order by coalesce(i.timestamp, i.loaded_at) desc, i.rowid desc limit $limit offset $offset
 """
 _SESSION = """
@@ -30,12 +36,13 @@ _SHOWN = """
         rowid, tenant, id, timestamp, query, response, metadata -> 'tool_calls' as tool_calls, session_id, user_id,
         task, version,
         [coalesce(served ->> 'id', served ->> '$') for served in json_extract(contexts, '$[*]')] as served
-    from store.interactions where rowid in ?
+    from store.interactions where rowid in (select unnest(?))
 """
 _ABOUT = {
     "rewards": "from store.rewards where interaction_id in ?",
     "outcomes": "from store.outcomes where interaction_id in ? order by coalesce(timestamp, loaded_at)",
     "credits": "from main.credits where interaction_id in ? order by kpi",
+    "steps": "from store.step_credits where interaction_id in ?",
 }
 _CLUSTERS = """
     select tenant, id, task, interactions as sources, outcome, instruction_id, tried_at from store.failure_clusters
