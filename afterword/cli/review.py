@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 _REVIEWS: dict[str, "Review"] = {"approve": "approved", "reject": "rejected", "pin": "pinned"}
 _ACTIONS = ("list", "show", *_REVIEWS, "edit", "add", "correct", "gaps", "answer", "decisions", "undo")
-_LISTED = ("id", "kind", "status", "review", "text", "response", "reason")
+_LISTED = ("id", "kind", "status", "review", "text", "response", "tool_calls", "reason")
 _DECISIONS = ("id", "decided_at", "reviewer", "action", "contexts", "interaction_id", "target", "reason", "undone")
 
 
@@ -55,6 +55,14 @@ def configure_review(parser: ArgumentParser) -> None:
     writing.add_argument("--text", help="an instruction, an example's query, or the answer to a gap")
     writing.add_argument(
         "--response", help="an example's answer, or the correction; without it, add writes an instruction"
+    )
+    writing.add_argument(
+        "--call",
+        dest="calls",
+        action="append",
+        nargs="*",
+        metavar=("TOOL", "NAME=VALUE"),
+        help="a tool call that the answer makes; may be repeated. With edit, a bare --call removes the calls",
     )
     writing.add_argument(
         "--for",
@@ -104,13 +112,15 @@ def _check(args: Namespace) -> None:
         raise InputError(f"`review {args.action}` takes {wanted}.", "See `afterword review --help`.")
     if args.text is None and args.action == "answer":
         raise InputError("`review answer` needs --text.", "Give the answer in quotes.")
-    if args.response is None and args.action == "correct":
-        raise InputError("`review correct` needs --response.", "Give the answer that should have been given.")
-    if args.text is None and (args.action == "add" or (args.action == "edit" and args.response is None)):
-        raise InputError(f"`review {args.action}` needs --text.", "For an example's answer, give --response.")
+    has_answer = (args.response, args.calls) != (None, None)
+    if not has_answer and args.action == "correct":
+        raise InputError("`review correct` needs --response or --call.", "Give what should have been answered.")
+    if args.text is None and (args.action == "add" or (args.action == "edit" and not has_answer)):
+        raise InputError(f"`review {args.action}` needs --text.", "For an example's answer, give --response or --call.")
 
 
 def _list(args: Namespace, session: "ReviewSession") -> None:
+    from afterword.core.steps import Action
     from afterword.tasks.ops.review.gaps import list_gaps
     from afterword.tasks.ops.review.reading import Filters, list_contexts, list_decisions
     from afterword.tasks.warehouse.catalogue import Status
@@ -126,6 +136,8 @@ def _list(args: Namespace, session: "ReviewSession") -> None:
         statuses = None if args.status == "all" else [args.status] if args.status else ["active", "pending"]
         found = list_contexts(session.db, Filters(kinds=kinds, statuses=statuses, search=args.search), limit=args.limit)
         rows = [{name: row[name] for name in _LISTED} for row in found]
+        for row in () if args.json else rows:
+            row["response"] = Action(row["response"] or "", row.pop("tool_calls")).plainly
     if args.json:
         print_json(rows)
     elif rows:
@@ -137,21 +149,23 @@ def _list(args: Namespace, session: "ReviewSession") -> None:
 def _decide(args: Namespace, session: "ReviewSession") -> tuple["Decision", Summary]:
     from afterword.serving.client import load
     from afterword.tasks.ops.review import decisions, gaps
+    from afterword.tasks.ops.review.calls import TypedCall
 
+    calls = args.calls and [TypedCall(words[0], "\n".join(words[1:])) for words in args.calls if words]
     settings, scope = read_settings(session.workspace), Scope(tenant=args.tenant, task=args.task)
     if args.action in ("answer", "correct"):
         with load(session.workspace.root) as aw:
             if args.action == "answer":
                 return gaps.answer_gap(session, aw, args.ids[0], args.text, " ".join(args.queries or ()))
-            decision = decisions.correct(session, aw, args.ids[0], args.tenant, args.response)
+            decision = decisions.correct(session, aw, args.ids[0], args.tenant, args.response or "", calls or ())
     elif args.action in _REVIEWS:
         decision = decisions.decide(session, args.ids, _REVIEWS[args.action], args.reason)
     elif args.action == "undo":
         decision = decisions.undo(session, args.ids[0])
     elif args.action == "edit":
-        decision = decisions.edit(session, args.ids[0], args.text, args.response, args.reason)
-    elif args.response is not None:
-        decision = decisions.add_example(session, args.text, args.response, scope)
+        decision = decisions.edit(session, args.ids[0], args.text, args.response, args.reason, calls)
+    elif args.response is not None or calls:
+        decision = decisions.add_example(session, args.text, args.response or "", scope, calls or ())
     else:
         places = settings.composer.instructions
         decision = decisions.add_instruction(session, args.text, args.queries or (), scope, places)

@@ -50,10 +50,15 @@ def create_app(workspace: Workspace, access: Access, reviewer: str | None = None
 
 
 def _warm_up(site: Site) -> None:
-    """What fails here fails again, and is explained, on the screen that needs it."""
-    with suppress(Exception), open_latest_snapshot(site.workspace) as db:
-        site.fresh_figures(db)
-        site.afterword.refresh()
+    """One thing at a time, which leaves a core to the pages. What fails is explained on the screen that needs it."""
+    with suppress(Exception):
+        templates = environment("afterword.ui")
+        for name in templates.list_templates(["html"]):
+            templates.get_template(name)
+        with open_latest_snapshot(site.workspace) as db:
+            site.fresh_figures(db)
+        site.figures.wait()
+        site.warm_client()
 
 
 async def _asset(text: str, kind: str, _: Request) -> Response:

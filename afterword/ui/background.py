@@ -91,7 +91,8 @@ class Slow(Generic[Value]):
                 self._future = None
             return future.result()
 
-    def close(self) -> None:
+    def wait(self) -> None:
+        """Until the work in hand has ended, or has had its time."""
         if self._future:
             wait([self._future], _CLOSING_SECONDS)
 

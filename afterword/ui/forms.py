@@ -44,13 +44,15 @@ def decide(visit: Visit, session: ReviewSession) -> Decision:
 
 @decision_form
 def edit(visit: Visit, session: ReviewSession) -> Decision:
-    response = visit.typed("response") if "response" in visit.form else None
-    return decisions.edit(session, visit.typed("id"), visit.typed("text"), response)
+    text, response = (visit.typed(name) if name in visit.form else None for name in ("text", "response"))
+    calls = visit.typed_calls if "tool" in visit.form else None
+    return decisions.edit(session, visit.typed("id"), text, response, calls=calls)
 
 
 @decision_form
 def correct(visit: Visit, session: ReviewSession) -> Decision:
-    return decisions.correct(session, visit.site.afterword, *map(visit.typed, ("id", "tenant", "text")))
+    name, tenant, text = map(visit.typed, ("id", "tenant", "text"))
+    return decisions.correct(session, visit.site.afterword, name, tenant, text, visit.typed_calls)
 
 
 @decision_form
@@ -85,7 +87,7 @@ def sign_in(visit: Visiting) -> Response:
     """Asks for the reviewer's name, and for the key where there is one."""
     request, access, name = visit.request, visit.site.access, " ".join(visit.typed("name").split())
     if request.method == "GET":
-        return visit.render("sign_in.html", {"needs_key": not access.admits(request)})
+        return visit.render("sign_in.html", {})
     response = RedirectResponse("/", 303)
     if not name or len(name) > _LONGEST_NAME:
         raise InputError("Decisions are recorded under a name.", f"Give one of at most {_LONGEST_NAME} characters.")

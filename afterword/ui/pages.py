@@ -6,15 +6,14 @@ from typing import Any, get_args
 
 from fastapi import APIRouter, Response
 
-from afterword.core.errors import InputError
 from afterword.core.sharing.lexicon import NO_EVIDENCE
 from afterword.core.sharing.scrubbing import scrub
-from afterword.providers.generation import generator
 from afterword.retrieval.artifact import MANIFEST
 from afterword.serving.experiments import Canary
 from afterword.settings.reading import read_settings
 from afterword.sql import sql_step
 from afterword.tasks.ops.review import interactions, reading
+from afterword.tasks.ops.review.calls import example_tools, logged_tools
 from afterword.tasks.ops.review.gaps import list_gaps
 from afterword.tasks.ops.review.reading import Filters, Order, Row
 from afterword.tasks.ops.review.waiting import ReviewSession, open_review
@@ -22,6 +21,7 @@ from afterword.tasks.release.report.facts import learning_runs, queries_of, read
 from afterword.tasks.release.versions import compare_versions, pointed_to, stored_version, stored_versions
 from afterword.tasks.warehouse.connection import records
 from afterword.tasks.warehouse.conversations import histories
+from afterword.ui.playground import try_out
 from afterword.ui.site import Visit, Visiting
 
 Screen = Callable[[Visit, ReviewSession], dict[str, Any]]
@@ -150,6 +150,7 @@ def conversation(visit: Visit, session: ReviewSession) -> dict[str, Any]:
         "turns": turns,
         "length": length,
         "messages": histories(session.db, [chosen])[0].recent(),
+        "tools": logged_tools(chosen) or example_tools(session.db, chosen["tenant"], chosen["task"]),
         "sent": sent,
         "decisions": reading.list_decisions(session.db, about=chosen["id"]),
     }
@@ -157,23 +158,8 @@ def conversation(visit: Visit, session: ReviewSession) -> dict[str, Any]:
 
 @screen("/playground", "POST")
 def playground(visit: Visit, session: ReviewSession) -> dict[str, Any]:
-    """A form is posted so that no link can spend a model call. Nothing is recorded."""
-    if visit.request.method != "POST":
-        return {}
-    if not (query := visit.typed("query")):
-        raise InputError("There is no question.", "Type one, as a user would.")
-    system = [{"role": "system", "content": visit.typed("system")}] if visit.typed("system") else []
-    plain, aw = [*system, {"role": "user", "content": query}], visit.site.afterword
-    asker: dict[str, Any] = {name: visit.typed(name) or None for name in ("user_id", "session_id", "tenant", "task")}
-    aw.refresh()
-    prompt = aw.compose(
-        plain, groups=[name.strip() for name in visit.typed("groups").split(",") if name.strip()], **asker
-    )
-    values = {"prompt": prompt, "problems": aw.health()["problems"]}
-    if visit.typed("ask"):
-        generate = generator(read_settings(session.workspace).models.target)
-        values["replies"] = generate(plain), generate(prompt.messages)
-    return values
+    """A form is posted so that no link can spend a model call."""
+    return try_out(visit, session)
 
 
 @screen("/versions")

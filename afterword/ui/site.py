@@ -4,6 +4,7 @@ import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import zip_longest
 from typing import Annotated, Any
 from urllib.parse import unquote, urlencode
 
@@ -14,6 +15,7 @@ from starlette.datastructures import FormData
 from afterword.core.errors import InputError
 from afterword.serving.client import Afterword, load
 from afterword.storage.workspace import Workspace
+from afterword.tasks.ops.review.calls import TypedCall, as_typed
 from afterword.tasks.release.report.rendering import environment
 from afterword.tasks.release.versions import Difference
 from afterword.tasks.warehouse.connection import Connection
@@ -33,10 +35,13 @@ class Site:
         self.writer, self.run = Writer(workspace), LearningRun(workspace)
         self.deciding = threading.Lock()
         """Each decision is made knowing the one before it."""
+        self.answering = threading.Lock()
+        """A local model takes one caller at a time."""
         self.figures: Slow[Figures] = Slow()
         self.comparison: Slow[Difference] = Slow()
         self._afterword: Afterword | None = None
-        self._loading = threading.Lock()
+        self._loading = threading.RLock()
+        self._is_closed = False
 
     @property
     def afterword(self) -> Afterword:
@@ -45,15 +50,23 @@ class Site:
             self._afterword = self._afterword or load(self.workspace.root)
             return self._afterword
 
+    def warm_client(self) -> None:
+        with self._loading:
+            client = None if self._is_closed else self.afterword
+        if client:
+            client.refresh()
+
     def fresh_figures(self, db: Connection) -> Figures | None:
         return self.figures.get(stamp_of(db), partial(count_figures, self.workspace))
 
     def close(self) -> None:
         with self._loading:
+            self._is_closed = True
             if self._afterword:
                 self._afterword.close()
-        for work in (self.writer, self.figures, self.comparison):
-            work.close()
+        self.writer.close()
+        self.figures.wait()
+        self.comparison.wait()
 
 
 @dataclass(frozen=True)
@@ -93,8 +106,12 @@ class Visit:
         return self.request.query_params.get(name, "").strip() or None
 
     def typed(self, name: str) -> str:
-        value = self.form.get(name, "")
-        return value.replace("\r\n", "\n").strip() if isinstance(value, str) else ""
+        return _tidied(self.form.get(name))
+
+    @property
+    def typed_calls(self) -> list[TypedCall]:
+        pairs = zip_longest(self.form.getlist("tool"), self.form.getlist("arguments"))
+        return [TypedCall(_tidied(tool), _tidied(arguments)) for tool, arguments in pairs]
 
     def typed_number(self, name: str, most: int = 10**_MOST_DIGITS) -> int:
         text = self.typed(name)
@@ -104,18 +121,22 @@ class Visit:
 
     def link(self, **changes: object) -> str:
         """This page, with those parameters changed, and without the notice of a decision."""
-        kept = {
-            name: value for name, value in {**self.request.query_params, "decided": None, **changes}.items() if value
-        }
+        given = {**self.request.query_params, "decided": None, **changes}
+        kept = {name: value for name, value in given.items() if value is not None}  # An empty tenant names none.
         return self.request.url.path + (f"?{urlencode(kept)}" if kept else "")
 
     def render(self, template: str, values: Mapping[str, Any], status: int | None = None) -> HTMLResponse:
-        page = environment("afterword.ui").get_template(template).render(values, visit=self, page_size=PAGE_SIZE)
+        common = {"page_size": PAGE_SIZE, "as_typed": as_typed, "needs_key": not self.site.access.admits(self.request)}
+        page = environment("afterword.ui").get_template(template).render(values, visit=self, **common)
         return HTMLResponse(page.encode(errors="replace"), status or status_of(self.error))
 
 
 def status_of(error: Exception | None) -> int:
     return 200 if error is None else 400 if isinstance(error, InputError) else 500
+
+
+def _tidied(value: object) -> str:
+    return value.replace("\r\n", "\n").strip() if isinstance(value, str) else ""
 
 
 async def _visit(request: Request) -> Visit:

@@ -89,8 +89,8 @@ def measure(workspace: Workspace, repeats: int) -> None:
     with page:
         first = {path: timed(partial(visit, path))[0] for path in (*paths, comparing)}
         while "data-counting" in page.get("/").text + page.get(comparing).text:
-            site.figures.close()
-            site.comparison.close()
+            site.figures.wait()
+            site.comparison.wait()
         for path, seconds in first.items():
             report(f"`{path}`", partial(visit, path), repeats, seconds)
         report(

@@ -29,7 +29,7 @@ where ($id is null or id = $id)
     and ($task is null or task = $task)
     and ($tenant is null or tenant = $tenant)
     and ($scope is null or scope = $scope)
-    and ($search is null or id = $search or contains(lower(concat_ws(' ', text, response)), lower($search)))
+    and ($search is null or id = $search or contains(lower(concat_ws(' ', text, response, tool_calls)), lower($search)))
     and case $utility
         when 'helps' then helped > harmed when 'harms' then helped < harmed when 'unmeasured' then trials = 0 else true
     end

@@ -24,8 +24,8 @@ class Page(TestClient):
     def read(self, path, **parameters):
         """Once what it counts in the background is ready."""
         while (html := self.parsed(self.get(path, params=parameters or None))).select("[data-counting]"):
-            self.site.figures.close()
-            self.site.comparison.close()
+            self.site.figures.wait()
+            self.site.comparison.wait()
         return html
 
     def send_form(self, path, status=200, back="/review", **fields):
@@ -51,6 +51,15 @@ class Page(TestClient):
         return html
 
 
+def skip_name_model(patch):
+    patch.setattr("afterword.tasks.learn.dataset.lexicons.find_names", lambda *_: {})
+
+
+@pytest.fixture(autouse=True)
+def no_name_model(monkeypatch):
+    skip_name_model(monkeypatch)
+
+
 @pytest.fixture(scope="session")
 def sample(tmp_path_factory):
     """The app whose workspace the tests copy, and the ids of its contexts by name."""
@@ -59,7 +68,10 @@ def sample(tmp_path_factory):
     with fake_endpoint() as endpoint, fake_endpoint() as encoder:
         encoder.reply = embeddings
         app = App(Workspace(folder / "workspace"), endpoint, folder, encoder)
-        yield app, learn_sample(app)
+        with pytest.MonkeyPatch.context() as patch:
+            skip_name_model(patch)
+            named = learn_sample(app)
+        yield app, named
 
 
 @pytest.fixture

@@ -37,6 +37,7 @@ def test_with_a_key_only_those_who_sign_in_are_served_and_under_their_own_name(a
     page, form = open_page(Access("secret")), {"ids": named["fee"], "review": "approved"}
     for html in (page.read("/review"), page.send_form("/decide", **form)):
         assert html.select("[type=password]") and not html.select("[data-id]")
+    assert "Robin" not in page.put("/sign-in").text
     assert page.send_form("/sign-in", 400, back="/sign-in", name="Zoë", key="wrong").select("[name=name][value=Zoë]")
     assert not page.send_form("/sign-in", back="/review", name="Zoë", key="wrong").select("[data-id]")
     page.send_form("/sign-in", name="Zoë", key="secret")

@@ -15,7 +15,9 @@ LEARN = """
 import sys
 from afterword.flows.optimize import optimize
 from afterword.storage.workspace import Workspace
+from afterword.tasks.learn.dataset import lexicons
 from afterword.tasks.run import recorded_run
+lexicons.find_names = lambda *_: {}
 with recorded_run(Workspace.locate(sys.argv[2]), "optimize", int(sys.argv[4])) as run:
     print(optimize(run).version)
 """
@@ -98,7 +100,7 @@ def test_a_correction_is_a_trusted_outcome_and_can_be_taken_back(page, app):
     def corrections(html):
         return [shown.get_text(strip=True) for shown in html.select("[data-feedback=correction]")]
 
-    back = "/conversation?id=cheque&tenant="
+    back = page.read("/conversation", id="cheque", tenant="").select_one("[name=back]")["value"]
     html = page.send_form("/correct", back=back, id="cheque", tenant="", text="No, by card.")
     assert corrections(html) == ["No, by card."]
     app.optimize()

@@ -25,8 +25,9 @@ def files_of(workspace):
 @pytest.mark.fast
 def test_an_empty_workspace_says_what_to_do_next_and_stays_empty(open_page, workspace):
     page = open_page()
-    assert "afterword ingest logs.jsonl" in texts(page.read("/"), "[data-empty] code")
-    assert [path for path in SCREENS if not page.read(path).select("[data-empty]")] == ["/playground", "/run"]
+    shown = {path: page.read(path) for path in SCREENS}
+    assert "afterword ingest logs.jsonl" in texts(shown["/"], "[data-empty] code")
+    assert [path for path, html in shown.items() if not html.select("[data-empty]")] == ["/playground", "/run"]
     assert files_of(workspace) == {}
 
 
@@ -152,7 +153,11 @@ def test_the_playground_composes_for_the_asker_and_answers_with_and_without_it(p
     assert len(app.endpoint.requests) == calls
     html = page.send_form("/playground", query=queries("pin", 1)[0], system="Route it.", ask="yes")
     assert texts(html, "[data-reply] .logged") == ["no idea", "pin"]
-    assert texts(html, "#prompt .logged") == [message["content"] for message in app.endpoint.requests[-1]["messages"]]
+    sent = [[message["content"] for message in request["messages"]] for request in app.endpoint.requests[calls:]]
+    assert texts(html, "#prompt .logged") in sent
+    app.configure("[optimize]\ndaily_calls = 0\n")
+    calls, html = len(app.endpoint.requests), page.send_form("/playground", query="And a loan?", ask="yes")
+    assert (len(html.select("[data-capped]")), len(app.endpoint.requests)) == (2, calls)
     assert not any(path.stat().st_size for path in workspace.inbox.glob("*.jsonl"))
 
 

@@ -97,11 +97,12 @@ def draft_examples(data: Dataset, catalogue: Mapping[str, ContextRecord]) -> Ite
         restriction = _restriction(step, backed=data.votes.backed[row])
         if known and (known.authored or known.held):
             # An edit of one user's example is still that user's, and so is one that a rollback holds.
+            # A state keeps its stand-ins, since the answer that a reviewer wrote for it uses them.
             yield Draft(
                 row,
                 replace(
                     known.context,
-                    text=text if known.authored else known.context.text,
+                    text=text if known.authored and not step.shows_state else known.context.text,
                     details={**known.context.details, **details},
                 ),
                 None,

@@ -8,14 +8,18 @@ from collections.abc import Sequence
 from dataclasses import fields, replace
 from typing import Literal
 
-from afterword.core.contexts import Context, Scope
+from afterword.core.contexts import STATE, TOOLS, Context, Scope
 from afterword.core.errors import InputError
 from afterword.core.progress import log
+from afterword.core.steps import Action
 from afterword.core.summary import plural
+from afterword.core.tool_calls import calls_of, name_of
+from afterword.core.values import mapping
 from afterword.serving.client import Afterword
 from afterword.serving.overlay.journal import lessons_behind
 from afterword.tasks.learn.examples.drafts import example_id
 from afterword.tasks.learn.instructions.sampling import instruction_context
+from afterword.tasks.ops.review.calls import TypedCall, logged_tools, read_calls
 from afterword.tasks.ops.review.reading import Row, context_of, find_contexts, find_decision, find_interaction
 from afterword.tasks.ops.review.storing import erase_notes, mark_overlay
 from afterword.tasks.ops.review.waiting import ABSENT, Change, Decision, ReviewSession, State, enqueue
@@ -23,7 +27,7 @@ from afterword.tasks.release.versions import pointed_to, stored_version
 from afterword.tasks.warehouse.catalogue import ContextRecord, Review
 from afterword.tasks.warehouse.connection import records
 
-_REACH = ("helps", "withheld", "floor", "queries")
+_REACH = ("helps", "withheld", "floor", "queries", STATE, TOOLS)
 _WRITTEN = "written in review"
 _LATER = """
     select later.reviewer
@@ -43,9 +47,12 @@ def decide(session: ReviewSession, ids: Sequence[str], review: Review, reason: s
     return submit(session, Decision(review, session.reviewer, reason, changes))
 
 
-def add_example(session: ReviewSession, query: str, response: str, scope: Scope) -> Decision:
-    context = Context(example_id(scope, query, response), "example", query, response, scope=scope)
-    return submit(session, Decision("added", session.reviewer, changes=[_written(session, context, {})]))
+def add_example(
+    session: ReviewSession, query: str, response: str, scope: Scope, calls: Sequence[TypedCall] = ()
+) -> Decision:
+    context = _named(Context("", "example", query, response, scope=scope, tool_calls=read_calls(calls)))
+    details = {TOOLS: sorted(_called(context))} if context.tool_calls else {}
+    return submit(session, Decision("added", session.reviewer, changes=[_written(session, context, details)]))
 
 
 def add_instruction(session: ReviewSession, text: str, queries: Sequence[str], scope: Scope, places: int) -> Decision:
@@ -71,41 +78,65 @@ def add_instruction(session: ReviewSession, text: str, queries: Sequence[str], s
 
 
 def edit(
-    session: ReviewSession, context_id: str, text: str | None, response: str | None, reason: str | None = None
+    session: ReviewSession,
+    context_id: str,
+    text: str | None,
+    response: str | None,
+    reason: str | None = None,
+    calls: Sequence[TypedCall] | None = None,
 ) -> Decision:
-    """Add the new wording, served where the old one was, and reject the old one. None keeps a text as it is."""
+    """Add the new wording, served where the old one was, and reject the old one. None keeps a part as it is."""
     [old] = find_contexts(session.db, [context_id])
     context = context_of(old)
-    if context.kind == "document" or (context.kind == "instruction" and response is not None):
+    if context.kind == "document" or (context.kind == "instruction" and (response, calls) != (None, None)):
         raise InputError(
             f"{context.id} is {'a document chunk' if context.kind == 'document' else 'an instruction'}.",
             "Change a document in its file and ingest it again; change an instruction with --text.",
         )
     text, response = context.text if text is None else text, context.response if response is None else response
-    if old["status"] == "pending" and old["ownerless"] and response == context.response:
+    reach = {name: value for name, value in _details(old).items() if name in _REACH}
+    if STATE in reach and text != context.text:
+        raise InputError(f"{context.id} shows a step as it was logged.", "Change only its answer or its calls.")
+    if context.kind == "example":
+        made = context.tool_calls if calls is None else read_calls(calls, context.tool_calls)
+        new = _named(replace(context, text=text, response=response, tool_calls=made))
+        dropped = {name for name in _called(context) if name not in text}
+        tools = sorted({*reach.pop(TOOLS, ())} - dropped | _called(new))
+        reach |= {TOOLS: tools} if tools else {}
+    else:
+        new = instruction_context(text, context.scope, context.sources)
+    if old["status"] == "pending" and old["ownerless"] and new.action == context.action:
         raise InputError(
             f"An edit would share {context.id} with everybody, although {old['reason']}.",
             "Give it an answer that is fit for all, or approve it to share it as it is.",
         )
-    if context.kind == "example":
-        new = replace(context, id=example_id(context.scope, text, response or ""), text=text, response=response)
-    else:
-        new = instruction_context(text, context.scope, context.sources)
-    reach = {name: value for name, value in _details(old).items() if name in _REACH}
     changes = [_written(session, new, reach, pinned=old["review"] == "pinned")]
     if new.id != context.id:
         changes.append(_reviewed(old, "rejected", f"edited into {new.id}"))
     return submit(session, Decision("edited", session.reviewer, reason, changes))
 
 
-def correct(session: ReviewSession, aw: Afterword, interaction_id: str, tenant: str | None, text: str) -> Decision:
+def correct(
+    session: ReviewSession,
+    aw: Afterword,
+    interaction_id: str,
+    tenant: str | None,
+    text: str,
+    calls: Sequence[TypedCall] = (),
+) -> Decision:
     """Send the answer that should have been given as trusted feedback, as an app would."""
     found = find_interaction(session.db, interaction_id, tenant)
-    if not text.strip():
-        raise InputError("The correction is empty.", "Write the answer that should have been given.")
+    given = Action((found["response"] or "").strip(), calls_of(mapping(found["metadata"])))
+    right = Action(text, read_calls(calls, given.tool_calls))
+    if right.tool_calls and right == given:
+        raise InputError("That is the call that was made.", "Change it, or empty it and write an answer.")
+    if not right.written.strip():
+        raise InputError("The correction is empty.", "Write the answer that should have been given, or a call.")
+    if (offered := logged_tools(found)) and (unknown := set(right.tools) - offered.keys()):
+        raise InputError(f"That step was offered no tool {min(unknown)!r}.", f"Use one of {', '.join(offered)}.")
     decision = Decision("corrected", session.reviewer, tenant=found["tenant"], interaction_id=found["id"])
-    aw.feedback(found["id"], correction=text, trusted=True, tenant=found["tenant"] or None)
-    return submit(session, replace(decision, correction=text))
+    aw.feedback(found["id"], correction=right.stored, trusted=True, tenant=found["tenant"] or None)
+    return submit(session, replace(decision, correction=right.stored))
 
 
 def switch(session: ReviewSession, move: Literal["promote", "rollback"], version: str, share: float = 1) -> Decision:
@@ -137,6 +168,15 @@ def submit(session: ReviewSession, decision: Decision) -> Decision:
     return decision
 
 
+def _named(example: Context) -> Context:
+    """Other calls always give another id, so an undo never has to put calls back."""
+    return replace(example, id=example_id(example.scope, example.text, example.action, exact=bool(example.tool_calls)))
+
+
+def _called(example: Context) -> set[str]:
+    return set(map(name_of, example.tool_calls))
+
+
 def _reviewed(row: Row, review: Review, reason: str | None) -> Change:
     status: Literal["rejected", "active"] = "rejected" if review == "rejected" else "active"
     return _change(row, State(status, reason or f"{review} in review", review, row["authored"]))
@@ -148,7 +188,7 @@ def _change(row: Row, after: State) -> Change:
 
 
 def _written(session: ReviewSession, context: Context, details: Row, *, pinned: bool = False) -> Change:
-    if not context.text.strip() or (context.kind == "example" and not (context.response or "").strip()):
+    if not context.text.strip() or (context.kind == "example" and not context.action.strip()):
         raise InputError(f"The {context.kind} has an empty text.", "Write one.")
     before = ABSENT
     for row in records(session.db, "from current_contexts where id = ?", [context.id]):

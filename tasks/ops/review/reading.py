@@ -1,6 +1,7 @@
 """Look up contexts, the evidence for them, and the decisions on them, in a review session's views."""
 
 import json
+import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
@@ -9,6 +10,8 @@ import polars as pl
 
 from afterword.core.contexts import Context, Scope
 from afterword.core.errors import InputError
+from afterword.core.steps import Action
+from afterword.core.tool_calls import calls_of, json_or_text, read_correction
 from afterword.sql import sql_step
 from afterword.tasks.warehouse.connection import Connection, records
 
@@ -28,15 +31,13 @@ _ORDERS: dict[Order, str] = {
     "utility": "helped - harmed desc",
 }
 _SOURCES = """
-    select i.tenant, i.id, i.query, i.response, i.metadata -> 'tool_calls' as tool_calls, r.reward, r.source,
-        (
-            select arg_max(correction, (trusted, coalesce(timestamp, loaded_at))) from store.outcomes as o
-            where o.tenant = i.tenant and o.interaction_id = i.id and o.interaction_id in $ids
-        ) as correction
-    from store.interactions as i
-    left join store.rewards as r on r.tenant = i.tenant and r.interaction_id = i.id
-    where i.id in $ids
-    order by i.timestamp desc, i.id
+    select i.tenant, i.id, i.query, i.response, i.metadata -> 'tool_calls' as tool_calls, r.reward, r.source, correction
+    from (from store.interactions where rowid in (select unnest($rows))) as i
+    left join (from store.rewards where interaction_id in $ids) as r on r.tenant = i.tenant and r.interaction_id = i.id
+    left join (
+        select tenant, interaction_id, arg_max(correction, (trusted, coalesce(timestamp, loaded_at))) as correction
+        from store.outcomes where correction is not null and interaction_id in $ids group by all
+    ) as o on o.tenant = i.tenant and o.interaction_id = i.id
 """
 _DECISIONS = """
     select
@@ -69,7 +70,8 @@ class Evidence:
         yield f"{context['kind']} {context['id']}: {context['status']}" + (
             f" ({context['reason']})" if context["reason"] else ""
         )
-        yield from (f"  {text}" for text in (context["text"], context["response"]) if text)
+        answer = Action(context["response"] or "", context["tool_calls"]).plainly
+        yield from (textwrap.indent(text, "  ") for text in (context["text"], answer) if text)
         if context["scope"]:
             yield "Served only to: " + ", ".join(f"{name} {value}" for name, value in context["scope"].items())
         for name in ("unseen", "neighbours", "beside_examples"):
@@ -81,7 +83,9 @@ class Evidence:
             yield f"Utility by {row['scorer']}: {row['mean']:+.3f} over {row['pairs']} pairs"
         for row in self.sources:
             yield f"From {row['id']} (reward {row['reward']}, by {row['source']}):"
-            yield f"  {row['query']!r:.100} -> {row['response']!r:.100}"
+            yield f"  {row['query']!r:.100} -> {Action(row['response'] or '', row['tool_calls']).plainly!r:.100}"
+            if row["correction"]:
+                yield f"  corrected to {Action(*read_correction(row['correction'])).plainly!r:.100}"
         for row in self.history:
             yield f"{row['changed_at']:%Y-%m-%d %H:%M} {row['status']}" + (
                 f": {row['reason']}" if row["reason"] else ""
@@ -118,9 +122,17 @@ def list_contexts(
     """`times_served` has `context_id` and `times`. Counting them takes seconds, so that is left to the caller."""
     never = pl.DataFrame(schema={"context_id": pl.String, "times": pl.Int64})
     db.register("times_served", never if times_served is None else times_served)
-    query = f"from ({sql_step('review_contexts')}) order by {_ORDERS[order]}, id limit $limit offset $offset"
-    rows = records(db, query, asdict(filters) | {"limit": limit, "offset": offset})
-    return [row | {"details": json.loads(row["details"] or "{}")} for row in rows]
+    query = (
+        f"select id, scope, trials, helped, harmed, served from ({sql_step('review_contexts')}) "
+        f"order by {_ORDERS[order]}, id limit $limit offset $offset"
+    )
+    shown = records(db, query, asdict(filters) | {"limit": limit, "offset": offset})
+    # Whole texts are read only for the rows that are shown.
+    rows = find_contexts(db, [row["id"] for row in shown]) if shown else []
+    return [
+        row | figures | {"details": json.loads(row["details"] or "{}"), "tool_calls": context_of(row).tool_calls}
+        for row, figures in zip(rows, shown, strict=True)
+    ]
 
 
 def find_contexts(db: Connection, ids: Sequence[str]) -> list[Row]:
@@ -142,7 +154,12 @@ def sources_of(db: Connection, contexts: Sequence[Row], most: int = _SHOWN_SOURC
     """By context id, the first of the interactions behind it. An example has the wording of its very first."""
     wanted = {row["id"]: [(row["tenant"], name) for name in row["sources"][:most]] for row in contexts}
     ids = [name for keys in wanted.values() for _, name in keys]
-    found = {(row.pop("tenant"), row["id"]): row for row in (records(db, _SOURCES, {"ids": ids}) if ids else ())}
+    found = {}
+    # Looked up by their ids, every interaction's texts would be read.
+    if numbers := ids and db.execute("select rowid from store.interactions where id in ?", [ids]).fetchall():
+        for row in records(db, _SOURCES, {"ids": ids, "rows": [number for (number,) in numbers]}):
+            calls = calls_of({"tool_calls": json_or_text(row["tool_calls"] or "[]")})
+            found[row.pop("tenant"), row["id"]] = row | {"tool_calls": calls}
     return {name: [found[key] for key in keys if key in found] for name, keys in wanted.items()}
 
 

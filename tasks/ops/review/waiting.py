@@ -40,7 +40,7 @@ _FRAMES = {
     "new_contexts": {
         **dict.fromkeys(("tenant", "id", "kind", "text", "response", "task", "user_id", "session_id"), "varchar"),
         **dict.fromkeys(("sources", "groups"), "varchar[]"),
-        "details": "json",
+        **dict.fromkeys(("details", "tool_calls"), "json"),
         "created_at": "timestamptz",
     },
 }
