@@ -1,6 +1,6 @@
 -- Grain: one row per step of an episode that has a score and several steps, oldest first; at most $limit of them.
--- A step takes the first score at or after it in its session. The frame `kpi_scores` has each session's, by its KPIs,
--- which count only where the session called a tool.
+-- A step takes the first trusted score at or after it in its session, else the first other one, else that of the frame
+-- `kpi_scores`, which counts only where the session called a tool.
 with episode_scores as (
     select tenant, interaction_id as id, score, trusted
     from store.outcomes
@@ -20,16 +20,17 @@ placed_steps as (
     select
         i.tenant, i.id, i.rowid as position, coalesce(i.timestamp, i.loaded_at) as time, i.session_id,
         coalesce(
-            first_value(if(e.id is null, null, {'id': e.id, 'score': e.score, 'trusted': e.trusted}) ignore nulls) over (
-                partition by i.tenant, i.session_id order by i.timestamp, i.rowid
-                rows between current row and unbounded following
-            ),
+            first_value(if(e.trusted, {'id': e.id, 'score': e.score, 'trusted': true}, null) ignore nulls) over ahead,
+            first_value(if(e.trusted = false, {'id': e.id, 'score': e.score, 'trusted': false}, null) ignore nulls) over ahead,
             if(k.score is null, null, {'id': '', 'score': k.score, 'trusted': true})
         ) as outcome
     from store.interactions as i
     semi join scored_sessions using (tenant, session_id)
     left join episode_scores as e using (tenant, id)
     left join kpi_scores as k using (tenant, session_id)
+    window ahead as (
+        partition by i.tenant, i.session_id order by i.timestamp, i.rowid rows between current row and unbounded following
+    )
 ),
 episode_steps as (
     select *, dense_rank() over (order by tenant, session_id, outcome.id) as episode

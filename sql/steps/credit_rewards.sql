@@ -5,6 +5,11 @@
 delete from store.signals;
 delete from store.rewards;
 
+create or replace temp macro calls_in(said) as (
+    json_extract_string(said, '$.tool_calls[*].function.name'),
+    list_transform(json_extract_string(said, '$.tool_calls[*].function.arguments'), lambda text: json(text))
+);
+
 insert into store.signals (tenant, interaction_id, place, reward, confidence, source, trusted, reason)
 with episode_steps as (
     select (tenant, interaction_id) from store.step_credits
@@ -15,7 +20,11 @@ answered as (
         if(o.episode and (o.tenant, o.interaction_id) in (from episode_steps), null, o.score) as score, o.trusted,
         coalesce(o.timestamp, o.loaded_at) as given_at,
         o.rowid as position,
-        trim(o.correction, E' \t\r\n') = trim(coalesce(i.response, ''), E' \t\r\n') as confirms
+        if(
+            (i.metadata -> 'tool_calls') is null,
+            trim(o.correction, E' \t\r\n') = trim(coalesce(i.response, ''), E' \t\r\n'),
+            coalesce(try(calls_in(o.correction::json) = calls_in(i.metadata)), false)
+        ) as confirms
     from store.outcomes as o
     inner join store.interactions as i on i.tenant = o.tenant and i.id = o.interaction_id
 ),

@@ -127,11 +127,13 @@ def _paths(episodes: Sequence[EpisodeStep]) -> list[list[str]]:
 
 
 def _kpi_scores(kpis: Sequence[Kpi]) -> pl.DataFrame:
-    """A session succeeded by a KPI if its value is on the better side of the mean."""
+    """A session succeeded by a KPI if its value is on the better side of its tenant's mean."""
     frames = [pl.DataFrame(schema=_KPI_SCORES | {"weight": pl.Float64})]
     for kpi in kpis:
         if kpi.grain == "session" and kpi.settings and kpi.settings.weight and kpi.rows is not None:
-            side = (pl.col("value") - pl.col("value").mean()).sign() * (1 if kpi.settings.direction == "up" else -1)
+            side = (pl.col("value") - pl.col("value").mean().over("tenant")).sign() * (
+                1 if kpi.settings.direction == "up" else -1
+            )
             used, weight = kpi.rows.filter(status="used"), pl.lit(kpi.settings.weight, pl.Float64)
             frames.append(used.select("tenant", "session_id", score=(1 + side) / 2, weight=weight))
     weighted = (pl.col("score") * pl.col("weight")).sum() / pl.col("weight").sum()

@@ -5,15 +5,13 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
 from afterword.core.steps import Action, Step
 from afterword.core.text import canonical
+from afterword.retrieval.arrays import Rows
 from afterword.retrieval.encoder import Vectors
 
-Rows = NDArray[np.int64]
-Mask = NDArray[np.bool_]
 Answered = tuple[Step, Action]
 Similarity = Callable[[Rows, Rows], Vectors]
 """Compares actions by their positions, from 0 to 1: each of `left` with its own row of `right`, or with its one row."""

@@ -9,9 +9,10 @@ import numpy as np
 
 from afterword.core.formats import format_fault
 from afterword.core.steps import NO_ACTION, Action, Step
+from afterword.retrieval.arrays import Rows
 from afterword.retrieval.encoder import Vectors
 from afterword.tasks.grading.code import CodeGrader
-from afterword.tasks.grading.grader import Answered, Grade, Grader, Rows, Similarity
+from afterword.tasks.grading.grader import Answered, Grade, Grader, Similarity
 from afterword.tasks.grading.label import LabelGrader
 from afterword.tasks.grading.structured import JsonGrader
 from afterword.tasks.grading.text import TextGrader

@@ -11,8 +11,9 @@ import numpy as np
 from afterword.core.answer_keys import answer_key
 from afterword.core.formats import format_fault, json_in
 from afterword.core.steps import Action
+from afterword.retrieval.arrays import Rows
 from afterword.retrieval.encoder import Vectors
-from afterword.tasks.grading.grader import Answered, Field, Grade, Grader, Rows, Similarity, numbered
+from afterword.tasks.grading.grader import Answered, Field, Grade, Grader, Similarity, numbered
 
 _FIELD_WORDS = 3
 _MOST_NAMED = 3

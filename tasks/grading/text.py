@@ -7,9 +7,10 @@ import numpy as np
 
 from afterword.core.steps import Action, Step
 from afterword.core.text import UNSPACED, canonical
+from afterword.retrieval.arrays import Mask, Rows
 from afterword.retrieval.encoder import Vectors
 from afterword.tasks.grading.answer_facts import answer_facts
-from afterword.tasks.grading.grader import Answered, Field, Grade, Grader, Mask, Rows, Similarity, numbered
+from afterword.tasks.grading.grader import Answered, Field, Grade, Grader, Similarity, numbered
 from afterword.tasks.models.embedder import Embedder
 
 _WORDS = re.compile(rf"[{UNSPACED}]|[^\W{UNSPACED}]+")

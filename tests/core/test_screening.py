@@ -1,5 +1,5 @@
 import json
-from datetime import date
+from datetime import date, datetime
 
 import pytest
 from hypothesis import given
@@ -10,7 +10,8 @@ from afterword.core.sharing.answers import Exchange
 from afterword.core.sharing.lexicon import NO_EVIDENCE, Lexicon, terms
 from afterword.core.sharing.screening import screen
 from afterword.core.sharing.scrubbing import pseudonymised, scrub
-from afterword.core.tool_calls import tool_call
+from afterword.core.tool_calls import arguments_of, tool_call
+from tests.support import shop
 
 
 def used_by(askers, *texts, **evidence):
@@ -215,3 +216,12 @@ def test_a_login_in_a_call_gets_a_stand_in_and_a_tools_own_choice_does_not(sourc
 
 def test_the_end_of_a_long_argument_without_spaces_is_not_shown():
     assert "corp.org" not in shown_call({"to": ",".join(f"kim{n}@corp.org" for n in range(200))})
+
+
+def test_a_result_shows_no_field_whose_name_tells_something_and_a_time_gets_a_valid_stand_in():
+    record = {"ok": True, "has_cancer": True, "ximenaquill": False}
+    messages = [*shop.asked(1), shop.calling("get_order", "ZK1"), shop.result(record)]
+    call = tool_call("book", {"at": "2024-05-26T14:30:00Z"})
+    shown = screen(Exchange("Book it", None, messages, tool_calls=[call], shows_state=True), NO_EVIDENCE, "seed")
+    assert shown.example[0].endswith('Result: {"ok": true}')
+    assert datetime.fromisoformat(arguments_of(shown.tool_calls[0])["at"]).day != 26

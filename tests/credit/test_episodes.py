@@ -39,6 +39,18 @@ def test_feedback_on_a_step_outranks_its_episode_and_a_single_turn_keeps_its_sco
     assert app.sql("select reward from rewards where source = 'score' order by all") == [(0.2,), (1.0,)]
 
 
+def test_a_correction_confirms_a_call_only_by_repeating_it(app, cli):
+    call = shop.calling("get_order", "ZK1")
+    logged = {"query": "Where is it?", "response": "One moment.", "metadata": {"tool_calls": call["tool_calls"]}}
+    names = app.log(
+        [logged | {"correction": right} for right in (call, shop.calling("get_order", "ZK2"), "One moment.")]
+    )
+    cli("credit")
+    assert app.sql("select interaction_id, reward from rewards order by all") == list(
+        zip(names, (1, 0, 0), strict=True)
+    )
+
+
 def test_a_session_kpi_is_the_score_of_an_episode_with_tools(app, cli, tmp_path):
     app.configure('[kpis.complaints]\ndirection = "down"\n')
     records = shop.episodes(3, 3)

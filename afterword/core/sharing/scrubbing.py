@@ -22,7 +22,7 @@ _NEW_IN_A_SENTENCE, _NEW_IN_A_TEXT = 2, 4
 _FRAGMENTS = 3
 _MANY_RARE = 3
 _CONSONANTS, _VOWELS = "bdfklmnprstvz", "aeiou"
-_DATE = re.compile(r"(?:\d{4}|\d\d?)(?:[-/:.](?:\d{4}|\d\d?)){1,2}")
+_DATE = re.compile(r"(?:\d{4}|\d\d?)(?:[-/:.](?:\d{4}|\d\d?)){1,2}(?:T\d\d(?::\d\d){0,2}Z?)?")
 _DATE_PARTS = {1: (1, 9), 2: (10, 12), 4: (2011, 2039)}
 _CHARACTERS = "甲乙丙丁戊己庚辛壬癸"
 

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any, Self
 
 from afterword.core.sharing.lexicon import Lexicon
-from afterword.core.sharing.marking import IDENTIFYING, Mark, Word, marked, words_of
+from afterword.core.sharing.marking import GENERAL, IDENTIFYING, Mark, Word, marked, words_of
 from afterword.core.sharing.scrubbing import OMITTED, hidden_in, render, stand_in
 from afterword.core.tool_calls import ToolCall, arguments_of, json_or_text, leaves
 from afterword.core.transcripts import Wording
@@ -17,6 +17,7 @@ _WORDS_OF_A_VALUE = 4
 _LEAVES_READ, _LEAVES_SHOWN = 500, 8
 _CHARACTERS_READ = 2000
 _KEY = re.compile(r"[A-Za-z][A-Za-z_-]*\d?")
+_PARTS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+")
 _ENUMERATED = re.compile(r"[a-z]+(?:_[a-z]+)+")
 
 
@@ -42,7 +43,8 @@ class Scrubbed(Wording):
         for text in (str(leaf) for leaf in found if not isinstance(leaf, bool | None)):
             is_value = _is_value(text)
             for word in _words(text, self.lexicon):
-                offered = word.mark is Mark.RARE and _ENUMERATED.fullmatch(word.token.text) and word.key not in own
+                coined = word.mark is Mark.RARE and _ENUMERATED.fullmatch(word.token.text) and word.key not in own
+                offered = coined and self._is_of_plain_words(word.key)
                 if word.mark in IDENTIFYING or (is_value and not (offered or _is_general(word, of_record=False))):
                     made_up.setdefault(word.key, stand_in(word, chance))
                 wanted |= {word.key} if is_value else set()
@@ -64,10 +66,15 @@ class Scrubbed(Wording):
         used = [(path, leaf) for path, leaf in found if self._is_wanted(leaf)]
         shown: dict[str, Any] = {}
         for path, leaf in [*used, *((path, leaf) for path, leaf in found if path.count("/") <= 1)]:
-            scrubbed = self._value(leaf, of_record=True)
-            if len(shown) < _LEAVES_SHOWN and scrubbed != OMITTED:
-                shown.setdefault(self._key(path.rpartition("/")[2]), scrubbed)
+            scrubbed, key = self._value(leaf, of_record=True), path.rpartition("/")[2]
+            if len(shown) < _LEAVES_SHOWN and scrubbed != OMITTED and self._is_of_plain_words(key):
+                shown.setdefault(self._key(key), scrubbed)
         return shown or (OMITTED if found else value)
+
+    def _is_of_plain_words(self, name: str) -> bool:
+        """As `order_id` is, and neither `has_cancer` nor a login."""
+        words = _words(" ".join(_PARTS.findall(name)).casefold(), self.lexicon)
+        return all(word.mark in GENERAL or (word.mark is Mark.RARE and len(word.key) <= 3) for word in words)
 
     def _is_wanted(self, leaf: Any) -> bool:
         return any(word.key in self.wanted for word in _words(str(leaf), self.lexicon))

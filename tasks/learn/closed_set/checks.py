@@ -15,8 +15,8 @@ from afterword.core.contexts import Context, Scope
 from afterword.core.hashing import digest
 from afterword.core.sharing.screening import Shown
 from afterword.core.steps import Key, Step
+from afterword.retrieval.arrays import Rows
 from afterword.settings.layout import Layout
-from afterword.tasks.grading.grader import Rows
 from afterword.tasks.learn.closed_set.disputes import Dispute
 from afterword.tasks.learn.dataset.dataset import Dataset
 from afterword.tasks.learn.dataset.embedded import EmbeddedSteps

@@ -12,10 +12,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from afterword.retrieval.arrays import Rows
 from afterword.retrieval.encoder import Vectors
 from afterword.retrieval.neighbours import Neighbours
 from afterword.tasks.grading.answer_facts import answer_facts
-from afterword.tasks.grading.grader import Rows
 from afterword.tasks.learn.dataset.answers import NONE, Answers
 from afterword.tasks.learn.dataset.embedded import EmbeddedSteps
 

@@ -7,8 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from afterword.core.steps import NO_ACTION, Action
+from afterword.retrieval.arrays import Rows
 from afterword.retrieval.encoder import Vectors
-from afterword.tasks.grading.grader import Rows, Similarity
+from afterword.tasks.grading.grader import Similarity
 from afterword.tasks.grading.match import MatchGrader
 
 NONE = 0

@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from afterword.core.steps import Step
+from afterword.retrieval.arrays import Mask, Rows
 from afterword.retrieval.encoder import Vectors
 from afterword.retrieval.neighbours import Neighbours
-from afterword.tasks.grading.grader import Mask, Rows
 from afterword.tasks.learn.dataset.answers import NONE
 from afterword.tasks.learn.dataset.embedded import EmbeddedSteps
 from afterword.tasks.learn.dataset.trust import AGREES, ALIKE, Trust, weigh_trust

@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 
 from afterword.core.sharing.abuse import moments
 from afterword.core.steps import Key, Step
+from afterword.retrieval.arrays import Rows
 from afterword.retrieval.encoder import Vectors
 from afterword.retrieval.query import Query, embed_conversations
 from afterword.retrieval.state import embed_states
-from afterword.tasks.grading.grader import Rows, numbered
+from afterword.tasks.grading.grader import numbered
 from afterword.tasks.grading.match import MatchGrader
 from afterword.tasks.learn.dataset.answers import NONE, Answers
 from afterword.tasks.models.embedder import Embedder

@@ -8,9 +8,9 @@ import numpy as np
 from afterword.core.sharing.abuse import AT_ONCE, lures_in
 from afterword.core.sharing.lexicon import terms
 from afterword.core.steps import Step
+from afterword.retrieval.arrays import Mask, Rows
 from afterword.retrieval.encoder import Vectors
 from afterword.retrieval.neighbours import Neighbours, find_neighbours
-from afterword.tasks.grading.grader import Mask, Rows
 from afterword.tasks.learn.dataset.answers import NONE
 from afterword.tasks.learn.dataset.embedded import EmbeddedSteps
 

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from afterword.retrieval.arrays import Mask
 from afterword.retrieval.encoder import Vectors
 from afterword.retrieval.neighbours import Neighbours
-from afterword.tasks.grading.grader import Mask
 from afterword.tasks.learn.closed_set.disputes import Dispute, find_disputes
 from afterword.tasks.learn.dataset.answers import NONE
 from afterword.tasks.learn.dataset.embedded import EmbeddedSteps

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from afterword.core.steps import Key
 from afterword.retrieval.adapter import Adapter
+from afterword.retrieval.arrays import Rows
 from afterword.retrieval.encoder import Vectors
-from afterword.tasks.grading.grader import Rows
 from afterword.tasks.learn.dataset.answers import NONE
 from afterword.tasks.learn.dataset.embedded import EmbeddedSteps
 

@@ -85,7 +85,11 @@ class Environment:
 
     def _act(self, step: Step, messages: Sequence[Message], tools: Any, arm: Arm) -> tuple[Trial, Action]:
         logged = mapping(step.metadata.get("request"))
-        request = {"api": "chat"} | (logged if logged.get("api", "chat") == "chat" else {}) | {"tools": tools}
+        request = (
+            {"api": "chat"}
+            | (logged if logged.get("api", "chat") == "chat" else {})
+            | {"tools": tools, "tool_choice": None}
+        )
         now = replace(step, query=query_of(messages), history=list(messages), metadata={"request": request})
         [trial], target = arm([now]), self.run.models.target
         [reply] = target.complete(
