@@ -4,5 +4,3 @@ update store.contexts set ownerless = true
 where status = 'pending' and (
     reason like '%and it has no user or session to keep it to' or reason like 'a customer may have typed its correction%'
 );
-
-update store.versions set tuning = replace(tuning::varchar, '"hindsight":', '"recency_decay":');

@@ -80,7 +80,7 @@ class Precedence:
 
     def _reason(self, context: Context) -> str | None:
         question = statement_of(_question(context))
-        for claim in claims_in(context.response or context.text):
+        for claim in claims_in(_stated(context)):
             stated, related = statement_without_labels(claim.words), list(self._related(context, claim.words))
             current = [rule for rule in related if rule.of.current]
             if rule := _contradicting(claim.words, question, current):
@@ -92,7 +92,7 @@ class Precedence:
     def reference(self, context: Context) -> tuple[float, Text] | None:
         """The current text that a judge should hold the context against, and how closely it bears on it."""
         said = statement_of(f"{context.text}\n{context.response or ''}").words
-        rules = (rule for rule in self._related(context, context.response or context.text) if rule.of.current)
+        rules = (rule for rule in self._related(context, _stated(context)) if rule.of.current)
         bearing = [(share(said, rule.words), rule.of) for rule in rules if rule.of.origin != SYSTEM_PROMPT]
         prompts = [text for text in self._prompts if text.governs(context.scope)]
         if not all(text.current for text in prompts):
@@ -112,6 +112,11 @@ class Precedence:
 
 
 NO_PRECEDENCE = Precedence([])
+
+
+def _stated(context: Context) -> str:
+    """An example states what its answer says, which is nothing if that is only a call."""
+    return context.text if context.response is None else context.response
 
 
 def _question(context: Context) -> str:

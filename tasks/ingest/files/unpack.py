@@ -49,7 +49,11 @@ def unpack(path: Path, name: str, scratch: Path, notes: list[str]) -> tuple[Path
         return path, "xlsx"
     # Almost any bytes are also valid UTF-16, so that comes last. No narrow encoding makes sense of its NULs.
     matches = sorted(from_bytes(start, threshold=1.5), key=lambda match: match.encoding.startswith(_WIDE))
-    if matches and (encoding := matches[0].encoding).startswith(_WIDE):
+    if (
+        matches
+        and (encoding := matches[0].encoding).startswith(_WIDE)
+        and (matches[0].bom or str(matches[0])[0].isascii())
+    ):
         wide, path = path, scratch / uuid.uuid4().hex
         with (
             wide.open(encoding=encoding, errors="replace", newline="") as source,

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from itertools import product
 
 import numpy as np
+import pydantic
 from numpy.typing import NDArray
 
 from afterword.core.steps import Key
@@ -24,13 +25,13 @@ _LEAST_FOR_NETWORK = 200
 Grades = NDArray[np.float64]
 
 
-@dataclass(frozen=True)
+@pydantic.dataclasses.dataclass(frozen=True, config=pydantic.ConfigDict(serialize_by_alias=True))
 class Mix:
     """One task's tuning. An example's bias is `strength` times the logarithm of its quality."""
 
     strength: float = 0.05
-    recency_decay: float = 1.0
-    """The weight of the oldest outcome beside the newest."""
+    recency_decay: float = pydantic.Field(default=1.0, alias="hindsight")
+    """The weight of the oldest outcome beside the newest. The view `versions` shows it under its alias."""
 
 
 @dataclass(frozen=True)

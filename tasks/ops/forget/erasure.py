@@ -79,7 +79,9 @@ class Erasure:
             stays = sources[:1] == context.sources[:1] or (bool(sources) and also_given)
             answers = self.reviewed.get((scope.tenant or "", context.sources[0]))
             stays &= not (STATE in context.details and self._is_spoken_of(context.text))
-            stays &= (answers is None or context.response in answers) and context.response not in self._texts
+            stays &= (
+                answers is None or (context.response in answers and not context.tool_calls)
+            ) and context.response not in self._texts
         else:
             written_from = sources != context.sources and context.id not in self._authored
             text = f"{context.text}\n{context.action}"
