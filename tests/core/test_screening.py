@@ -225,3 +225,9 @@ def test_a_result_shows_no_field_whose_name_tells_something_and_a_time_gets_a_va
     shown = screen(Exchange("Book it", None, messages, tool_calls=[call], shows_state=True), NO_EVIDENCE, "seed")
     assert shown.example[0].endswith('Result: {"ok": true}')
     assert datetime.fromisoformat(arguments_of(shown.tool_calls[0])["at"]).day != 26
+
+
+def test_a_booking_code_that_starts_with_a_digit_is_no_quantity():
+    call = tool_call("book", {"code": "2FBBAH", "bags": 2})
+    shown = screen(Exchange("Add 2 bags to 2FBBAH", None, tool_calls=[call]), NO_EVIDENCE, "seed")
+    assert "2FBBAH" not in str(shown) and arguments_of(shown.tool_calls[0])["bags"] == 2

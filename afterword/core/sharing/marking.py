@@ -15,6 +15,8 @@ from afterword.core.sharing.tokens import Token, forms, sentences
 _LONGEST_FIGURE = 4
 _SHORTEST_CODE = 6
 _QUANTITY = re.compile(r"\d{1,3}(?:[.,:]\d\d)?-?[^\W\d]*|\D*[_-]v?\d{1,2}")
+# As 2FBBAH, which would otherwise pass for a figure with its unit.
+_BOOKING_CODE = re.compile(r"(?=.{6})\d+[A-Z]{3,}")
 _QUESTION = re.compile(r"\W{0,3}[?\uff1f]")
 _FOUR_DIGITS = re.compile(r"(?!19|20)\d\d(?!00)\d\d")
 _COMMA = re.compile("[,;\uff0c\u3001]")
@@ -167,7 +169,11 @@ class _Marker:
         """A code, a word in capitals as vouchers have them, or the last digits of somebody's card."""
         token, language = self._tokens[place], self._language
         if token.shape == "number":
-            return _is_code(token.key) or bool(_FOUR_DIGITS.fullmatch(token.key) and self._personal)
+            return (
+                _is_code(token.key)
+                or bool(_BOOKING_CODE.fullmatch(token.text))
+                or bool(_FOUR_DIGITS.fullmatch(token.key) and self._personal)
+            )
         shouted = token.text.isupper() and token.text.isalpha() and len(token.text) >= _SHORTEST_CODE
         return shouted and not language.is_common(token.key)
 
