@@ -73,8 +73,9 @@ class Scrubbed(Wording):
 
     def _is_of_plain_words(self, name: str) -> bool:
         """As `order_id` is, and neither `has_cancer` nor a login."""
-        words = _words(" ".join(_PARTS.findall(name)).casefold(), self.lexicon)
-        return all(word.mark in GENERAL or (word.mark is Mark.RARE and len(word.key) <= 3) for word in words)
+        parts = _PARTS.findall(name)
+        odd = [word for word in _words(" ".join(parts).casefold(), self.lexicon) if word.mark not in GENERAL]
+        return all(word.mark is Mark.RARE for word in odd) and 3 * sum(len(word.key) > 3 for word in odd) <= len(parts)
 
     def _is_wanted(self, leaf: Any) -> bool:
         return any(word.key in self.wanted for word in _words(str(leaf), self.lexicon))
