@@ -77,4 +77,4 @@ def test_a_night_with_nothing_new_checksums_each_serving_file_once(app, folder, 
     checked = []
     monkeypatch.setattr(artifact, "checksum", lambda path: checked.append(path) or checksum(path))
     assert app.optimize().status == "unchanged"
-    assert sorted(checked) == sorted((folder / "examples").iterdir())
+    assert sorted(checked) == sorted(path for path in (folder / "examples").rglob("*") if path.is_file())
