@@ -94,16 +94,18 @@ def render(messages: Sequence[Message], contexts: Sequence[Context], layout: Lay
 
 
 def _at_the_end(messages: list[Message], before: Sequence[str], after: str) -> list[Message]:
-    """Around the user's last turn, or in a turn of their own after a tool's result or before a begun reply."""
+    """Around the user's last turn, or after a tool's result.
+
+    Some providers refuse a user's turn after a result, and others drop the model's reasoning at one. So only a last
+    message of another kind, such as a begun reply, gives the contexts a turn of their own.
+    """
     *earlier, last = messages
-    everything = "\n\n".join(filter(None, [*before, after]))
-    if last.get("role") != "user":
+    everything, role = "\n\n".join(filter(None, [*before, after])), last.get("role")
+    if role in ("tool", "function"):
+        return [*earlier, surrounded(last, after=everything)]
+    if role != "user":
         own = {"role": "user", "content": everything}
-        return (
-            [*earlier, own, last]
-            if last.get("role") == "assistant" and not last.get("tool_calls")
-            else [*messages, own]
-        )
+        return [*earlier, own, last] if role == "assistant" and not last.get("tool_calls") else [*messages, own]
     parts = last["content"] if isinstance(last.get("content"), list) else ()
     if any(isinstance(part, dict) and "cache_control" in part for part in parts):
         # The next request finds the cache only if it is the same up to this mark.

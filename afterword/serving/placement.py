@@ -22,13 +22,14 @@ from afterword.serving.messages import (
 from afterword.settings.layout import Layout
 
 _PLACE = "afterword_place"
+_OUTPUTS = ("function_call_output", "custom_tool_call_output")
 
 
 def placed(messages: Sequence[Any], contexts: Sequence[Context], layout: Layout, dialect: Dialect) -> list[Any]:
     """The composer works on stand-ins in chat shape, and what it changes in them is carried over."""
     if not contexts:
         return [dict(message) if isinstance(message, Mapping) else message for message in messages]
-    stand_ins = [{"role": role_of(m), "content": content_of(m), _PLACE: place} for place, m in enumerate(messages)]
+    stand_ins = [_stand_in(message) | {_PLACE: place} for place, message in enumerate(messages)]
     result = []
     for rendered in render(stand_ins, contexts, layout):
         place, content = rendered.get(_PLACE), rendered.get("content")
@@ -39,6 +40,12 @@ def placed(messages: Sequence[Any], contexts: Sequence[Context], layout: Layout,
         else:
             result.append(_with_content(messages[place], _in_dialect(content, dialect)))
     return result
+
+
+def _stand_in(message: Any) -> Message:
+    if field_of(message, "type") in _OUTPUTS:
+        return {"role": "tool", "content": field_of(message, "output")}
+    return {"role": role_of(message), "content": content_of(message)}
 
 
 def _preceded(message: Any, text: str, dialect: Dialect) -> Any:
@@ -57,7 +64,7 @@ def _in_dialect(content: Any, dialect: Dialect) -> Any:
 
 def _with_content(message: Any, content: Any) -> Any:
     if isinstance(message, Mapping):
-        return {**message, "content": content}
+        return {**message, "output" if message.get("type") in _OUTPUTS else "content": content}
     if hasattr(message, "model_copy"):
         return message.model_copy(update={"content": content})
     return (message[0], content) if is_pair(message) else content

@@ -27,7 +27,12 @@ _LEADING = re.compile(
     r'(?:<sources>\n<source n="1".*?</source>\n</sources>(?:\n\n?|\Z))?',
     re.DOTALL,
 )
-_TRAILING = (("<examples>\n<query>", "</answer>\n</examples>"), ("<guidance>\n", "\n</guidance>"))
+_TRAILING = (
+    ("<examples>\n<query>", "</answer>\n</examples>"),
+    ("<guidance>\n", "\n</guidance>"),
+    ('<sources>\n<source n="1"', "</source>\n</sources>"),
+    (f"<examples>\n{ELSEWHERE}\n", "</answer>\n</examples>"),
+)
 
 
 class Conversations:
@@ -179,16 +184,16 @@ def without_blocks(text: str) -> str:
 
 
 def own_words(messages: Sequence[Message]) -> list[Message]:
-    """Remove the blocks from user and system messages, and a message that held nothing else."""
+    """Remove the blocks from a request's messages, and a message that held nothing else."""
     kept = []
     for message in messages:
         content = message.get("content")
-        if message["role"] in ("user", *SYSTEM_ROLES) and isinstance(content, str):
+        if message["role"] != "assistant" and isinstance(content, str):
             message = {**message, "content": without_blocks(content)}
         elif isinstance(content, list):
             parts = [part for part in content if "text" not in part or without_blocks(part["text"])]
             message = {**message, "content": parts}
-        if message.get("content") or not (content or message["role"] in SYSTEM_ROLES):
+        if message.get("content") or message["role"] == "tool" or not (content or message["role"] in SYSTEM_ROLES):
             kept.append(message)
     return kept
 
