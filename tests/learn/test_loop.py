@@ -10,9 +10,8 @@ from tests.support.app import corrected, queries, rated
 from tests.support.fake_endpoint import Raw, copycat
 from tests.support.servers import free_port
 
-pytestmark = pytest.mark.real_encoder
 
-
+@pytest.mark.real_encoder
 def test_a_correction_reaches_the_next_prompt_for_a_paraphrase_through_the_artifact(app):
     with afterword.load(app.workspace.root) as aw:
         asked = aw.record(aw.compose("How long does a refund take?", user_id="u1"), "Refunds are instant.")
@@ -133,6 +132,7 @@ def test_a_dry_run_calls_nothing_and_bounds_the_real_run(app, cli):
     assert 0 < app.optimize(budget=120).calls <= estimate["calls"] <= 120
 
 
+@pytest.mark.real_encoder
 def test_changing_the_encoder_rebuilds_the_artifact(app):
     app.log(rated(3))
     app.optimize()

@@ -16,8 +16,6 @@ from afterword.tasks.learn.tune.tuning import choose_tuning
 from afterword.tasks.learn.tune.validation import Validation
 from tests.support.app import rated
 
-pytestmark = pytest.mark.real_encoder
-
 
 def corpus(labels, vectors):
     steps = [Step(str(number), str(number), Action(label)) for number, label in enumerate(labels)]
@@ -85,6 +83,7 @@ def test_rewritten_keys_are_kept_only_where_validation_gains():
     assert chosen == [True, False]
 
 
+@pytest.mark.real_encoder
 def test_query_rewriting_is_cached_and_gives_up_after_its_time_out(app):
     app.configure("[tuning]\nquery_rewriting = true\nquery_timeout = 2\n")
     app.log(rated(2))

@@ -126,7 +126,7 @@ def test_parsed_output_sent_back_reaches_the_model_as_it_does_unwrapped(aw, plai
     for client in (plain, aw.wrap(plain)):
         client.responses.create(**asked, input=[*ASK["messages"], *output])
     assert "<guidance>" in str(model.requests[2])
-    assert model.requests[2]["input"][-1] == model.requests[1]["input"][-1]
+    assert model.requests[2]["input"][:-1] == model.requests[1]["input"]
 
 
 def test_beta_chat_is_wrapped_and_an_id_may_come_from_a_data_frame(workspace, aw, plain):
