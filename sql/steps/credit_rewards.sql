@@ -1,7 +1,7 @@
 -- Rank each interaction's signals, and keep the best as its reward. `graded_outcomes` holds what tools and follow-ups
 -- say, and `kpi_rewards` what each KPI does. Trust comes first, then the kind of signal, then recency. A KPI is
--- indirect, so it ranks after all feedback, and before a tool that merely ran. In an episode with a score, only a bad sign from
--- a tool or a user outranks the step's share of that score.
+-- indirect, so it ranks after all feedback, and before a tool that merely ran. In an episode with a score, only a tool's error
+-- or a complaint outranks the step's share of that score.
 delete from store.signals;
 delete from store.rewards;
 
@@ -58,7 +58,7 @@ signals as (
         -- Of several tool results the worst counts, however late the others came.
         if(source = 'tool', null, given_at), if(source = 'tool', null, position)
     from graded_outcomes
-    where reward < 0.3 or (tenant, interaction_id) not in (from episode_steps)
+    where reward < 0.2 or (tenant, interaction_id) not in (from episode_steps)
     union all
     select
         tenant, interaction_id, reward, 1, 'episode', 4.5, trusted,

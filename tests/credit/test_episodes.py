@@ -29,6 +29,14 @@ def test_a_tool_error_counts_against_its_call_in_a_successful_episode(app, cli):
     assert rows == [(2, True, False), (3, False, True)]
 
 
+def test_a_turn_that_is_like_the_one_before_is_no_complaint_in_a_successful_episode(app, cli):
+    room = {"role": "user", "content": "You are in the kitchen, and you see a stove."}
+    said = [{"role": "assistant", "content": command} for command in ("look around", "eat meal")]
+    app.log([{"messages": [room, said[0], room, said[1]], "score": 1}])
+    cli("credit")
+    assert app.sql("select distinct source, reward > 0.5 from rewards") == [("episode", True)]
+
+
 def test_feedback_on_a_step_outranks_its_episode_and_a_single_turn_keeps_its_score(app, cli, tmp_path):
     single = {"messages": shop.asked(9)[:3], "score": 0.2}
     app.log([shop.episode(0, succeeds=False), single])
