@@ -74,7 +74,14 @@ def by_agreement(pairs: Pairs, replayer: Replayer) -> list[Compared]:
 
 
 def _best_example(trial: Trial) -> Answered:
-    """An agent's example has its own episode's values, so only its move counts."""
+    """An agent's example has its own episode's values, so only its move counts.
+
+    A contrast was found by similarity, so grading by it would favour plain similarity.
+    """
     step, shown = trial.step, (Action(c.response or "", c.tool_calls) for c in trial.contexts if c.kind == "example")
     best = next(shown, NO_ACTION)
-    return (replace(step, good=step.good.move, bad=step.bad.move), best.move) if step.of_agent else (step, best)
+    return (
+        (replace(step, good=step.good.move, bad=step.bad.move, contrast=None), best.move)
+        if step.of_agent
+        else (step, best)
+    )
