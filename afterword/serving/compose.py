@@ -1,7 +1,6 @@
 """Turn requests into prompts: pick each one's version, retrieve, randomise where asked to, and render."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from afterword.core.contexts import Context
@@ -43,9 +42,14 @@ def unchanged(request: Request, version: str | None) -> Prompt:
 
 
 def _candidates(request: Request, vector: Vectors, version: LoadedVersion, settings: Settings) -> list[Context]:
-    query = Query(query_of(request.messages), vector, request.scope, request.messages)
-    query = replace(
-        query, where=request.where, response_format=request.response_format, tools=offered_tools(request.metadata)
+    query = Query(
+        query_of(request.messages),
+        vector,
+        request.scope,
+        request.messages,
+        where=request.where,
+        response_format=request.response_format,
+        tools=offered_tools(request.metadata),
     )
     found = version.candidates(query, settings.serving) if query.text.strip() else []
     serves_documents = settings.documents.serves(request.scope.task)
