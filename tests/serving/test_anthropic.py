@@ -60,7 +60,7 @@ def test_tool_loop_keeps_signatures_and_is_recorded_in_chat_shape(workspace, cli
     client.messages.create(**ASK | {"messages": ASK["messages"] + turns}, tools=[ANTHROPIC_TOOL])
     [_, sent], (called, answered) = model.requests, events(workspace, "interaction")
     assert (sent["messages"][-2]["content"][0], sent["messages"][-1]["content"][0]) == (THINKING, RESULT)
-    assert RULE.text in str(sent["messages"][-1 if more else -3])
+    assert RULE.text in str(sent["messages"][-1]) and sent["messages"][:-2] == ASK["messages"]
     [call] = called["metadata"]["tool_calls"]
     assert (call["function"]["name"], json.loads(call["function"]["arguments"])) == ("track", {"card": 1})
     assert THINKING["thinking"] not in json.dumps(answered)

@@ -80,7 +80,8 @@ def test_custom_tool_call_in_beta_responses_gets_its_output_as_its_outcome(works
     responses.create(model="m", input=[*ASK["messages"], *first.output, output], tools=tools)
     called = events(workspace, "interaction")[0]
     assert called["metadata"]["tool_calls"][0]["function"] == {"name": "sql", "arguments": "select 1"}
-    assert (model.requests[1]["input"][-1], RULE.text in str(model.requests[1])) == (output, True)
+    sent = model.requests[1]["input"][-1]
+    assert (sent | {"output": sent["output"][:4]}, RULE.text in sent["output"]) == (output, True)
     assert [(e["interaction_id"], e["tool_output"]) for e in events(workspace, "outcome")] == [(called["id"], "lost")]
 
 

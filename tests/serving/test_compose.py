@@ -90,7 +90,7 @@ def test_command_prints_the_contracts_json_and_records_nothing(workspace, cli, d
     assert list(prompt) == ["id", "version", "messages", "contexts"]
     score = pytest.approx(1, abs=0.03)
     card = {"id": "card", "kind": "example", "text": CARD.text, "response": CARD.response, "sources": ["i1"]}
-    assert prompt["contexts"][0] == card | {"score": score}
+    assert prompt["contexts"][0] == card | {"score": score, "tool_calls": []}
     assert events(workspace) == []
 
 
