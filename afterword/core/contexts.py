@@ -46,6 +46,11 @@ class Scope:
         """Only what is set."""
         return {name: value for name in self.__dataclass_fields__ if (value := getattr(self, name)) not in (None, ())}
 
+    @property
+    def is_private(self) -> bool:
+        """Whether it names a user or a session."""
+        return bool(self.user_id or self.session_id)
+
     def kept_to(self, user_id: str | None, session_id: str | None) -> Self | None:
         """Narrowed to this user, else to this session. None if neither is known."""
         if user_id:

@@ -150,6 +150,11 @@ class Step:
         return self.asker.tenant or "", f"s:{self.asker.session_id}" if self.asker.session_id else f"i:{self.id}"
 
     @property
+    def shared_scope(self) -> Scope:
+        """That of its example, unless that is kept to its own user or session."""
+        return Scope(self.asker.tenant, self.visible_to or (), self.asker.task)
+
+    @property
     def voter(self) -> str:
         """Who stands behind the verdict. An untrusted user has one vote, and so have all callers with no id."""
         if self.trusted:

@@ -58,7 +58,7 @@ def _without_contradictions(contexts: Sequence[Context]) -> Iterable[Context]:
 def _is_exception(example: Context) -> bool:
     """What a reviewer vouched for, one user's own example and a correction that has just arrived outrank a rule."""
     scope, details = example.scope, example.details
-    return bool(VOUCHED in details or scope.user_id or scope.session_id or details.get("fresh") == "correction")
+    return VOUCHED in details or scope.is_private or details.get("fresh") == "correction"
 
 
 def render(messages: Sequence[Message], contexts: Sequence[Context], layout: Layout) -> list[Message]:

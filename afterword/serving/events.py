@@ -166,7 +166,7 @@ def text_in(reply: "Reply") -> str | None:
 def _turn_key(scope: Scope, messages: Sequence[Message]) -> str:
     """Name a conversation that ends in a reply. For a known asker its end is enough, so history may be trimmed."""
     spoken = [message for message in messages if message.get("role") not in SYSTEM_ROLES]
-    ending = spoken[-2:] if scope.user_id or scope.session_id else spoken
+    ending = spoken[-2:] if scope.is_private else spoken
     said = [(text_of(message.get("content")).strip(), _call_ids(message)) for message in ending]
     return digest(scope.tenant, scope.task, scope.user_id, scope.session_id, said, length=24)
 
@@ -183,7 +183,7 @@ def _previous_turn(scope: Scope, messages: Sequence[Message]) -> str | None:
 
 def _visible_to(contexts: Sequence[Context], kept_to: Sequence[str]) -> list[str] | None:
     """The groups that may see all the restricted contexts in a prompt, and so what was answered from them."""
-    if any(c.kind == "document" and (c.scope.user_id or c.scope.session_id) for c in contexts):
+    if any(c.kind == "document" and c.scope.is_private for c in contexts):
         return []
     limits = [set(groups) for groups in (kept_to, *(context.scope.groups for context in contexts)) if groups]
     return sorted(set.intersection(*limits)) if limits else None

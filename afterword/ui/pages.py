@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, get_args
 
+import polars as pl
 from fastapi import APIRouter, Response
 
 from afterword.core.sharing.lexicon import NO_EVIDENCE
@@ -102,33 +103,30 @@ def review(visit: Visit, session: ReviewSession) -> dict[str, Any]:
 
 @screen("/contexts")
 def contexts(visit: Visit, session: ReviewSession) -> dict[str, Any]:
-    fresh, kind, status = visit.site.fresh_figures(session.db), visit.asked("kind"), visit.asked("status")
+    served, kind, status = _times_served(visit, session), visit.asked("kind"), visit.asked("status")
     filters = Filters(
         kinds=[kind] if kind else None,
         statuses=None if status == "all" else [status] if status else ["active", "pending"],
         **{name: visit.asked(name) for name in ("search", "task", "tenant", "scope", "utility", "served")},
     )
     order: Order = next((name for name in get_args(Order) if name == visit.asked("order")), "review")
-    figures = fresh or visit.site.figures.last
-    served = figures.times_served if figures else None
     tasks = session.db.execute(
         "select distinct task from store.contexts where task is not null order by task limit 200"
     )
     return {
         "tasks": [(task, task) for (task,) in tasks.fetchall()],
         "rows": reading.list_contexts(session.db, filters, order=order, times_served=served, **visit.window),
-        "counted": figures is not None,
+        "counted": served is not None,
     }
 
 
 @screen("/context")
 def context(visit: Visit, session: ReviewSession) -> dict[str, Any]:
     evidence = reading.evidence_for(session.db, visit.asked("id") or "")
-    figures = visit.site.fresh_figures(session.db) or visit.site.figures.last
-    served = figures.times_served if figures else None
+    served = _times_served(visit, session)
     [row] = reading.list_contexts(session.db, Filters(id=evidence.context["id"]), limit=1, times_served=served)
     queries = queries_of(session.db, row["details"].get("evidence", ()))
-    return {"row": _as_shared(row), "evidence": evidence, "queries": queries, "counted": figures is not None}
+    return {"row": _as_shared(row), "evidence": evidence, "queries": queries, "counted": served is not None}
 
 
 @screen("/interactions")
@@ -195,6 +193,12 @@ def run(visit: Visit, session: ReviewSession) -> dict[str, Any]:
         "rows": records(session.db, _LATEST_RUNS),
         "last": next(iter(learning_runs(session.db)), None),
     }
+
+
+def _times_served(visit: Visit, session: ReviewSession) -> pl.DataFrame | None:
+    """The latest count; None until the first is done."""
+    figures = visit.site.fresh_figures(session.db) or visit.site.figures.last
+    return figures.times_served if figures else None
 
 
 def _as_shared(row: Row) -> Row:

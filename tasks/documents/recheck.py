@@ -75,7 +75,7 @@ def count_superseded(run: Run) -> int:
 def _is_shared(record: ContextRecord) -> bool:
     """The judge sees nothing that is one asker's alone, or that still awaits a review."""
     scope = record.context.scope
-    return record.status != "pending" and not (scope.user_id or scope.session_id)
+    return record.status != "pending" and not scope.is_private
 
 
 def _judged(learned: Sequence[ContextRecord], precedence: Precedence, judge: Llm) -> dict[str, str | None]:

@@ -191,7 +191,7 @@ def step_of(example: ContextRecord, logged: Mapping[Key, Step]) -> Step:
     Unless a person reworded its query, it is asked, found and screened as the `logged` step behind it is.
     """
     context, groups = example.context, example.context.scope.groups or None
-    masked, private = PLACEHOLDER.search(context.text), context.scope.user_id or context.scope.session_id
+    masked = PLACEHOLDER.search(context.text)
     if STATE in context.details and (own := next(iter(_sources(context, logged)), None)):
         good = own.good if _gives(own, context) else Action(context.response or "", context.tool_calls)
         return replace(own, id=context.id, good=good, corrected=True, trusted=True, weight=1.0, reviewed="vouched")
@@ -208,5 +208,5 @@ def step_of(example: ContextRecord, logged: Mapping[Key, Step]) -> Step:
         else {},
         visible_to=groups,
         reviewed="vouched",
-        public=bool(private) or (source.public if source else True),
+        public=context.scope.is_private or (source.public if source else True),
     )

@@ -63,7 +63,7 @@ def _sharing_of(folder: Path) -> int | None:
 
 def _unscreened(note: Note) -> bool:
     feedback = note.role in ("correction", "strong response", "complaint")
-    return feedback and QUESTION not in note.details and not (note.scope.user_id or note.scope.session_id)
+    return feedback and QUESTION not in note.details and not note.scope.is_private
 
 
 def _screened(note: Note) -> Note | None:

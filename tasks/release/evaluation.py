@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from afterword.core.contexts import Context, Kind, Scope
+from afterword.core.contexts import Context, Kind
 from afterword.core.errors import AfterwordError, InputError
 from afterword.core.messages import text_of
 from afterword.core.progress import log
@@ -118,7 +118,8 @@ def evaluate(
     `episodes`, each step opens one in the environment.
     """
     run = replace(run, budget=(run.settings.gate.max_steps if episodes else 2) * len(arms) * len(steps))
-    if not (environment := Environment.of(run) if episodes else None) and episodes:
+    environment = Environment.of(run) if episodes else None
+    if episodes and not environment:
         raise InputError("--episodes needs an environment.", 'Under [gate], set environment = "file.py:function".')
     artifact, embedder, models = _artifact(run, version), run.embedder, run.models
     steps = with_kinds(steps, MatchGrader(embedder), run.settings.utility.answers)
@@ -194,9 +195,9 @@ def _similarity_retriever(run: Run, layout: Layout) -> Retriever:
         chunks = [record for record in read_records(db, ["document"]).values() if record.status == "active"]
     entries: dict[Kind, list[Entry]] = {"example": [], "document": []}
     for step, vector in zip(steps, embed_conversations(run.embedder.queries, [s.messages for s in steps]), strict=True):
-        scope = Scope(step.asker.tenant, step.visible_to or (), step.asker.task)
+        good, scope = step.good, step.shared_scope
         example = Context(
-            step.id, "example", step.query, step.good.text, (step.id,), scope=scope, tool_calls=step.good.tool_calls
+            step.id, "example", step.query, good.text, (step.id,), scope=scope, tool_calls=good.tool_calls
         )
         entries["example"].append(Entry(example, vector[None]))
     passages = run.embedder.passages([labelled(chunk.context.text, chunk.details) for chunk in chunks])

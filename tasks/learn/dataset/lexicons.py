@@ -66,7 +66,7 @@ class Lexicons:
 
     def publish(self, scope: Scope, texts: Iterable[str]) -> None:
         """Take these texts as the operator's own, for those whom `scope` admits."""
-        if not (scope.user_id or scope.session_id):
+        if not scope.is_private:
             self.published[scope.tenant or "", scope.groups] |= terms_in(texts)
             self._made.clear()
 

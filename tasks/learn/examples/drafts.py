@@ -31,7 +31,7 @@ class Draft:
     @property
     def ownerless(self) -> bool:
         """Restricted to a user who is not known, so that nobody may be given it."""
-        return bool(self.restriction) and not (self.context.scope.user_id or self.context.scope.session_id)
+        return bool(self.restriction) and not self.context.scope.is_private
 
     @property
     def pinned(self) -> bool:
@@ -82,7 +82,7 @@ def draft_examples(data: Dataset, catalogue: Mapping[str, ContextRecord]) -> Ite
     for row, step in enumerate(data.steps):
         if not step.good:
             continue
-        scope = Scope(step.asker.tenant, step.visible_to or (), step.asker.task)
+        scope = step.shared_scope
         text, response = step.example or (step.shown_query, step.good.text)
         calls, details = step.example_calls if step.example else step.good.tool_calls, _details(step)
         usual, unusual = (example_id(scope, step.situation, step.good.written, exact=e) for e in (False, True))

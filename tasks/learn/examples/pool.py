@@ -92,7 +92,7 @@ def _screen(example: Example, data: Dataset, settings: Settings) -> None:
         example.status, example.reason = draft.known.status, draft.known.reason
     elif draft.known and draft.known.held:
         scope = draft.context.scope
-        example.status, example.reason = "pending", HELD_PRIVATE if scope.user_id or scope.session_id else HELD
+        example.status, example.reason = "pending", HELD_PRIVATE if scope.is_private else HELD
     elif estimate_tokens(draft.context.text + draft.context.action) > settings.composer.max_tokens:
         example.retire("it is longer than `max_tokens` under [composer]")
     elif draft.ownerless:
