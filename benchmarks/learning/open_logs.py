@@ -124,14 +124,16 @@ def _call_skeleton(value: Any) -> object:
     return list(map(_call_skeleton, value)) if isinstance(value, list) else None
 
 
-def regexes(split: str) -> Source:
+def regexes(split: str, most_operators: int = 9) -> Source:
     """An answer is right if it is the reference but for its parentheses, which the descriptions do not settle."""
     lines = [(DATA / "nl_rx_turk" / name).read_text(encoding="utf-8").splitlines() for name in ("src.txt", "targ.txt")]
     pairs = list(zip(*lines, strict=True))
     random.Random(0).shuffle(pairs)
+    pairs = [pair for pair in pairs if len(re.findall(r"[&|~{+*]|\\b", pair[1])) <= most_operators]
     cases = [Case(query, answer, _REGEX_SYSTEM, check=partial(_same_regex, answer)) for query, answer in pairs]
     swaps = {"&": "|", "|": "&", "~": "", ".*": "", "[0-9]": "[a-z]", "[a-z]": "[A-Z]", "+": "*"}
-    asked = cases[SIZE : 2 * SIZE] if split == "validation" else cases[2 * SIZE :]
+    border = min(2 * SIZE, (SIZE + len(cases)) // 2)
+    asked = cases[SIZE:border] if split == "validation" else cases[border:]
     return Source(
         cases[:SIZE], asked, partial(_swapped, swaps), lambda text: re.sub(r"[()]|\b[a-z]{3,}\b|\d(?=,)", "", text), 48
     )
@@ -201,6 +203,7 @@ SOURCES: dict[str, Callable[[str], Source]] = {
     "hinglish": partial(calls, language="cs"),
     "nested": partial(calls, nested=True),
     "regex": regexes,
+    "short-regex": partial(regexes, most_operators=3),
     "sql": sql,
     "replies": replies,
 }
