@@ -13,7 +13,8 @@ from afterword.tasks.release.gate.failures import Failures
 from afterword.tasks.release.holds import renew_withdrawals
 from afterword.tasks.release.outcome import canary_on_trial, without_learning
 from afterword.tasks.release.storing import Learned
-from afterword.tasks.release.summary import OptimizeSummary, summarise
+from afterword.tasks.release.summarising import summarise
+from afterword.tasks.release.summary import OptimizeSummary
 from afterword.tasks.run import Run
 from afterword.tasks.warehouse.locks import locked
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import fields, is_dataclass, replace
 from typing import Any, ParamSpec, TypeVar
 
@@ -10,6 +11,7 @@ from prefect.artifacts import create_markdown_artifact
 from prefect.context import FlowRunContext
 from prefect.events import emit_event
 from prefect.runtime import deployment
+from prefect.utilities.timeout import timeout
 
 from afterword.core.errors import InputError
 from afterword.flows.mapped import flow_workers
@@ -24,28 +26,34 @@ Result = TypeVar("Result")
 _STATUS_FIELDS = ("status", "verdict", "method", "version", "serving", "replaced")
 _EVENTS = {"pass": "afterword.gate.passed", "unverified": "afterword.gate.unverified", "fail": "afterword.gate.failed"}
 
+SERVERLESS = ContextVar("serverless", default=False)
+"""While it is set, flows keep their timeouts and retries, but are reported to no server."""
 
-class _GuardedFlow(Flow[Arguments, Result]):
+
+class _Flow(Flow[Arguments, Result]):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if SERVERLESS.get():
+            with timeout(self.timeout_seconds):
+                return self.fn(*args, **kwargs)
         guard_temporary_servers()
         return super().__call__(*args, **kwargs)
 
 
 def flow(name: str, *, hours: int) -> Callable[[Callable[Arguments, Result]], Flow[Arguments, Result]]:
     """A Prefect flow that times out after `hours`."""
-    return lambda function: _GuardedFlow(function, name=name, timeout_seconds=hours * 3600)
+    return lambda function: _Flow(function, name=name, timeout_seconds=hours * 3600)
 
 
 @contextmanager
 def open_run(workspace: str | None, command: str, budget: int | None = None) -> Iterator[Run]:
-    with (
-        recorded_run(_locate(workspace), command, budget, long=True) as run,
-        flow_workers(run.settings.scale) as workers,
-    ):
-        if (context := FlowRunContext.get()) and context.flow_run:
-            tags = {*context.flow_run.tags, "afterword", f"workspace:{run.workspace.root.name}"}
-            context.client.update_flow_run(context.flow_run.id, name=f"{command} {run.id}", tags=sorted(tags))
-        yield replace(run, workers=workers)
+    with recorded_run(_locate(workspace), command, budget, long=True) as run:
+        if not ((context := FlowRunContext.get()) and context.flow_run):
+            yield run
+            return
+        tags = {*context.flow_run.tags, "afterword", f"workspace:{run.workspace.root.name}"}
+        context.client.update_flow_run(context.flow_run.id, name=f"{command} {run.id}", tags=sorted(tags))
+        with flow_workers(run.settings.scale) as workers:
+            yield replace(run, workers=workers)
     if summary := run.outcome.summary:
         text = "\n".join(f"    {name}: {value}" for name, value in run_figures(summary).items())
         description = f"Run {run.id}. The view `runs` has its whole summary."

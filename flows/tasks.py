@@ -1,15 +1,18 @@
 """The functions of `afterword.tasks` as Prefect tasks, with the same names and signatures."""
 
+import time
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
-from prefect import State, Task
+from prefect import Task
 from prefect.cache_policies import NO_CACHE
 from prefect.context import FlowRunContext
 from prefect.utilities.annotations import opaque
 
 from afterword.core.errors import AfterwordError, ModelUnavailableError
+from afterword.core.progress import log
+from afterword.flows.runs import SERVERLESS
 from afterword.tasks.credit import stage as credit
 from afterword.tasks.documents import stage as documents
 from afterword.tasks.ingest import stage as ingest
@@ -45,23 +48,31 @@ def task(function: Callable[Arguments, Result], *, retried: bool = True) -> Call
         persist_result=False,
         retries=len(RETRY_DELAYS) * retried,
         retry_delay_seconds=RETRY_DELAYS,
-        retry_condition_fn=_may_pass,
+        retry_condition_fn=lambda _task, _task_run, state: _may_pass(state.data),
     )
 
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        if not FlowRunContext.get():
-            return function(*args, **kwargs)
-        untyped: Any = prefect_task
-        return untyped(*map(opaque, args), **{name: opaque(value) for name, value in kwargs.items()})
+        if FlowRunContext.get():
+            untyped: Any = prefect_task
+            return untyped(*map(opaque, args), **{name: opaque(value) for name, value in kwargs.items()})
+        for delay in RETRY_DELAYS if retried and SERVERLESS.get() else ():
+            try:
+                return function(*args, **kwargs)
+            except Exception as error:
+                if not _may_pass(error):
+                    raise
+            log.warning("The step `%s` failed, and is tried again in %g seconds.", prefect_task.name, delay)
+            time.sleep(delay)
+        return function(*args, **kwargs)
 
     return call
 
 
-def _may_pass(task: object, task_run: object, state: State[Any]) -> bool:
+def _may_pass(error: object) -> bool:
     """A fault that the user must put right is not tried again. Finished model calls are cached, so none is repeated."""
-    lasting = isinstance(state.data, AfterwordError | FileNotFoundError | PermissionError)
-    return isinstance(state.data, ModelUnavailableError) or not lasting
+    lasting = isinstance(error, AfterwordError | FileNotFoundError | PermissionError)
+    return isinstance(error, ModelUnavailableError) or not lasting
 
 
 drain_inbox = task(ingest.drain_inbox)

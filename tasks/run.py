@@ -19,7 +19,6 @@ from afterword.storage.workspace import Workspace
 from afterword.tasks.models.workers import IN_PROCESS, Workers
 from afterword.tasks.warehouse.connection import Connection, open_warehouse
 from afterword.tasks.warehouse.locks import alive, living_runs
-from afterword.tasks.warehouse.upkeep import do_chores, has_chores
 
 if TYPE_CHECKING:
     from afterword.tasks.models.client import Models
@@ -88,9 +87,11 @@ def recorded_run(workspace: Workspace, command: str, budget: int | None = None, 
             _close_abandoned(db, workspace)
             living.enter_context(alive(workspace, run.id))
             db.execute("insert into store.runs (id, command, started_at) values (?, ?, now())", [run.id, command])
-            is_behind = has_chores(db)
+            is_behind = db.execute("from store.chores limit 1").fetchall()
         try:
             if is_behind:
+                from afterword.tasks.warehouse.upkeep import do_chores  # Late, since it imports Polars.
+
                 do_chores(workspace, run.settings.ingest.export, holder=run.holder)
             yield run
         except BaseException as error:

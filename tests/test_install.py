@@ -1,4 +1,4 @@
-"""The package as users get it: installed outside the checkout, with the real flows on a temporary Prefect server."""
+"""The package as users get it: installed outside the checkout, with no Prefect server."""
 
 import os
 import shutil

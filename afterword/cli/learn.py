@@ -4,6 +4,8 @@ import os
 import sys
 import time
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from afterword.cli.arguments import at_least, count
@@ -24,10 +26,10 @@ def run_demo(args: Namespace, workspace: Workspace) -> None:
     if not (args.workspace or os.environ.get("AFTERWORD_WORKSPACE")):
         workspace = Workspace.locate("demo-workspace")
     prepare_demo(workspace)
-    _before_flow(workspace, verbose=args.verbose)
-    from afterword.flows.demo import demo_flow
+    with _running_flows(workspace, verbose=args.verbose):
+        from afterword.flows.demo import demo_flow
 
-    print_summary(demo_flow(str(workspace.root)), as_json=args.json)
+        print_summary(demo_flow(str(workspace.root)), as_json=args.json)
 
 
 def configure_credit(parser: ArgumentParser) -> None:
@@ -68,10 +70,17 @@ def run_optimize(args: Namespace, workspace: Workspace) -> None:
 
         print_summary(estimate_run(workspace, args.budget), as_json=args.json)
         return
-    _before_flow(workspace, verbose=args.verbose)
-    from afterword.flows.optimize import optimize_flow
+    from afterword.tasks.release.summary import OptimizeSummary
+    from afterword.tasks.release.unchanged import unless_unchanged
 
-    summary = optimize_flow(str(workspace.root), args.budget, publish=not args.no_publish, force=args.force)
+    def optimize() -> OptimizeSummary:
+        with _running_flows(workspace, verbose=args.verbose):
+            from afterword.flows.optimize import optimize_flow
+
+            return optimize_flow(str(workspace.root), args.budget, publish=not args.no_publish, force=args.force)
+
+    always = args.force or os.environ.get("PREFECT_API_URL")
+    summary = optimize() if always else unless_unchanged(workspace, (args.budget, args.no_publish), optimize)
     print_summary(summary, as_json=args.json)
 
 
@@ -140,15 +149,22 @@ def run_eval(args: Namespace, workspace: Workspace) -> None:
     print_summary(summary, as_json=args.json)
 
 
-def _before_flow(workspace: Workspace, *, verbose: bool) -> None:
-    """Report wrong settings before Prefect takes its time to start, and keep its logs off the terminal."""
-    read_settings(workspace)
+@contextmanager
+def _running_flows(workspace: Workspace, *, verbose: bool) -> Iterator[None]:
+    """Keep Prefect's logs off the terminal. Only Ray's workers need a server where none is configured."""
+    on_ray = read_settings(workspace).scale.ray
     if not verbose:
         for name in ("HANDLERS_CONSOLE_LEVEL", "HANDLERS_DEBUG_LEVEL"):
             os.environ.setdefault(f"PREFECT_LOGGING_{name}", "CRITICAL")
         os.environ.setdefault("PREFECT_SERVER_LOGGING_LEVEL", "CRITICAL")
-    import afterword.flows  # noqa: F401, I001 (it must set Prefect's defaults first)
+    from afterword.flows.runs import SERVERLESS  # noqa: I001 (its package must set Prefect's defaults first)
     from prefect.settings import get_current_settings
 
-    if not get_current_settings().api.url:
+    has_server = get_current_settings().api.url
+    if on_ray and not has_server:
         log.info("Starting a temporary Prefect server")
+    before = SERVERLESS.set(not (on_ray or has_server))
+    try:
+        yield
+    finally:
+        SERVERLESS.reset(before)

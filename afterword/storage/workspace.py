@@ -44,6 +44,15 @@ class Workspace:
         return self.root / "inbox"
 
     @property
+    def overlay(self) -> Path:
+        return self.root / "overlay"
+
+    @property
+    def decisions(self) -> Path:
+        """The reviews that wait to be stored in the warehouse."""
+        return self.state / "decisions"
+
+    @property
     def artifacts(self) -> Path:
         return self.root / "artifacts"
 

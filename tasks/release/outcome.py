@@ -1,22 +1,19 @@
 """How a learning run ends, and whether it need learn at all."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 from afterword.core.progress import log
 from afterword.serving.experiments import Canary
 from afterword.tasks.learn.inputs import Inputs
 from afterword.tasks.release.publish import Switch
+from afterword.tasks.release.summary import NOTHING_NEW, Status
 from afterword.tasks.release.versions import is_whole, pointed_to
 from afterword.tasks.run import Run
-
-Status = Literal["published", "stored", "refused", "unchanged", "nothing to learn"]
 
 _NO_FEEDBACK = (
     "Nothing to learn from: no interaction has a score, a correction or KPI credit, and there are no "
     "documents. Load some with `afterword ingest`, or send feedback from your app."
 )
-_NOTHING_NEW = "Nothing is new since the last run, so nothing was learned or published."
 _NO_CONTEXTS = (
     "Nothing to publish: no good response or correction can serve as an example, and no instruction was "
     "accepted. `afterword review list --status all` gives the reasons."
@@ -68,10 +65,10 @@ def without_learning(run: Run, inputs: Inputs, *, force: bool, withhold: bool) -
     last = inputs.versions[-1] if inputs.versions else None
     if last is None or force or last.outdated or last.inputs != inputs.fingerprint(run.settings):
         return None
-    unchanged = Outcome("unchanged", _NOTHING_NEW)
+    unchanged = Outcome("unchanged", NOTHING_NEW)
     if last.version and last.withheld and not (last.served or last.rolled_back):
         hint = f"To serve {last.version}: {_serving_command(last.version, last.verdict)}"
-        unchanged = Outcome("unchanged", f"{_NOTHING_NEW} {hint}")
+        unchanged = Outcome("unchanged", f"{NOTHING_NEW} {hint}")
         # Learning again, even with more calls, would publish the same under another name.
         if not withhold:
             return unchanged

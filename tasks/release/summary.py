@@ -1,23 +1,21 @@
 """What `optimize` reports: what was learned, what it cost, and what the gate decided."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
-from datetime import UTC, datetime
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Literal
 
 from afterword.core.summary import Summary, plural
-from afterword.tasks.documents.recheck import count_superseded
-from afterword.tasks.grading.kinds import kinds_by_task
-from afterword.tasks.learn.inputs import Inputs
-from afterword.tasks.learn.instructions.stage import ClusterResult
-from afterword.tasks.learn.tune.tuning import Tuning
 from afterword.tasks.models.budget import Usage
-from afterword.tasks.release.gate.verdict import GateResult
-from afterword.tasks.release.outcome import Outcome, Status
-from afterword.tasks.release.storing import Stored
-from afterword.tasks.release.versions import pointed_to
-from afterword.tasks.run import Run
+
+if TYPE_CHECKING:  # A run with nothing new should not wait for the learning stages to be imported.
+    from afterword.tasks.credit.summary import CreditSummary
+    from afterword.tasks.learn.instructions.stage import ClusterResult
+    from afterword.tasks.learn.tune.tuning import Tuning
+    from afterword.tasks.release.gate.verdict import GateResult
+
+Status = Literal["published", "stored", "refused", "unchanged", "nothing to learn"]
+NOTHING_NEW = "Nothing is new since the last run, so nothing was learned or published."
 
 
 @dataclass(frozen=True)
@@ -32,7 +30,7 @@ class OptimizeSummary:
     cleaned: Sequence[str] = ()
     """The versions that were learned under earlier sharing rules."""
     inbox: Summary | None = None
-    credit: Summary | None = None
+    credit: "CreditSummary | None" = None
     documents: Sequence[str] = ()
     cases: int = 0
     failures: int = 0
@@ -45,14 +43,14 @@ class OptimizeSummary:
     superseded: int = 0
     private: int = 0
     """The active examples that only their own user or session is given."""
-    clusters: Sequence[ClusterResult] = ()
+    clusters: Sequence["ClusterResult"] = ()
     waiting_clusters: int = 0
     repaired: int = 0
     mended: int = 0
     scorer: str | None = None
     measured: int = 0
-    tuning: Tuning | None = None
-    gate: GateResult | None = None
+    tuning: "Tuning | None" = None
+    gate: "GateResult | None" = None
     calls: int = 0
     usage: Mapping[str, Usage] = field(default_factory=dict)
     daily_cap_reached: bool = False
@@ -122,46 +120,3 @@ class OptimizeSummary:
         yield f"Cost: {self.calls:,} of {self.budget:,} LLM calls, {tokens:,} tokens{priced}, {self.seconds:.0f} s."
         if self.daily_cap_reached:
             yield "  The daily cap on calls is reached; the next run goes on. `daily_calls` under [optimize] sets it."
-
-
-def summarise(
-    run: Run, inputs: Inputs, stored: Stored | None, outcome: Outcome, started: datetime, **earlier: Any
-) -> OptimizeSummary:
-    """`earlier` are the fields for what came before the inputs were read."""
-    usage = run.models.usage()
-    return OptimizeSummary(
-        run.models.budget.total,
-        run.id,
-        serving=pointed_to(run.workspace),
-        documents=list(inputs.documents.lines()),
-        cases=len(inputs.steps),
-        failures=sum(bool(step.bad) for step in inputs.steps),
-        new_cases=len(inputs.new_steps),
-        superseded=count_superseded(run),
-        calls=sum(role.calls for role in usage.values()),
-        usage=usage,
-        daily_cap_reached=run.models.cap.reached,
-        seconds=(datetime.now(UTC) - started).total_seconds(),
-        **asdict(outcome),
-        **earlier,
-        **(_findings(stored) if stored else {}),
-    )
-
-
-def _findings(stored: Stored) -> dict[str, Any]:
-    learned, candidate = stored.learned, stored.learned.candidate
-    return {
-        "answer_kinds": kinds_by_task(candidate.data.steps, candidate.data.answers.grader),
-        "contexts": stored.contexts,
-        "changes": stored.changes,
-        "pending": stored.pending,
-        "private": sum(e.status == "active" and bool(e.draft.restriction) for e in candidate.examples),
-        "clusters": learned.clusters.tried,
-        "waiting_clusters": learned.clusters.waiting,
-        "repaired": sum(map(bool, learned.repairs.values())),
-        "mended": sum(step.ruling == "mended" for step in candidate.data.steps),
-        "scorer": learned.utilities.scorer,
-        "measured": len(learned.utilities.measurements),
-        "tuning": candidate.tuning,
-        "gate": learned.decision.gate,
-    }

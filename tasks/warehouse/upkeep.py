@@ -19,10 +19,6 @@ from afterword.tasks.warehouse.scrubbing import COLUMNS, keep_bookmark, scrub_ex
 _CHARACTERS_AT_ONCE = 32 << 20
 
 
-def has_chores(db: Connection) -> bool:
-    return bool(db.execute("from store.chores limit 1").fetchall())
-
-
 def do_chores(workspace: Workspace, export: ExportSettings, *, holder: str) -> None:
     """They are struck off only once both files are written anew, so a run that is killed leaves them to the next."""
     with open_warehouse(workspace, holder=holder, snapshot=True, rewrite=True) as db:

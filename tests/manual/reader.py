@@ -6,16 +6,13 @@ import re
 import subprocess
 import sys
 from contextlib import ExitStack, redirect_stderr, redirect_stdout
-from dataclasses import replace
 from pathlib import Path
 
 import duckdb
 
 import afterword
 from afterword.cli.main import main
-from afterword.flows.optimize import optimize
 from afterword.storage.workspace import Workspace
-from afterword.tasks.run import recorded_run
 from tests.manual.pages import SHELLS, blocks, commands, is_run
 from tests.support.servers import free_port, running
 from tests.support.workspaces import ROOT
@@ -104,8 +101,6 @@ class Reader(ExitStack):
             command = [sys.executable, "-m", "afterword", *arguments, "--port", str(port)]
             self.enter_context(running(command, f"http://{address}/health", Path("serve.log")))
             return ""
-        if arguments[0] == "optimize":
-            self._patch.setattr("afterword.flows.optimize.optimize_flow", _without_prefect)
         with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as err:
             code = main(arguments)
         assert code == 0, f"afterword {' '.join(arguments)}\n{out.getvalue()}{err.getvalue()}"
@@ -118,12 +113,6 @@ class Reader(ExitStack):
         named = re.findall(r"(?:://|\bcurl\s+(?!\w+://))([^/\s\"']+)", code)
         assert set(named) <= self.addresses, f"Give {named} a stand-in: examples reach only this test's servers."
         return code
-
-
-def _without_prefect(workspace, budget, **options):
-    """Its temporary server takes longer to start than a page takes to run. tests/flows runs the real flow."""
-    with recorded_run(Workspace.locate(workspace), "optimize") as run:
-        return optimize(replace(run, budget=budget), **options)
 
 
 def _bash(script):

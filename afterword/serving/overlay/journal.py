@@ -77,7 +77,7 @@ class Position:
 
 class Journal:
     def __init__(self, workspace: Workspace) -> None:
-        self.path: Path = workspace.root / "overlay" / "notes.jsonl"
+        self.path: Path = workspace.overlay / "notes.jsonl"
 
     def read(self, since: Position) -> tuple[bytes, Position]:
         """Return the whole lines after `since`; all of them if the file has been rewritten."""

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any, Literal
 
 import duckdb
@@ -117,19 +116,19 @@ def login_name() -> str:
 
 
 def enqueue(workspace: Workspace, decision: Decision) -> None:
-    write_text(_folder(workspace) / f"{decision.id}.json", _FILE.dump_json(decision).decode())
+    write_text(workspace.decisions / f"{decision.id}.json", _FILE.dump_json(decision).decode())
 
 
 def dequeue(workspace: Workspace, decisions: Sequence[Decision]) -> None:
     """Only once the snapshot has them."""
     for decision in decisions:
-        (_folder(workspace) / f"{decision.id}.json").unlink(missing_ok=True)
+        (workspace.decisions / f"{decision.id}.json").unlink(missing_ok=True)
 
 
 def waiting_decisions(workspace: Workspace) -> list[Decision]:
     """Oldest first."""
     found = []
-    for path in _folder(workspace).glob("de-*.json"):
+    for path in workspace.decisions.glob("de-*.json"):
         try:
             found.append(_FILE.validate_json(path.read_bytes()))
         except FileNotFoundError:
@@ -189,7 +188,3 @@ def load_frames(db: Connection, decisions: Sequence[Decision]) -> None:
     for name, columns in _FRAMES.items():
         create = f"create or replace temp table {name} as select entry.* from unnest(from_json(?, ?)) as t(entry)"
         db.execute(create, [json.dumps(rows[name], default=str), json.dumps([columns])])
-
-
-def _folder(workspace: Workspace) -> Path:
-    return workspace.state / "decisions"
