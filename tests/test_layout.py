@@ -13,7 +13,7 @@ from tests.support.workspaces import ROOT
 MAPPED = ("data", "flows", "sql", "tasks")
 # Each imports only from those before it.
 LAYERS = (
-    *("core", "storage", "settings", "providers", "retrieval", "serving", "server", "sql", "data"),
+    *("core", "storage", "checks", "settings", "providers", "retrieval", "serving", "server", "sql", "data"),
     *(f"tasks.{name}" for name in ("models", "warehouse", "run", "ingest", "grading", "credit", "documents")),
     *("tasks.learn", "tasks.release", "tasks.ops", "flows", "ui", "cli"),
 )

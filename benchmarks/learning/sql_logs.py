@@ -14,8 +14,8 @@ from pathlib import Path
 
 import numpy as np
 
+from afterword.checks.sql import check
 from afterword.core.messages import Message
-from afterword.tasks.grading.sql_checker import check
 from benchmarks.common import DATA
 from benchmarks.learning.harness import chat, embedder
 from benchmarks.learning.logs import Row, row

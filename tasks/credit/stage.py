@@ -6,6 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
+from afterword.checks.user_code import load_function
 from afterword.sql import sql_step
 from afterword.tasks.credit.episodes import credit_steps, read_episodes
 from afterword.tasks.credit.follow_ups import FollowUpGrader
@@ -15,7 +16,6 @@ from afterword.tasks.credit.kpi.linking import Kpi, link_kpis
 from afterword.tasks.credit.rewards import grade_outcomes, store_rewards
 from afterword.tasks.credit.scratch import ScratchTable, scratch_folder
 from afterword.tasks.credit.summary import CreditSummary, summarise
-from afterword.tasks.grading.user_code import load_function
 from afterword.tasks.models.client import Llm
 from afterword.tasks.run import Run
 from afterword.tasks.warehouse.connection import Connection, transaction

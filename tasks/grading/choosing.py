@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
-from afterword.tasks.grading.checker import Checker
-from afterword.tasks.grading.custom import CHECK_SQL, CustomGrader, SqlGrader
+from afterword.checks.checker import Checker
+from afterword.tasks.grading.custom import CustomGrader, SqlGrader
 from afterword.tasks.grading.grader import Grader
 from afterword.tasks.grading.llm import LlmGrader
 from afterword.tasks.grading.match import MatchGrader
@@ -22,7 +22,7 @@ def open_grader(run: Run) -> Iterator[Grader]:
     elif name == "match":
         yield MatchGrader(run.embedder)
     else:
-        checker = Checker(CHECK_SQL if name == "sql" else name, run.workspace, timeout)
+        checker = Checker(name, run.workspace, timeout)
         with closing(checker):
             checker.start()
             yield (SqlGrader if name == "sql" else CustomGrader)(run.embedder, checker)

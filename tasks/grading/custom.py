@@ -2,14 +2,12 @@
 
 from collections.abc import Sequence
 
+from afterword.checks.checker import Checker, interaction_of
 from afterword.core.progress import log
-from afterword.core.steps import Step
-from afterword.tasks.grading.checker import Checker
+from afterword.core.steps import Action, Step
 from afterword.tasks.grading.grader import Answered, Grade
 from afterword.tasks.grading.match import MatchGrader
 from afterword.tasks.models.embedder import Embedder
-
-CHECK_SQL = "afterword.tasks.grading.sql_checker:check"
 
 
 class CustomGrader(MatchGrader):
@@ -28,10 +26,11 @@ class CustomGrader(MatchGrader):
 
     def grade(self, answered: Sequence[Answered]) -> list[Grade | None]:
         matched = iter(super().grade([(step, answer) for step, answer in answered if not self.checks(step)]))
-        return [
-            Grade(*self._checker.check(step, answer.stored)) if self.checks(step) else next(matched)
-            for step, answer in answered
-        ]
+        return [self._checked(step, answer) if self.checks(step) else next(matched) for step, answer in answered]
+
+    def _checked(self, step: Step, answer: Action) -> Grade:
+        result = self._checker.check(answer.stored, interaction_of(step))
+        return Grade(result.value, result.feedback)
 
 
 class SqlGrader(CustomGrader):

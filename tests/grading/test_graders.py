@@ -3,12 +3,12 @@ from contextlib import closing
 
 import pytest
 
+from afterword.checks import sql
+from afterword.checks.checker import Checker
 from afterword.core.errors import InputError
 from afterword.core.steps import Action, Step
 from afterword.settings.models import EncoderSettings
-from afterword.tasks.grading import sql_checker
-from afterword.tasks.grading.checker import Checker
-from afterword.tasks.grading.custom import CHECK_SQL, CustomGrader, SqlGrader
+from afterword.tasks.grading.custom import CustomGrader, SqlGrader
 from afterword.tasks.grading.match import MatchGrader
 from afterword.tasks.models.embedder import Embedder
 from tests.support.app import rated
@@ -94,7 +94,7 @@ def test_the_sql_checker_compares_rows_and_cannot_write(tmp_path, answer, right)
         db.executescript("create table t (n); insert into t values (1), (2)")
     before = path.read_bytes()
     interaction = {"id": "1", "expected": "select n from t", "metadata": {"database": str(path)}}
-    assert sql_checker.check(answer.format(folder=tmp_path), interaction)[0] is right
+    assert sql.check(answer.format(folder=tmp_path), interaction)[0] is right
     assert (path.read_bytes(), list(tmp_path.iterdir())) == (before, [path])
 
 
@@ -106,7 +106,7 @@ def test_the_sql_judge_matches_the_turns_without_a_database_and_stops_at_a_missi
         Step("q", "?", Action("select n from t"), metadata={"database": str(path)}),
         Step("talk", "Hi", Action("hello")),
     )
-    with closing(Checker(CHECK_SQL, workspace, 30)) as checker:
+    with closing(Checker("sql", workspace, 30)) as checker:
         judge = SqlGrader(None, checker)
         grades = judge.grade(
             [(talk, Action("Hello")), (query, Action("select 1")), (talk, Action("bye")), (query, Action("select 2"))]

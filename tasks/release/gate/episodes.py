@@ -7,12 +7,12 @@ from itertools import takewhile
 from numbers import Real
 from typing import Any, Self
 
+from afterword.checks.user_code import load_function
 from afterword.core.errors import AfterwordError, InputError
 from afterword.core.messages import Message, query_of
 from afterword.core.steps import Action, Step
 from afterword.core.values import mapping
 from afterword.tasks.grading.grader import Grade
-from afterword.tasks.grading.user_code import load_function
 from afterword.tasks.learn.replay import Attempt, Trial
 from afterword.tasks.learn.requests import replayed_parameters
 from afterword.tasks.models.backend import Request

@@ -6,25 +6,71 @@ import queue
 import subprocess
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from numbers import Real
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
+from afterword.checks.user_code import load_function
 from afterword.core.errors import AfterwordError, InputError
-from afterword.core.steps import Step
+from afterword.core.text import strict_json
 from afterword.storage.workspace import Workspace
-from afterword.tasks.grading.user_code import load_function
 
+if TYPE_CHECKING:
+    from afterword.core.steps import Step
+
+CheckFunction = Callable[[str, dict[str, Any]], object]
+
+_BUILT_IN = {"sql": "afterword.checks.sql:check"}
 _SECONDS_TO_START = 120
 _RETURNS = "Return true or false, a score from 0 to 1, or a pair of one of those and a message."
 
 
+class CheckResult(NamedTuple):
+    value: float
+    feedback: str | None = None
+    crashed: bool = False
+    """The checker raised or ran out of time, so the fault may be its own."""
+
+    @property
+    def passed(self) -> bool:
+        return self.value > 0.5
+
+
+def interaction_of(step: "Step") -> dict[str, Any]:
+    """A checker's second argument."""
+    return {
+        "id": step.id,
+        "query": step.query,
+        "messages": step.messages,
+        "expected": step.good.stored or None,
+        "metadata": dict(step.metadata),
+        "tenant": step.asker.tenant,
+        "task": step.asker.task,
+    }
+
+
+def run_check(function: CheckFunction, name: str, answer: str, interaction: dict[str, Any]) -> CheckResult:
+    """In this process. An exception is a wrong answer, with that as feedback."""
+    try:
+        result = function(answer, interaction)
+    except InputError:
+        raise
+    except Exception as error:
+        return CheckResult(0.0, f"{type(error).__name__}: {error}", crashed=True)
+    value, feedback = result if isinstance(result, tuple) and len(result) == 2 else (result, None)
+    value = value.item() if hasattr(value, "item") else value
+    if not isinstance(value, Real) or not 0 <= float(value) <= 1:
+        raise InputError(f"The checker {name} returned {result!r:.80}.", _RETURNS)
+    return CheckResult(float(value), None if feedback is None else str(feedback))
+
+
 class Checker:
-    """Calls `function(answer, interaction)`. An exception or a time-out is a wrong answer, with that as feedback."""
+    """Checks one answer at a time. `name` is as in `utility.judge`. A time-out is a wrong answer."""
 
     def __init__(self, name: str, workspace: Workspace, timeout: float) -> None:
-        self._name = name
+        self._name = _BUILT_IN.get(name, name)
         self._workspace = workspace
         self._timeout = timeout
         self._process: subprocess.Popen[str] | None = None
@@ -33,7 +79,9 @@ class Checker:
     def start(self) -> subprocess.Popen[str]:
         if self._process is None:
             command = [sys.executable, "-m", __name__, self._name, str(self._workspace.root)]
-            self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+            self._process = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, encoding="utf-8"
+            )
             self._lines = queue.Queue()
             threading.Thread(target=_forward, args=(self._process.stdout, self._lines), daemon=True).start()
             if self._reply(_SECONDS_TO_START) is None:
@@ -47,22 +95,13 @@ class Checker:
                 process.kill()
             self._process = None
 
-    def check(self, step: Step, answer: str) -> tuple[float, str | None]:
-        interaction = {
-            "id": step.id,
-            "query": step.query,
-            "messages": step.messages,
-            "expected": step.good.stored or None,
-            "metadata": step.metadata,
-            "tenant": step.asker.tenant,
-            "task": step.asker.task,
-        }
+    def check(self, answer: str, interaction: dict[str, Any]) -> CheckResult:
         with suppress(BrokenPipeError):
-            print(json.dumps([answer, interaction]), file=self.start().stdin, flush=True)
+            print(strict_json([answer, interaction]), file=self.start().stdin, flush=True)
         reply = self._reply(self._timeout)
         if reply is None:
-            return 0.0, f"The check crashed or took longer than {self._timeout:g} seconds."
-        return reply["value"], reply["feedback"]
+            return CheckResult(0.0, f"The check crashed or took longer than {self._timeout:g} seconds.", crashed=True)
+        return CheckResult(**reply)
 
     def _reply(self, seconds: float) -> dict[str, Any] | None:
         line = ""
@@ -83,14 +122,6 @@ def _forward(output: IO[str], lines: queue.Queue[str]) -> None:
     lines.put("")
 
 
-def _verdict(name: str, result: object) -> dict[str, Any]:
-    value, feedback = result if isinstance(result, tuple) and len(result) == 2 else (result, None)
-    value = value.item() if hasattr(value, "item") else value
-    if not isinstance(value, Real) or not 0 <= float(value) <= 1:
-        raise InputError(f"The checker {name} returned {result!r:.80}.", _RETURNS)
-    return {"value": float(value), "feedback": None if feedback is None else str(feedback)}
-
-
 def _serve(name: str, workspace: Workspace) -> None:
     """Whatever the checker prints goes to standard error, so that it cannot be taken for a reply."""
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "w", buffering=1)
@@ -98,14 +129,8 @@ def _serve(name: str, workspace: Workspace) -> None:
     try:
         function = load_function(name, workspace, setting="utility.judge")
         print("{}", file=replies)
-        for line in sys.stdin:
-            try:
-                result = function(*json.loads(line))
-            except InputError:
-                raise
-            except Exception as error:
-                result = 0, f"{type(error).__name__}: {error}"
-            print(json.dumps(_verdict(name, result)), file=replies)
+        for line in sys.stdin.buffer:
+            print(json.dumps(run_check(function, name, *json.loads(line))._asdict()), file=replies)
     except AfterwordError as error:
         print(json.dumps({"error": [error.cause, error.remedy]}), file=replies)
 

@@ -16,11 +16,11 @@ _FENCED = re.compile(r"```(?:sql\w*)?\s*(.*?)(?:```|$)", re.DOTALL | re.IGNORECA
 
 
 def check(answer: str, interaction: Mapping[str, Any]) -> tuple[bool, str | None]:
-    """The file is the interaction's `metadatabase`. Without an expected query, running with rows is enough."""
+    """The file is the interaction's `metadata.database`. Without an expected query, running with rows is enough."""
     database = Path(str(interaction["metadata"].get("database", "")))
     if not database.is_file():
         raise InputError(
-            f"Interaction {interaction['id']} has no SQLite file in `metadatabase` (found '{database}').",
+            f"Interaction {interaction['id']} has no SQLite file in `metadata.database` (found '{database}').",
             'Log the path of each query\'s database there, or choose another `judge` than "sql".',
         )
     try:

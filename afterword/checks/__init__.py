@@ -1,0 +1,1 @@
+"""Run checkers on answers, in a batch run and while serving."""
