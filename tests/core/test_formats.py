@@ -70,6 +70,28 @@ def test_any_schema_gets_a_verdict(schema, fits):
     assert (format_fault('{"queue": "cards", "rank": 1}', wanted) is None) is fits
 
 
+@pytest.mark.parametrize(
+    ("schema", "good", "bad"),
+    [
+        ({"prefixItems": [{"type": "string"}], "items": {"type": "integer"}}, ["a", 1], [1, 1]),
+        ({"items": [{"type": "string"}], "additionalItems": False}, ["a"], ["a", "b"]),
+        ({"patternProperties": {"^n_": {"type": "integer"}}, "additionalProperties": False}, {"n_a": 1}, {"n_a": "1"}),
+        ({"properties": {"a": {}}, "patternProperties": {"^n_": {}}}, {"n_a": 1}, {"b": 1}),
+        ({"anyOf": [{"minimum": 1}], "oneOf": [{"maximum": 2}]}, 2, 3),
+        ({"exclusiveMinimum": 0}, 0.5, 0),
+        ({"minLength": 2, "minimum": 5}, "ab", "a"),
+        ({"maxItems": 1}, [1], [1, 2]),
+        ({"uniqueItems": True}, [1, True], [{"a": 1, "b": 2}, {"b": 2, "a": 1}]),
+        ({"enum": [1]}, 1, True),
+        ({"pattern": "^(a+)+$"}, "aa", "a" * 60 + "!"),
+        ({"pattern": "(?=x)", "maxLength": 1}, "a", "ab"),
+    ],
+)
+def test_bounds_patterns_and_tuples_decide_a_verdict(schema, good, bad):
+    wanted = {"type": "json_schema", "json_schema": {"schema": {"items": schema}}}
+    assert [format_fault(json.dumps([value]), wanted) is None for value in (good, bad)] == [True, False]
+
+
 def test_json_that_is_too_deep_to_walk_is_not_json():
     assert json_in("[" * 500 + "]" * 500) is None
 
