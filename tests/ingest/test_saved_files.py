@@ -67,6 +67,18 @@ def test_a_title_in_any_script_does_not_hide_the_encoding(save, title, encoding)
     assert [record.value["query"] for record in read_records(path)] == [title]
 
 
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+def test_an_emoji_may_stand_anywhere_in_a_wide_file(save, encoding):
+    for query in ("a" * place + "😊" for place in range(12)):
+        for name, text in (("a.csv", f"query\n{query}\n"), ("a.jsonl", f'{{"query":"{query}"}}\n')):
+            assert [record.value for record in read_records(save(text.encode(encoding), name))] == [{"query": query}]
+
+
+def test_a_wide_file_that_is_cut_off_within_a_character_keeps_its_whole_rows(save):
+    whole, cut = read_records(save('{"query": "Où ?"}\n{"query": "😊'.encode("utf-16")[:-1]))
+    assert (whole.value, cut.record.line) == ({"query": "Où ?"}, 2)
+
+
 def test_commas_in_the_text_do_not_outvote_the_headers_semicolons(save):
     path = save("query;response\nHi, you, there;Yes, sure\nNo, not, it;Well, ok\n", "log.csv")
     assert [record.value["response"] for record in read_records(path)] == ["Yes, sure", "Well, ok"]

@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Literal
 
 import duckdb
-from charset_normalizer import from_bytes
 
 from afterword.core.errors import InputError
 from afterword.core.text import decode
@@ -26,9 +25,8 @@ _BLOCK_BYTES = 32 << 20
 _MAX_GZIP_RATIO = 500
 _MAX_UNPACKED_MEGABYTES = 500
 _OLE_SIGNATURE = b"\xd0\xcf\x11\xe0"
-# Few enough to lie within a header or a first key, where NULs are dense and no emoji is cut in two.
-_START_BYTES = 20
-_WIDE = ("utf_16", "utf_32")
+# Binary data that is read as UTF-16 has few control characters, but many for private use.
+_NO_TEXT = re.compile(r"[\x00-\x08\x0e-\x19\ue000-\uf8ff]")
 _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
 
 Shape = Literal["jsonl", "json", "csv", "xlsx"]
@@ -42,18 +40,12 @@ def unpack(path: Path, name: str, scratch: Path, notes: list[str]) -> tuple[Path
     """Gzip, UTF-16 and Parquet are rewritten under `scratch`; Parquet becomes one JSON line per row."""
     if _head(path, 2) == b"\x1f\x8b":
         path = _gunzip(path, name, scratch / uuid.uuid4().hex, notes)
-    start = _head(path, _START_BYTES)
+    start = _head(path, 4)
     if start.startswith(b"PAR1"):
         return _from_parquet(path, name, scratch / uuid.uuid4().hex), "jsonl"
     if start.startswith((b"PK\x03\x04", _OLE_SIGNATURE)):
         return path, "xlsx"
-    # Almost any bytes are also valid UTF-16, so that comes last. No narrow encoding makes sense of its NULs.
-    matches = sorted(from_bytes(start, threshold=1.5), key=lambda match: match.encoding.startswith(_WIDE))
-    if (
-        matches
-        and (encoding := matches[0].encoding).startswith(_WIDE)
-        and (matches[0].bom or str(matches[0])[0].isascii())
-    ):
+    if (encoding := json.detect_encoding(start)) not in ("utf-8", "utf-8-sig"):
         wide, path = path, scratch / uuid.uuid4().hex
         with (
             wide.open(encoding=encoding, errors="replace", newline="") as source,
@@ -133,7 +125,7 @@ def _from_parquet(path: Path, name: str, target: Path) -> Path:
 
 def _shape(head: bytes, name: str) -> Shape:
     text = head.decode(errors="replace").lstrip("\ufeff \t\r\n")
-    if len(re.findall(r"[\x00-\x08\x0e-\x19]", text[:4096])) > max(8, len(text[:4096]) // 20) and text[0] not in "{[":
+    if len(_NO_TEXT.findall(text[:4096])) > max(8, len(text[:4096]) // 20) and text[0] not in "{[":
         raise InputError(f"{name} is binary, and not gzip, Parquet or xlsx.", "Export it as JSON or CSV.")
     rows = [row for row in text.split("\n", 50)[:50] if row.strip()]
     if re.match(r"\[\s*(?:[\[{\]]|$)", text) and not (len(rows) > 1 and _is_whole(rows[0])):
