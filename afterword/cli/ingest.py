@@ -36,7 +36,7 @@ def configure_ingest(parser: ArgumentParser) -> None:
     add("--dates", choices=("dmy", "mdy"), help="whether the day or the month comes first")
     add("--decimal", choices=("point", "comma"), help="the decimal mark")
     add("--timezone", metavar="ZONE", help="the zone of times that state none; default: UTC")
-    add("--redact", action="store_true", help="mask e-mail addresses, phone and card numbers and keys")
+    add("--redact", action="store_true", help="mask e-mail addresses, phone and card numbers, IBANs and keys")
     add("--public", action=BooleanOptionalAction, help="the files hold nobody's private text, so all may be shared")
     add("--allow", action="append", metavar="CHECK", help="load a batch although it fails this check, or `all`")
     add("--prune", action="store_true", help="remove the documents whose files have gone from the named folders")

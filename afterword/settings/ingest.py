@@ -28,7 +28,7 @@ class Conventions(Section):
         default=None, description='The decimal mark in numbers: "point" or "comma".', examples=["comma"]
     )
     timezone: TimeZone = Field(default="UTC", description="The zone of times that state none.")
-    redact: bool = Field(default=False, description="Mask e-mail addresses, phone and card numbers and keys.")
+    redact: bool = Field(default=False, description="Mask e-mail addresses, phone and card numbers, IBANs and keys.")
     allow: tuple[str, ...] = Field(default=(), description="Checks whose failure does not stop a batch.")
 
     @field_validator("score_scale")

@@ -1,4 +1,4 @@
-"""Find and mask e-mail addresses, phone numbers, card numbers and keys in text.
+"""Find and mask e-mail addresses, phone numbers, card numbers, IBANs and keys in text.
 
 Phone numbers are found by patterns: `phonenumbers` needs a region, and with one takes order numbers for phones.
 """
@@ -6,7 +6,7 @@ Phone numbers are found by patterns: `phonenumbers` needs a region, and with one
 import re
 from typing import Any
 
-from stdnum import luhn
+from stdnum import iban, luhn
 
 # Every pattern starts only at the edge of a token and repeats within bounds, so a scan takes linear time.
 _KEY = re.compile(
@@ -25,6 +25,8 @@ _LABELLED_KEY = re.compile(
 )
 _EMAIL = re.compile(r"(?<![\w.%+-])[\w.%+-]{1,64}@(?:[\w-]{1,63}\.){1,8}[^\W\d_]{2,24}")
 _DIGIT_GROUPS = re.compile(r"(?<![\w-])(?<!\d\.)(?:\d{13,19}|\d{4}(?:[ .-]\d{3,6}){2,4})(?![\w-]|\.\d)")
+# A lookahead, because it runs on into the words after an IBAN, which may be another.
+_IBAN = re.compile(r"(?<![A-Za-z\d])(?=([A-Za-z]{2}\d\d(?:[ \xa0\u202f.-]?[A-Za-z\d]){11,30})(?![A-Za-z\d]))")
 # `phonenumbers` passes over a number that is mistyped, or that other digits follow.
 _PHONE = re.compile(
     r"(?<![\w+-])(?<!\d[.,/:])(?:"
@@ -45,11 +47,11 @@ _SUSPECT = re.compile(r"[\d@_]|-----|sk-|pk-|eyJ|A[KS]IA|AIza|xox|glpat")
 
 
 def redact(text: str) -> str:
-    """Replace each find with `[EMAIL]`, `[PHONE]`, `[CARD]` or `[KEY]`. Names and postal addresses stay."""
+    """Replace each find with `[EMAIL]`, `[PHONE]`, `[CARD]`, `[IBAN]` or `[KEY]`. Names and postal addresses stay."""
     if not _SUSPECT.search(text):
         return text
     text = _LABELLED_KEY.sub(r"\1[KEY]", _KEY.sub("[KEY]", text))
-    text = _DIGIT_GROUPS.sub(_without_card, _EMAIL.sub("[EMAIL]", text))
+    text = _DIGIT_GROUPS.sub(_without_card, _without_ibans(_EMAIL.sub("[EMAIL]", text)))
     return _LABELLED_PHONE.sub(r"\1[PHONE]", _PHONE.sub("[PHONE]", text))
 
 
@@ -64,6 +66,17 @@ def redact_all(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: redact_all(inner) for key, inner in value.items()}
     return [redact_all(inner) for inner in value] if isinstance(value, list) else value
+
+
+def _without_ibans(text: str) -> str:
+    """The national checks are left out: some look the bank up in a list, which ages."""
+    kept, done = [], 0
+    for match in _IBAN.finditer(text):
+        for group in re.finditer(r"\w+", match[1]):
+            if iban.is_valid(match[1][: group.end()], check_country=False):
+                kept.append(text[done : match.start()])
+                done = match.start() + group.end()
+    return "[IBAN]".join([*kept, text[done:]])
 
 
 def _without_card(match: re.Match[str]) -> str:
