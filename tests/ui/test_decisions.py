@@ -5,6 +5,8 @@ from datetime import UTC, datetime
 
 import pytest
 
+from afterword.core.errors import AfterwordError
+from afterword.tasks.ops.forget import stage
 from afterword.tasks.ops.review import storing
 from afterword.tasks.ops.review.waiting import waiting_decisions
 from afterword.tasks.warehouse.locks import locked
@@ -202,6 +204,26 @@ def test_forget_erases_or_masks_decisions_whether_stored_waiting_or_made_meanwhi
     page.store()
     assert app.sql("select context_id, reviewer, reason from decisions") == [(named["fee"], "Robin", "[forgotten]")]
     assert app.sql("select context_id from store.earlier_states") == [(named["fee"],)]
+    assert page.ids("/contexts", search="Okafor", status="all") == []
+
+
+def test_what_is_typed_while_forget_runs_is_masked_before_it_is_stored(page, app, cli, named, monkeypatch):
+    quote, erase_rows = "Hi Maria Okafor, order 88231 is paid.", stage.erase_rows
+
+    def while_reviewing(*arguments, **options):
+        erase_rows(*arguments, **options)
+        page.send_form("/decide", ids=named["fee"], review="rejected", reason=f"Like {quote}")
+        page.send_form("/decide", ids=named["balance"], review="rejected", reason="Too long")
+        page.send_form("/edit", id=named["cheque"], text=CHEQUE, response=f"Yes. {quote}")
+        with pytest.raises(AfterwordError), locked(app.workspace, "decisions", holder="the page", wait=0):
+            pass
+
+    monkeypatch.setattr(stage, "erase_rows", while_reviewing)
+    assert cli("forget", "--user", "maria-1", "--yes").code == 0
+    assert [path for path in app.workspace.root.rglob("*") if path.is_file() and b"Okafor" in path.read_bytes()] == []
+    stored = app.sql("select context_id, reason from decisions order by decided_at")
+    assert stored == [(named["fee"], "[forgotten]"), (named["balance"], "Too long"), (named["cheque"], None)]
+    assert app.sql("select status, reason from contexts where id = ?", named["fee"]) == [("rejected", "[forgotten]")]
     assert page.ids("/contexts", search="Okafor", status="all") == []
 
 

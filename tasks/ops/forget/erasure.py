@@ -10,6 +10,7 @@ from afterword.core.contexts import STATE, Context
 from afterword.sql import sql_step
 from afterword.tasks.warehouse.catalogue import ContextRecord, read_records
 from afterword.tasks.warehouse.connection import Connection, set_variables
+from afterword.tasks.warehouse.tombstones import FORGOTTEN
 
 Subject = Literal["user", "interaction", "document"]
 
@@ -60,6 +61,9 @@ class Erasure:
     def mentions(self, text: str) -> bool:
         return bool(self._name_pattern.search(text)) or any(said in text for said in self.texts)
 
+    def masked(self, note: str) -> str:
+        return FORGOTTEN if note in self._instructions or self.mentions(note) else note
+
     def _is_spoken_of(self, prose: str) -> bool:
         """Like `mentions`, except that a short number is taken for an amount."""
         named = any(not name.isdecimal() or len(name) >= _SHORTEST_NUMBER for name in self._name_pattern.findall(prose))
@@ -71,6 +75,7 @@ class Erasure:
         sources = tuple(name for name in context.sources if not self.covers(source_kind, scope.tenant, name))
         if self.covers("user", scope.tenant, scope.user_id) or self.covers("session", scope.tenant, scope.session_id):
             return None
+        wording = f"{context.text}\n{context.action}"
         if context.kind == "document":
             stays = sources == context.sources
         elif context.kind == "example" and context.sources:
@@ -79,14 +84,23 @@ class Erasure:
             stays = sources[:1] == context.sources[:1] or (bool(sources) and also_given)
             answers = self.reviewed.get((scope.tenant or "", context.sources[0]))
             stays &= not (STATE in context.details and self._is_spoken_of(context.text))
+            stays &= not (context.id in self._authored and self._is_spoken_of(wording))
             stays &= (
                 answers is None or (context.response in answers and not context.tool_calls)
             ) and context.response not in self._texts
         else:
             written_from = sources != context.sources and context.id not in self._authored
-            text = f"{context.text}\n{context.action}"
-            stays = not (written_from or context.id in self._from_clusters or self._is_spoken_of(text))
+            stays = not (written_from or context.id in self._from_clusters or self._is_spoken_of(wording))
         return replace(context, sources=sources) if stays else None
+
+    def trimmed(self, record: ContextRecord) -> ContextRecord | None:
+        """Its `remainder`, with details that name no erased interaction."""
+        context, details = self.remainder(record.context), dict(record.details)
+        if context is None:
+            return None
+        for side in details.keys() & {"helps", "withheld"}:
+            details[side] = [x for x in details[side] if not self.covers("interaction", context.scope.tenant, x)]
+        return replace(record, context=context, details=details)
 
     @cached_property
     def contexts(self) -> list[ContextRecord]:
@@ -96,6 +110,10 @@ class Erasure:
     @cached_property
     def _texts(self) -> set[str]:
         return set(self.texts)
+
+    @cached_property
+    def _instructions(self) -> set[str]:
+        return {record.context.text for record in self.contexts if record.context.kind == "instruction"}
 
     @cached_property
     def _authored(self) -> set[str]:

@@ -1,9 +1,9 @@
-"""Take an erasure out of the workspace's files: inbox, overlay, stored versions, caches and reports."""
+"""Take an erasure out of the workspace's files: inbox, overlay, waiting decisions, versions, caches and reports."""
 
 import json
 import shutil
 from collections.abc import Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +17,7 @@ from afterword.storage.workspace import Workspace
 from afterword.tasks.ingest.inbox import blank_lines
 from afterword.tasks.models.embedder import Embedder
 from afterword.tasks.ops.forget.erasure import Erasure
+from afterword.tasks.ops.review.waiting import Change, dequeue, enqueue, waiting_decisions
 from afterword.tasks.release.artifacts import clear_leftovers, cut_retriever, load_or_remove, replace_version
 from afterword.tasks.release.versions import stored_versions
 from afterword.tasks.warehouse.connection import Connection, records
@@ -89,6 +90,26 @@ def _is_erased(note: Note, erasure: Erasure) -> bool:
     if kind == "interaction" and (tenant or "", note.source) in erasure.reviewed:
         return True
     return erasure.covers(kind, tenant, note.source) or erasure.covers("user", tenant, note.author)
+
+
+def erase_decisions(workspace: Workspace, erasure: Erasure) -> None:
+    """Treat those that wait as if they had been stored before the erasure. Call with their lock."""
+    waiting = waiting_decisions(workspace)
+    written = [change.written for decision in waiting for change in decision.changes if change.written]
+    erasure = replace(erasure, catalogue=[*erasure.catalogue, *written])
+    for decision in waiting:
+        changes = [left for change in decision.changes if (left := _left_of(change, erasure))]
+        if decision.changes and not changes:
+            dequeue(workspace, [decision])
+        else:
+            reason = decision.reason and erasure.masked(decision.reason)
+            enqueue(workspace, replace(decision, reason=reason, changes=changes))
+
+
+def _left_of(change: Change, erasure: Erasure) -> Change | None:
+    written = change.written and erasure.trimmed(change.written)
+    before, after = (replace(x, reason=x.reason and erasure.masked(x.reason)) for x in (change.before, change.after))
+    return None if change.written and not written else replace(change, before=before, after=after, written=written)
 
 
 def erase_versions(db: Connection, workspace: Workspace, erasure: Erasure) -> list[str]:

@@ -13,7 +13,13 @@ from afterword.tasks.ingest.inbox import blank_erased, load_inbox
 from afterword.tasks.ingest.loader import Loader
 from afterword.tasks.ingest.stage import drain_inbox
 from afterword.tasks.ops.forget.erasure import Erasure, Request
-from afterword.tasks.ops.forget.files import empty_derived_files, erase_events, erase_notes, erase_versions
+from afterword.tasks.ops.forget.files import (
+    empty_derived_files,
+    erase_decisions,
+    erase_events,
+    erase_notes,
+    erase_versions,
+)
 from afterword.tasks.ops.forget.warehouse import erase_rows, histories_without, write_tombstones
 from afterword.tasks.ops.review.storing import store_waiting
 from afterword.tasks.run import Run, overtake_others
@@ -76,13 +82,20 @@ def survey(run: Run, request: Request) -> ForgetSummary:
 
 def forget(run: Run, request: Request) -> ForgetSummary:
     """Waits for learning and credit runs, which would write back what they have already read."""
-    workspace, holder = run.workspace, run.holder
     store_waiting(run)
     with ExitStack() as held:
-        for lock in ("optimize", "credit", "artifacts", "report"):
-            held.enter_context(locked(workspace, lock, holder=holder))
-        db = held.enter_context(open_warehouse(workspace, holder=holder, snapshot=True, rewrite=True))
-        held.enter_context(erasing(workspace.inbox))
+        for lock in ("optimize", "credit", "decisions", "artifacts", "report"):
+            held.enter_context(locked(run.workspace, lock, holder=run.holder))
+        erasure, summary = _erase(run, request)
+        # Reviewers have seen the erased in the snapshot until now.
+        erase_decisions(run.workspace, erasure)
+    store_waiting(run)
+    return summary
+
+
+def _erase(run: Run, request: Request) -> tuple[Erasure, ForgetSummary]:
+    workspace = run.workspace
+    with open_warehouse(workspace, holder=run.holder, snapshot=True, rewrite=True) as db, erasing(workspace.inbox):
         loader = Loader(run, db, ReadOptions(redact=run.settings.ingest.redact))
         blank_erased(loader, load_inbox(loader)[1])
         db.execute("reset memory_limit")
@@ -99,8 +112,8 @@ def forget(run: Run, request: Request) -> ForgetSummary:
         erase_rows(db, erasure, blanked, learned=learned)
         if folder := export_folder(workspace, run.settings.ingest.export):
             write_views(db, folder, text=run.settings.ingest.export.text)
-    store_waiting(run)  # Drops what was decided meanwhile about the erased.
-    return replace(counted, inbox_events=events, overlay_notes=notes, versions=versions, out_of_reach=out_of_reach)
+    summary = replace(counted, inbox_events=events, overlay_notes=notes, versions=versions, out_of_reach=out_of_reach)
+    return erasure, summary
 
 
 def _counted(db: Connection, request: Request, erasure: Erasure) -> ForgetSummary:

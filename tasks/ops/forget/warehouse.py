@@ -16,7 +16,7 @@ from afterword.tasks.ops.forget.erasure import Erasure
 from afterword.tasks.warehouse.connection import Connection, records, transaction
 from afterword.tasks.warehouse.conversations import STORED, replace_histories, tidy
 from afterword.tasks.warehouse.scrubbing import rewrite_texts
-from afterword.tasks.warehouse.tombstones import FORGOTTEN, add_tombstones, blank_erased_turns, without_turns
+from afterword.tasks.warehouse.tombstones import add_tombstones, blank_erased_turns, without_turns
 
 Histories = Sequence[tuple[Mapping[str, Any], History]]
 
@@ -97,27 +97,24 @@ def write_tombstones(db: Connection, erasure: Erasure) -> None:
 
 def _trim_contexts(db: Connection, erasure: Erasure, dropped: Sequence[str]) -> None:
     for record in erasure.catalogue:
-        context, tenant = erasure.remainder(record.context), record.context.scope.tenant
-        if context is None or context.kind == "document":
+        left = erasure.trimmed(record)
+        if left is None or left.context.kind == "document":
             continue
-        details: dict[str, Any] = {name: [] if name in dropped else value for name, value in record.details.items()}
-        for side in details.keys() & {"helps", "withheld"}:
-            details[side] = [name for name in details[side] if not erasure.covers("interaction", tenant, name)]
-        if (context, details) != (record.context, record.details):
-            values = [list(context.sources), json.dumps(details), context.id]
+        details = {name: [] if name in dropped else value for name, value in left.details.items()}
+        if (left.context, details) != (record.context, record.details):
+            values = [list(left.context.sources), json.dumps(details), left.context.id]
             db.execute("update store.contexts set sources = ?, details = ? where id = ?", values)
 
 
 def _scrub_records(db: Connection, erasure: Erasure, dropped: Sequence[str]) -> None:
     """Run summaries, verdicts and reasons keep their figures, and lose any text that names or quotes the erased."""
-    instructions = {record.context.text for record in erasure.contexts if record.context.kind == "instruction"}
 
     def scrubbed(value: Any) -> Any:
         if isinstance(value, dict):
             return {k: [] if k in dropped and isinstance(v, list) else scrubbed(v) for k, v in value.items()}
         if isinstance(value, list):
             return [scrubbed(inner) for inner in value]
-        return FORGOTTEN if isinstance(value, str) and (value in instructions or erasure.mentions(value)) else value
+        return erasure.masked(value) if isinstance(value, str) else value
 
     def scrubbed_json(text: str) -> str:
         value = json.loads(text)
