@@ -77,7 +77,7 @@ def configure_review(parser: ArgumentParser) -> None:
 
 def run_review(args: Namespace, workspace: Workspace) -> None:
     from afterword.tasks.ops.review.reading import evidence_for
-    from afterword.tasks.ops.review.storing import review_run, upgrade_snapshot
+    from afterword.tasks.ops.review.storing import review_run
     from afterword.tasks.ops.review.waiting import open_review
 
     _check(args)
@@ -86,7 +86,6 @@ def run_review(args: Namespace, workspace: Workspace) -> None:
             f"{workspace.root} has no warehouse yet.",
             "Run `afterword ingest`, or name another folder with --workspace.",
         )
-    upgrade_snapshot(workspace)
     with open_review(workspace, args.reviewer) as session:
         if args.action in ("list", "gaps", "decisions"):
             return _list(args, session)

@@ -15,8 +15,9 @@ from afterword.core.errors import AfterwordError, InputError
 from afterword.core.progress import log
 from afterword.storage.workspace import Workspace
 from afterword.tasks.ops.review.storing import upgrade_snapshot
-from afterword.tasks.ops.review.waiting import login_name, open_latest_snapshot
+from afterword.tasks.ops.review.waiting import login_name
 from afterword.tasks.release.report.rendering import environment
+from afterword.tasks.warehouse.connection import open_latest_snapshot
 from afterword.ui import forms, pages
 from afterword.ui.access import HEADERS, Access
 from afterword.ui.site import Site, Visit

@@ -8,10 +8,9 @@ from markupsafe import Markup
 
 from afterword.sql import sql_step
 from afterword.storage.workspace import Workspace
-from afterword.tasks.ops.review.waiting import open_latest_snapshot
 from afterword.tasks.release.report import charts
 from afterword.tasks.release.report.facts import Row, read_lists
-from afterword.tasks.warehouse.connection import Connection, records
+from afterword.tasks.warehouse.connection import Connection, open_latest_snapshot, records
 
 _SERVED = "select context_id, count(*) as times from main.exposures group by context_id"
 _STAMP = """

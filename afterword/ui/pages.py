@@ -19,7 +19,7 @@ from afterword.tasks.ops.review.gaps import list_gaps
 from afterword.tasks.ops.review.reading import Filters, Order, Row
 from afterword.tasks.ops.review.waiting import ReviewSession, open_review
 from afterword.tasks.release.report.facts import learning_runs, queries_of, read_lists
-from afterword.tasks.release.versions import compare_versions, pointed_to, stored_version, stored_versions
+from afterword.tasks.release.versions import compare_versions, stored_version, stored_versions
 from afterword.tasks.warehouse.connection import records
 from afterword.tasks.warehouse.conversations import histories
 from afterword.ui.playground import try_out
@@ -63,7 +63,7 @@ def screen(path: str, *methods: str) -> Callable[[Screen], Screen]:
 
 def _frame(visit: Visit, session: ReviewSession) -> dict[str, Any]:
     """What every screen shows."""
-    db, serving, decided = session.db, pointed_to(session.workspace), visit.asked("decided")
+    db, serving, decided = session.db, session.serving, visit.asked("decided")
     return {
         "serving": serving,
         "counts": records(db, _COUNTS)[0],
@@ -79,7 +79,7 @@ def overview(visit: Visit, session: ReviewSession) -> dict[str, Any]:
     return read_lists(db, "versions", "kpis", "sources", "checks") | {
         "log": records(db, _LOG)[0],
         "has_data": session.workspace.snapshot.exists() or any(session.workspace.inbox.glob("*")),
-        "canary": Canary.read(session.workspace, pointed_to(session.workspace)),
+        "canary": Canary.read(session.workspace, session.serving),
         "figures": fresh or visit.site.figures.last,
         "counting": fresh is None,
         "latest_runs": records(db, _LATEST_RUNS),
@@ -168,7 +168,7 @@ def versions(visit: Visit, session: ReviewSession) -> dict[str, Any]:
             session.db, "from main.versions order by created_at desc limit $limit offset $offset", visit.window
         ),
         "stored": stored,
-        "canary": Canary.read(workspace, pointed_to(workspace)),
+        "canary": Canary.read(workspace, session.serving),
         "switching": any(decision.move for decision in session.waiting),
     }
     if not (visit.asked("from") and visit.asked("to")):

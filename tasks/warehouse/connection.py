@@ -2,8 +2,9 @@
 
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import duckdb
@@ -19,6 +20,7 @@ Connection = duckdb.DuckDBPyConnection
 
 # A fixed storage version lets analysts open the snapshot with an older DuckDB.
 _CONFIG: dict[str, Any] = {"storage_compatibility_version": "v1.2.0", "autoinstall_known_extensions": False}
+_FRESH_SNAPSHOT = "Run `afterword credit` to write a fresh snapshot."
 
 
 def private_file(workspace: Workspace) -> Path:
@@ -77,6 +79,31 @@ def open_snapshot(workspace: Workspace) -> Iterator[Connection]:
 
 
 @contextmanager
+def open_latest_snapshot(workspace: Workspace) -> Iterator[Connection]:
+    """With today's tables: an empty warehouse where there is none, and an upgraded copy of an earlier release's.
+
+    Attached, as `connect` would share a replaced file that is still open.
+    """
+    with ExitStack() as scratch, duckdb.connect(config={"autoinstall_known_extensions": False}) as db:
+        db.execute("set timezone = 'UTC'; set enable_progress_bar = false; set temp_directory = ''")
+        if workspace.snapshot.exists():
+            with suppress(OSError):
+                _drop_logs(workspace.snapshot)
+            try:
+                db.execute(f"attach {_quoted(workspace.snapshot)} as warehouse (read_only); use warehouse")
+            except duckdb.Error as error:
+                raise AfterwordError(f"Cannot open {workspace.snapshot}: {error}", _FRESH_SNAPSHOT) from error
+            if pending_migrations(db):
+                folder = Path(scratch.enter_context(TemporaryDirectory(prefix="afterword-")))
+                copy = shutil.copyfile(workspace.snapshot, folder / "upgraded.duckdb")
+                db.execute(f"attach {_quoted(copy)} as upgraded; use upgraded; detach warehouse")
+                upgrade(db)
+        else:
+            upgrade(db)
+        yield db
+
+
+@contextmanager
 def transaction(db: Connection, *, keep: bool = True) -> Iterator[None]:
     """Without `keep`, the block's writes are undone even if it succeeds."""
     db.begin()
@@ -127,8 +154,7 @@ def _drop_scratch(path: Path) -> None:
 def _rewrite(path: Path) -> None:
     with replacing(path) as scratch, _connect(scratch, read_only=False) as db:
         upgrade(db)
-        quoted = str(path).replace("'", "''")
-        db.execute(f"attach '{quoted}' as old (read_only)")
+        db.execute(f"attach {_quoted(path)} as old (read_only)")
         tables = "select table_name from duckdb_tables() where database_name = 'old' and schema_name = 'store'"
         with transaction(db):
             for (table,) in db.execute(tables).fetchall():
@@ -136,12 +162,17 @@ def _rewrite(path: Path) -> None:
         db.execute("detach old; checkpoint")
 
 
+def _quoted(path: Path) -> str:
+    """ATTACH takes no parameters."""
+    return "'" + str(path).replace("'", "''") + "'"
+
+
 def _connect(path: Path, *, read_only: bool) -> Connection:
     try:
         db = duckdb.connect(path, read_only=read_only, config=_CONFIG)
     except duckdb.Error as error:
         remedy = (
-            "Run `afterword credit` to write a fresh snapshot."
+            _FRESH_SNAPSHOT
             if read_only
             else "Close any program that has it open. If it is damaged, move it away: the snapshot takes its place."
         )

@@ -60,6 +60,19 @@ def test_the_views_give_the_same_rows_before_and_after_an_upgrade(expected, work
         assert_rows(db, expected["views"])
 
 
+def test_review_reads_it_and_leaves_it_as_it_is(expected, workspace, cli):
+    def files():
+        return {path: path.read_bytes() for path in workspace.root.rglob("*") if path.is_file()}
+
+    before, contexts = files(), expected["views"]["contexts"]
+    rows = [dict(zip(contexts["columns"], row, strict=True)) for row in contexts["rows"]]
+    examples = {row["id"]: row["text"] for row in rows if row["kind"] == "example"}
+    listed = cli("review", "list", "--kind", "example", "--status", "all", "--limit", "1000", "--json").json
+    assert {row["id"]: row["text"] for row in listed} == examples
+    assert cli("review", "show", min(examples), "--json").json["context"]["text"] == examples[min(examples)]
+    assert files() == before
+
+
 def test_the_inbox_drains_from_where_it_was_left(expected, workspace):
     assert len(expected["drained"]["interactions"]["rows"]) == len(expected["views"]["interactions"]["rows"]) + 3
     with recorded_run(workspace, "ingest") as run:

@@ -23,7 +23,7 @@ from afterword.tasks.ops.review.calls import TypedCall, logged_tools, read_calls
 from afterword.tasks.ops.review.reading import Row, context_of, find_contexts, find_decision, find_interaction
 from afterword.tasks.ops.review.storing import erase_notes, mark_overlay
 from afterword.tasks.ops.review.waiting import ABSENT, Change, Decision, ReviewSession, State, enqueue
-from afterword.tasks.release.versions import pointed_to, stored_version
+from afterword.tasks.release.versions import stored_version
 from afterword.tasks.warehouse.catalogue import ContextRecord, Review
 from afterword.tasks.warehouse.connection import records
 
@@ -212,7 +212,7 @@ def _switch_back(session: ReviewSession, done: Row, decision: Decision) -> Decis
     expected = done["target"] if done["share"] == 1 else done["replaced"]
     if done["waiting"]:
         raise InputError("That switch has not been carried out yet.", "Undo it when it has.")
-    if pointed_to(session.workspace) != expected or done["replaced"] in (None, done["target"]):
+    if session.serving != expected or done["replaced"] in (None, done["target"]):
         raise InputError("There is no earlier state to go back to from that switch.", "Choose the version to serve.")
     if done["share"] < 1:
         return replace(decision, move="promote", share=done["earlier_share"])

@@ -46,7 +46,7 @@ def store_waiting(run: Run) -> None:
 
 
 def upgrade_snapshot(workspace: Workspace) -> None:
-    """Review cannot read the snapshot of an earlier release."""
+    """For the page, which would otherwise upgrade a copy of an earlier release's at every request."""
     if workspace.snapshot.exists():
         with open_snapshot(workspace) as db:
             is_behind = bool(pending_migrations(db))

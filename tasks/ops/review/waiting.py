@@ -7,18 +7,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import Any, Literal
 
-import duckdb
 from pydantic import TypeAdapter, ValidationError
 
 from afterword.core.errors import AfterwordError
 from afterword.sql import sql_step
 from afterword.storage.files import write_text
 from afterword.storage.workspace import Workspace
+from afterword.tasks.release.versions import pointed_to
 from afterword.tasks.warehouse.catalogue import ContextRecord, Review, Status
-from afterword.tasks.warehouse.connection import Connection
-from afterword.tasks.warehouse.schema import upgrade
+from afterword.tasks.warehouse.connection import Connection, open_latest_snapshot
 
 Verb = Literal[Review, "added", "edited", "corrected", "answered", "promoted", "rolled back", "undone"]
 
@@ -105,6 +105,11 @@ class ReviewSession:
     db: Connection
     waiting: Sequence[Decision]
 
+    @cached_property
+    def serving(self) -> str | None:
+        """Read once, so that all parts of a screen agree."""
+        return pointed_to(self.workspace)
+
 
 _FILE = TypeAdapter(Decision)
 
@@ -151,24 +156,6 @@ def open_review(workspace: Workspace, reviewer: str | None = None) -> Iterator[R
         load_frames(db, waiting)
         db.execute(sql_step("review_overlay"))
         yield ReviewSession(workspace, reviewer or login_name(), db, waiting)
-
-
-@contextmanager
-def open_latest_snapshot(workspace: Workspace) -> Iterator[Connection]:
-    """An empty warehouse where there is none. Attached, as `connect` would share a replaced file that is still open."""
-    with duckdb.connect(config={"autoinstall_known_extensions": False}) as db:
-        db.execute("set timezone = 'UTC'; set enable_progress_bar = false; set temp_directory = ''")
-        if workspace.snapshot.exists():
-            quoted = str(workspace.snapshot).replace("'", "''")
-            try:
-                db.execute(f"attach '{quoted}' as warehouse (read_only); use warehouse")
-            except duckdb.Error as error:
-                raise AfterwordError(
-                    f"Cannot open {workspace.snapshot}: {error}", "Run `afterword credit` to write a fresh snapshot."
-                ) from error
-        else:
-            upgrade(db)
-        yield db
 
 
 def load_frames(db: Connection, decisions: Sequence[Decision]) -> None:
