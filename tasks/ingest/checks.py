@@ -17,8 +17,6 @@ from afterword.tasks.ingest.rows import FIELDS, SIGNALS, Fields
 from afterword.tasks.ingest.staging import Batch
 from afterword.tasks.warehouse.connection import Connection
 
-EMPTY = "is empty: it holds no rows or model calls.\nCheck that the export finished, and its filters."
-
 _MIN_ROWS = 20
 """Fewer rows say too little about a batch, so the built-in checks pass over them."""
 _MIN_CONSTANT_SCORES = 50
@@ -50,7 +48,7 @@ def judge_batch(batch: Batch, workspace: Workspace, *, resumed: bool) -> list[Ch
             f"{' '.join(dict.fromkeys(f'--allow {check.name}' for check in stopping))}."
         )
     elif not batch.counts.total() and not resumed:
-        report.error = _why_no_rows(batch)
+        report.error, report.empty = _why_no_rows(batch), not batch.rejected
     return checks
 
 
@@ -67,7 +65,10 @@ def _stops(check: Check, batch: Batch) -> bool:
 
 def _why_no_rows(batch: Batch) -> str:
     if not batch.rejected:
-        return f"{batch.report.file} {EMPTY}"
+        return (
+            f"{batch.report.file} is empty: it holds no rows or model calls.\n"
+            "Check that the export finished, and its filters."
+        )
     [(line, reason)] = batch.db.execute("select line, reason from staged_rejects order by line limit 1").fetchall()
     return f"{batch.report.file}: no row could be loaded. Line {line}: {reason}.\nThe rows are kept in `rejects`."
 

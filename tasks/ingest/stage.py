@@ -13,7 +13,6 @@ from afterword.core.errors import AfterwordError, InputError
 from afterword.settings.ingest import ReadOptions, Source
 from afterword.storage.objects import is_store_url, without_password
 from afterword.tasks.ingest.batches import load_inputs
-from afterword.tasks.ingest.checks import EMPTY
 from afterword.tasks.ingest.inbox import drain
 from afterword.tasks.ingest.loader import Loader
 from afterword.tasks.ingest.sources.langfuse import download_traces
@@ -73,10 +72,10 @@ def _pull_source(run: Run, name: str, source: Source) -> IngestSummary:
     except AfterwordError as failure:
         error = f"The source {name} failed. {failure}"
     for report in reports:
-        if report.error and report.error.endswith(EMPTY):  # A quiet source is not a broken one; it goes stale.
+        if report.empty:  # A quiet source is not a broken one; it goes stale.
             report.error = None
-        elif report.error and " --" in report.error:
-            report.error += f"\nFor a source, write the option as a key of [ingest.sources.{name}]."
+        elif report.error:
+            report.error += f"\nA source takes the options of `ingest` as keys of [ingest.sources.{name}]."
     stopped = next((report.error for report in reports if report.error), None)
     fresh_at = now if any(report.loaded for report in reports) else state["fresh_at"]
     quiet = now - (fresh_at or state["first_pulled_at"])

@@ -33,6 +33,8 @@ class FileReport:
     kinds: dict[str, int] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     error: str | None = None
+    empty: bool = False
+    """Whether the file was read, and holds neither rows nor rejects."""
     columns: dict[str, str] = field(default_factory=dict)
     """Fields that were read from a column of another name."""
     preview: list[dict[str, Any]] = field(default_factory=list)
@@ -45,7 +47,7 @@ class FileReport:
         for name in (*_COUNTS, "replaced", "skipped"):
             setattr(self, name, getattr(self, name) + getattr(part, name))
         self.kinds = dict(Counter(self.kinds) + Counter(part.kinds))
-        self.error, self.preview = part.error, part.preview
+        self.error, self.empty, self.preview = part.error, part.empty, part.preview
         for note in part.notes:
             self.note(note)
 

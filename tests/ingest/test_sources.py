@@ -164,6 +164,14 @@ def test_a_csv_at_a_url_is_read_with_its_own_options_and_its_secret_is_not_store
     assert rows("select month(timestamp), file from kpis") == [(2, f"{server.url}/moved.csv")]
 
 
+def test_an_empty_source_has_not_failed_but_one_with_only_rejects_has(new_run, save):
+    contents = {"quiet": "", "broken": "{oops\n"}
+    run = new_run("".join(f"[ingest.sources.{x}]\nlocation = '{save(contents[x], x + '.jsonl')}'\n" for x in contents))
+    summary = pull_sources(run)
+    assert [source.status for source in summary.sources] == ["fresh", "failed"]
+    assert ["[ingest.sources.broken]" in error for error in summary.errors] == [True]
+
+
 def test_a_glob_that_has_brought_nothing_for_too_long_is_reported_as_stale(new_run, save, rows):
     run = new_run('[ingest.sources.app]\nlocation = "logs/*.jsonl"\nstale_after_hours = 24')
     save([{"query": "one"}], "workspace/logs/1.jsonl")

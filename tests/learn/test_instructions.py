@@ -226,11 +226,14 @@ def test_with_approval_required_nothing_is_served_until_it_is_approved(app, cli)
 def test_instructions_follow_a_later_change_of_require_approval(app):
     script(app)
     house_rule(app)
-    served = []
+    served, reasons = [], []
     for required in ("true", "false", "true"):
         app.configure(f"[optimize]\nrequire_approval = {required}\n")
         served.append(app.optimize(budget=400).contexts.get("instruction", 0))
+        reasons += app.sql("select reason from contexts where kind = 'instruction' and status <> 'discarded'")
     assert served == [0, 1, 0]
+    [(waiting,), (result,), (waiting_again,)] = reasons
+    assert waiting == waiting_again != result and waiting.startswith(result)
 
 
 def test_a_repaired_answer_is_screened_like_any_other(app):

@@ -171,6 +171,7 @@ class Sampler:
         keys = [row for row in plan.reach.keys if row not in unseen.harmed]
         answer = shared_answer([data.steps[row] for row in keys])
         details |= {
+            "result": result,
             "helps": [data.steps[row].id for row in keys],
             "withheld": [
                 data.steps[row].id for row in dict.fromkeys([*unseen.harmed, *plan.reach.withheld, *neighbours.harmed])

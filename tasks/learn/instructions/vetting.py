@@ -12,8 +12,6 @@ from afterword.tasks.learn.inputs import Inputs
 from afterword.tasks.learn.instructions.reach import rows_of
 from afterword.tasks.warehouse.catalogue import HELD, ContextRecord, Status
 
-_AWAITS = "; it awaits approval"
-
 
 def as_shown(step: Step) -> Step:
     if not (lexicon := step.lexicon):
@@ -42,8 +40,11 @@ def vetted(pool: Sequence[ContextRecord], settings: Settings, inputs: Inputs, da
             return replace(instruction, status="pending", reason=HELD)
         doubt = None if instruction.vouched else _doubt_about(instruction, data)
         waits = bool(doubt) or (settings.optimize.require_approval and not instruction.vouched)
-        reason = (instruction.reason or "").partition(_AWAITS)[0] + _AWAITS * waits + (f", as {doubt}" if doubt else "")
         status: Status = "pending" if waits else "active"
+        reason = instruction.reason
+        if "pending" in (status, instruction.status):
+            awaited = "it awaits approval" + (f", as {doubt}" if doubt else "") if waits else None
+            reason = "; ".join(filter(None, (instruction.details.get("result"), awaited))) or None
         return inputs.superseded(instruction) or replace(instruction, status=status, reason=reason)
 
     return [vet(record) if record.status in ("active", "pending") else record for record in pool]
