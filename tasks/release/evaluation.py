@@ -28,8 +28,9 @@ from afterword.tasks.grading.grader import Grade
 from afterword.tasks.grading.intervals import Interval, gain_interval, share_interval
 from afterword.tasks.grading.kinds import with_kinds
 from afterword.tasks.grading.match import MatchGrader
-from afterword.tasks.learn.replay import Attempt, Trial, open_replayer
+from afterword.tasks.learn.replay import Attempt, Replayer, Trial, open_replayer
 from afterword.tasks.release.gate.arms import artifact_arm, retriever_arm
+from afterword.tasks.release.gate.comparison import Arm
 from afterword.tasks.release.gate.episodes import Environment
 from afterword.tasks.release.labelled_file import RELEVANT
 from afterword.tasks.release.versions import stored_version
@@ -121,35 +122,16 @@ def evaluate(
     environment = Environment.of(run) if episodes else None
     if episodes and not environment:
         raise InputError("--episodes needs an environment.", 'Under [gate], set environment = "file.py:function".')
-    artifact, embedder, models = _artifact(run, version), run.embedder, run.models
-    steps = with_kinds(steps, MatchGrader(embedder), run.settings.utility.answers)
-    composers = {"none": artifact_arm(None, embedder), "artifact": artifact_arm(artifact, embedder, rewrites=True)}
-    retrievals = {"artifact": _retrieval(artifact.retriever, artifact.embed_queries, searched, k)}
-    if "similarity" in arms:
-        baseline = _similarity_retriever(run, artifact.manifest.layout)
-        composers["similarity"] = retriever_arm(baseline, embedder.queries)
-        retrievals = {"similarity": _retrieval(baseline, embedder.queries, searched, k), **retrievals}
+    artifact = _artifact(run, version)
+    steps = with_kinds(steps, MatchGrader(run.embedder), run.settings.utility.answers)
+    composers, retrievals = _composers(run, artifact, arms, searched, k)
     answers, results, arms = {}, {}, arms if steps else ()
     with open_replayer(run) as replayer:
         for name in arms:
             log.info("Answering: %s", _ARMS[name])
-            trials = composers[name](steps)
-            played = [environment.play(step, composers[name]) for step in steps] if environment else None
-            attempts = replayer.run(trials) if played is None else [each and each[1] for each in played]
-            answers[name] = _answers(trials, attempts)
-            models.target.check_rejections()
-            texts = [answer.text for answer in answers[name]]
-            faithful = faithfulness(trials, texts, embedder.queries, run.settings.documents.min_support)
-            results[name] = _result(trials, answers[name], faithful)
-    right = {name: [answer.right for answer in given] for name, given in answers.items()}
-    gains = {
-        name: gain_interval([ours - theirs for ours, theirs in zip(right["artifact"], right[name], strict=True)])
-        for name in arms
-        if name != "artifact"
-    }
-    calls = sum(usage.calls for usage in models.usage().values())
-    found = {name: scores for name, scores in retrievals.items() if scores}
-    return Evaluation(artifact.manifest.version, len(steps), results, gains, calls, found), answers
+            answers[name], results[name] = _answer_with(run, replayer, environment, composers[name], steps)
+    calls = sum(usage.calls for usage in run.models.usage().values())
+    return Evaluation(artifact.manifest.version, len(steps), results, _gains(answers), calls, retrievals), answers
 
 
 def write_answers(path: Path, steps: Sequence[Step], answers: Mapping[str, Sequence[Answer]]) -> None:
@@ -169,6 +151,35 @@ def _artifact(run: Run, version: str | None) -> Artifact:
     return Artifact.load(run.workspace.artifacts / version)
 
 
+def _composers(
+    run: Run, artifact: Artifact, arms: Sequence[str], searched: Sequence[Step], k: int
+) -> tuple[dict[str, Arm], dict[str, Retrieval]]:
+    """With how well each finds the labelled documents. The baseline embeds the log, so it is built on demand."""
+    embedder = run.embedder
+    composers = {"none": artifact_arm(None, embedder), "artifact": artifact_arm(artifact, embedder, rewrites=True)}
+    retrievals = {}
+    if "similarity" in arms:
+        baseline = _similarity_retriever(run, artifact.manifest.layout)
+        composers["similarity"] = retriever_arm(baseline, embedder.queries)
+        retrievals["similarity"] = _retrieval(baseline, embedder.queries, searched, k)
+    retrievals["artifact"] = _retrieval(artifact.retriever, artifact.embed_queries, searched, k)
+    return composers, {name: scores for name, scores in retrievals.items() if scores}
+
+
+def _answer_with(
+    run: Run, replayer: Replayer, environment: Environment | None, compose: Arm, steps: Sequence[Step]
+) -> tuple[list[Answer], ArmResult]:
+    trials = compose(steps)
+    played = [environment.play(step, compose) for step in steps] if environment else None
+    answers = _answers(trials, replayer.run(trials) if played is None else [each and each[1] for each in played])
+    run.models.target.check_rejections()
+    texts = [answer.text for answer in answers]
+    faithful = faithfulness(trials, texts, run.embedder.queries, run.settings.documents.min_support)
+    tokens = fmean(sum(estimate_tokens(text_of(m.get("content"))) for m in trial.messages) for trial in trials)
+    right = share_interval(sum(answer.right for answer in answers), len(answers))
+    return answers, ArmResult(right, fmean(answer.grade for answer in answers), tokens, faithful)
+
+
 def _answers(trials: Sequence[Trial], attempts: Sequence[Attempt | None]) -> list[Answer]:
     if None in attempts:
         raise AfterwordError(
@@ -182,10 +193,11 @@ def _answers(trials: Sequence[Trial], attempts: Sequence[Attempt | None]) -> lis
     ]
 
 
-def _result(trials: Sequence[Trial], answers: Sequence[Answer], faithful: float | None) -> ArmResult:
-    tokens = fmean(sum(estimate_tokens(text_of(m.get("content"))) for m in trial.messages) for trial in trials)
-    right = share_interval(sum(answer.right for answer in answers), len(answers))
-    return ArmResult(right, fmean(answer.grade for answer in answers), tokens, faithful)
+def _gains(answers: Mapping[str, Sequence[Answer]]) -> dict[str, Interval]:
+    pairs = {
+        name: zip(answers["artifact"], given, strict=True) for name, given in answers.items() if name != "artifact"
+    }
+    return {name: gain_interval([ours.right - theirs.right for ours, theirs in both]) for name, both in pairs.items()}
 
 
 def _similarity_retriever(run: Run, layout: Layout) -> Retriever:
