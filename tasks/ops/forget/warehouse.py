@@ -100,7 +100,7 @@ def _trim_contexts(db: Connection, erasure: Erasure, dropped: Sequence[str]) -> 
         left = erasure.trimmed(record)
         if left is None or left.context.kind == "document":
             continue
-        details = {name: [] if name in dropped else value for name, value in left.details.items()}
+        details: dict[str, Any] = {name: [] if name in dropped else value for name, value in left.details.items()}
         if (left.context, details) != (record.context, record.details):
             values = [list(left.context.sources), json.dumps(details), left.context.id]
             db.execute("update store.contexts set sources = ?, details = ? where id = ?", values)
