@@ -30,6 +30,8 @@ class Query:
     """The names of those on offer."""
     state: Vectors | None = None
     """For an agent. Documents are still found by `vector`."""
+    more: int = 0
+    """How many candidates of each kind are wanted beyond the usual."""
 
     @property
     def key(self) -> Vectors:

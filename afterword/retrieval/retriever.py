@@ -41,10 +41,11 @@ class Retriever:
         count = getattr(self.layout, f"{kind}s")
         if not count or kind not in self.indexes:
             return []
-        found = self.indexes[kind].search(query, count + _SPARES + more)
+        count += _SPARES + more + query.more
+        found = self.indexes[kind].search(query, count)
         if kind == "instruction" and query.state is not None:
             # One that a person wrote is keyed by the queries that they gave, and not by any state.
-            by_query = self.indexes[kind].search(replace(query, state=None), count + _SPARES + more)
+            by_query = self.indexes[kind].search(replace(query, state=None), count)
             found = [c for c in found if c.sources] + [c for c in by_query if not c.sources]
         return found
 

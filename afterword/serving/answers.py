@@ -1,17 +1,20 @@
 """Answer from the documents: compose, generate, verify, and abstain where nothing relevant was found."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from afterword.core.contexts import Context
 from afterword.core.errors import InputError
-from afterword.core.messages import Message, last_user_turn, surrounded
+from afterword.core.messages import Message, last_user_turn, surrounded, without_reasoning
 from afterword.providers.generation import Generate
 from afterword.retrieval.composer import render
 from afterword.retrieval.documents.citations import Citations
 from afterword.retrieval.documents.claims import DECLINES
+from afterword.serving.health import Problems
 from afterword.serving.prompt import Prompt
+from afterword.serving.request import Request
 from afterword.settings.documents import DocumentSettings
 from afterword.settings.layout import Layout
 
@@ -32,18 +35,27 @@ class Answer:
     abstained: bool = False
     blocked: bool = False
     """True where the moderation hook refused the response."""
+    calls: int = 1
+    passed: bool | None = None
+    """None where no check was asked for."""
+    error: str | None = None
+    """What the check said of an answer that failed it."""
 
     @property
     def supported(self) -> bool:
         return not self.abstained and not self.blocked and self.citations.supported
 
     def to_dict(self) -> dict[str, Any]:
-        fields = {name: getattr(self, name) for name in ("id", "text", "abstained", "blocked", "supported")}
-        return {**fields, "citations": self.citations.to_dict()}
+        names = ("id", "text", "abstained", "blocked", "supported", "calls", "passed", "error")
+        return {**{name: getattr(self, name) for name in names}, "citations": self.citations.to_dict()}
 
 
 class Serving(Protocol):
     """What answering needs of the client, which imports this module."""
+
+    problems: Problems
+
+    def compose_requests(self, requests: Sequence[Request]) -> list[Prompt]: ...
 
     @property
     def record(self) -> Callable[..., str]: ...
@@ -68,12 +80,15 @@ def answer(aw: Serving, prompt: Prompt, generate: Generate, model: str | None, s
     if not withheld and not any(_relevance(context) >= enough for context in grounds(prompt.contexts)):
         # A prompt that could not be composed shows no gap in the documents.
         aw.record(prompt, settings.abstention, metadata={"abstained": prompt.arm != "failed"})
-        return Answer(prompt.id, settings.abstention, _NOTHING, prompt, abstained=True)
-    written = _generated(aw, prompt, generate, model)
-    text = aw.moderate(written)
-    if text is None:
-        aw.record(prompt, None, model=model, metadata={"blocked": True})
-        return Answer(prompt.id, settings.abstention, _NOTHING, prompt, blocked=True)
+        return Answer(prompt.id, settings.abstention, _NOTHING, prompt, abstained=True, calls=0)
+    messages = chat_of(prompt)
+    turn = last_user_turn(messages)
+    if turn is not None and any(context.kind == "document" for context in prompt.contexts):
+        messages[turn] = surrounded(messages[turn], after=_REQUEST)
+    with recording_errors(aw, prompt, model):
+        written = reply_to(messages, generate)
+    if (text := aw.moderate(written)) is None:
+        return blocked(aw, prompt, model, settings.abstention)
     citations = aw.cite(prompt, text)
     states = any(sentence.supported is not None for sentence in citations.sentences)
     abstained = not text.strip() or (not states and any(DECLINES.match(s.text) for s in citations.sentences))
@@ -85,27 +100,37 @@ def answer(aw: Serving, prompt: Prompt, generate: Generate, model: str | None, s
     return Answer(prompt.id, text if text.strip() else settings.abstention, citations, prompt, abstained)
 
 
-def _relevance(context: Context) -> float:
-    return float(context.details.get("relevance", context.why.get("similarity", 0.0)))
+def chat_of(prompt: Prompt) -> list[Message]:
+    request = prompt.request
+    if request.dialect == "chat" and not request.failure:
+        return list(prompt.messages)
+    messages = request.failure.told(request.messages) if request.failure else request.messages
+    return render(messages, prompt.contexts, prompt.layout or Layout())
 
 
-def _generated(aw: Serving, prompt: Prompt, generate: Generate, model: str | None) -> str:
-    messages: list[Message] = (
-        list(prompt.messages)
-        if prompt.request.dialect == "chat"
-        else render(prompt.request.messages, prompt.contexts, prompt.layout or Layout())
-    )
-    turn = last_user_turn(messages)
-    if turn is not None and any(context.kind == "document" for context in prompt.contexts):
-        messages[turn] = surrounded(messages[turn], after=_REQUEST)
+def reply_to(messages: Sequence[Message], generate: Generate) -> str:
+    text = generate(messages)
+    if text is not None and not isinstance(text, str):
+        raise InputError(f"`generate` returned a {type(text).__name__}.", "Return the text of the model's reply.")
+    return without_reasoning(text or "")
+
+
+@contextmanager
+def recording_errors(aw: Serving, prompt: Prompt, model: str | None) -> Iterator[None]:
     try:
-        text = generate(messages)
+        yield
     except Exception as error:
         aw.record(prompt, None, model=model, metadata={"error": type(error).__name__})
         raise
-    if text is not None and not isinstance(text, str):
-        raise InputError(f"`generate` returned a {type(text).__name__}.", "Return the text of the model's reply.")
-    return text or ""
+
+
+def blocked(aw: Serving, prompt: Prompt, model: str | None, text: str) -> Answer:
+    aw.record(prompt, None, model=model, metadata={"blocked": True})
+    return Answer(prompt.id, text, _NOTHING, prompt, blocked=True)
+
+
+def _relevance(context: Context) -> float:
+    return float(context.details.get("relevance", context.why.get("similarity", 0.0)))
 
 
 def _complaint(citations: Citations) -> str:

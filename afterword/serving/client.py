@@ -13,8 +13,10 @@ from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar, Unpack, cast
 
 from pydantic import BaseModel
 
+from afterword.checks.checker import CheckFunction
 from afterword.core.errors import InputError
 from afterword.core.messages import query_of, without_reasoning
+from afterword.serving.checking import Checkers
 from afterword.serving.compose import compose_all, unchanged
 from afterword.serving.concurrency import Poller
 from afterword.serving.events import (
@@ -127,6 +129,7 @@ class Afterword:
         self._shadow = shadow
         self._strict = strict
         self._audiences = Audiences()
+        self._checkers = Checkers(versions.source.workspace)
         # Two threads, so that loading a large version holds up neither feedback nor events.
         self._pollers = [
             Poller(self._follow_versions, versions.source.pull_seconds),
@@ -258,18 +261,39 @@ class Afterword:
         embed, enough = lineup.current.embed_queries, lineup.settings.documents.min_support
         return cite(grounds(prompt.contexts), query, response, embed, enough)
 
-    def answer(self, query: Chat, *, generate: "Generate | None" = None, **options: Unpack[Options]) -> "Answer":
-        """Compose, generate, check and record an answer, or abstain if no document is relevant.
+    def answer(
+        self,
+        query: Chat,
+        *,
+        generate: "Generate | None" = None,
+        check: bool | str | CheckFunction | None = None,
+        max_calls: int | None = None,
+        trusted: bool = False,
+        **options: Unpack[Options],
+    ) -> "Answer":
+        """Compose, generate, cite and record an answer, or abstain if no document is relevant.
 
         `generate` takes the messages and returns the reply's text. Without it, the target model is called.
+
+        With `check`, no document is needed, and a draft that fails is written again, in `max_calls` calls at most.
+        It is a function of the answer and the interaction, a checker's name, or True for that of `utility.judge`.
+        A `response_format` is checked first. The verdict is recorded as feedback, which may be `trusted`.
         """
         from afterword.providers.generation import generator
         from afterword.serving.answers import answer
+        from afterword.serving.drafts import Drafting
 
         prompt, settings = self.compose(query, **options), self.versions.lineup.settings
-        target = settings.models.target
-        model = None if generate else target.model
-        return answer(self, prompt, generate or generator(target), model, settings.documents)
+        model = None if generate else settings.models.target.model
+        generate = generate or generator(settings.models.target, prompt.request.response_format)
+        if check is None or check is False:
+            if max_calls is not None or trusted:
+                raise InputError("`max_calls` and `trusted` are for a checked answer.", "Give `check` too.")
+            return answer(self, prompt, generate, model, settings.documents)
+        checking = self._checkers.check_of(prompt.request, check, settings.utility)
+        max_calls = settings.serving.max_calls if max_calls is None else max_calls
+        drafting = Drafting(self, generate, model, checking, max_calls, trusted)
+        return drafting.answer(prompt, settings.documents.abstention)
 
     def moderate(self, response: str) -> str | None:
         """Pass a response through the hook that `load` was given. None means that it must not be shown."""
@@ -301,6 +325,7 @@ class Afterword:
             poller.stop()
         if self.calls:
             self.calls.close()
+        self._checkers.close()
         self.recorder.close()
         _delivering.discard(self)
 

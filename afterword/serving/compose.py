@@ -33,6 +33,8 @@ def compose_all(
         for row, vector in zip(rows, vectors, strict=True):
             candidates = _candidates(requests[row], vector, version, lineup.settings)
             candidates = moderated_contexts(moderator, candidates) if moderator else candidates
+            if failure := requests[row].failure:
+                candidates = failure.renewed(candidates, version.retriever.layout)
             prompts[row] = _prompt(requests[row], candidates, version, lineup, shadow)
     return [prompts[row] for row in range(len(requests))]
 
@@ -51,6 +53,8 @@ def _candidates(request: Request, vector: Vectors, version: LoadedVersion, setti
         response_format=request.response_format,
         tools=offered_tools(request.metadata),
     )
+    if request.failure:
+        query = request.failure.query(query, version.embed_queries([request.failure.text])[0])
     found = version.candidates(query, settings.serving) if query.text.strip() else []
     serves_documents = settings.documents.serves(request.scope.task)
     return [context for context in found if serves_documents or context.kind != "document"]
@@ -60,6 +64,7 @@ def _prompt(
     request: Request, candidates: list[Context], version: LoadedVersion, lineup: Lineup, shadow: bool
 ) -> Prompt:
     settings, layout = lineup.settings.serving, version.retriever.layout
+    layout = request.failure.layout(layout) if request.failure else layout
     if request.dialect == "anthropic" and role_of(request.given[0]) not in SYSTEM_ROLES:
         # The app sends its system prompt apart from these messages, and they cannot start with another.
         layout = layout.model_copy(update={"examples_as": "turns", "instructions_in": "user"})

@@ -47,7 +47,7 @@ def safe_metadata(metadata: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def interaction_event(prompt: Prompt, response: str | None, model: str | None, metadata: Mapping[str, Any]) -> Event:
-    scope, messages = prompt.request.scope, prompt.request.messages
+    scope, messages, failure = prompt.request.scope, prompt.request.messages, prompt.request.failure
     metadata = safe_metadata({**prompt.request.metadata, **metadata})
     scope, kept_to = replace(scope, tenant=scope.tenant or tenant_in(metadata)), groups_in(metadata)
     reply = {"role": "assistant", "content": response, "tool_calls": metadata.get("tool_calls")}
@@ -55,7 +55,7 @@ def interaction_event(prompt: Prompt, response: str | None, model: str | None, m
         "arm": prompt.arm,
         **prompt.experiment,
         "groups": list(scope.groups or kept_to) or None,
-        "visible_to": _visible_to(prompt.contexts, kept_to),
+        "visible_to": _visible_to([*prompt.contexts, *(failure.seen if failure else ())], kept_to),
         "turn": _turn_key(scope, [*messages, reply]),
         "follows": _previous_turn(scope, messages),
     }

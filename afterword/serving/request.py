@@ -11,6 +11,7 @@ from afterword.core.contexts import Scope
 from afterword.core.errors import InputError
 from afterword.core.formats import ResponseFormat, requested_format
 from afterword.core.messages import SYSTEM_ROLES, Message, query_of
+from afterword.retrieval.retries import Failure
 from afterword.serving.messages import (
     Dialect,
     dialect_of,
@@ -59,6 +60,8 @@ class Request:
     """The app's own messages, which are sent."""
     dialect: Dialect = "chat"
     response_format: ResponseFormat | None = None
+    failure: Failure | None = None
+    """The draft before, where this is a retry."""
 
     @classmethod
     def of(cls, chat: Chat, options: Mapping[str, Any]) -> Self:

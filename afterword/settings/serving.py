@@ -16,6 +16,7 @@ class ServingSettings(Section):
     explore: float = Field(
         default=0.0, ge=0, lt=1, description="The share of prompts in which one context is dropped or swapped."
     )
+    max_calls: int = Field(default=3, ge=1, description="The most model calls for one answer that has a `check`.")
     int8: bool = Field(
         default=True, description="Publish the encoder as int8 where a check shows that retrieval holds."
     )

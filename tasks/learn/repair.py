@@ -3,19 +3,17 @@
 from collections.abc import Set
 from dataclasses import replace
 
-from afterword.core.steps import Key, Step
-from afterword.retrieval.composer import inert
-from afterword.retrieval.encoder import normalise
-from afterword.retrieval.query import Query
+from afterword.core.contexts import KINDS
+from afterword.core.steps import Key
+from afterword.retrieval.composer import select
+from afterword.retrieval.encoder import Vectors
+from afterword.retrieval.retries import Failure
 from afterword.tasks.grading.custom import CustomGrader
 from afterword.tasks.learn.candidate import Candidate
 from afterword.tasks.learn.inputs import Inputs, Repairs
 from afterword.tasks.learn.replay import Replayer, Trial
 from afterword.tasks.models.embedder import Embedder
 from afterword.tasks.run import Run
-
-_ERROR_WEIGHT = 0.5
-_MOST_ERROR_CHARACTERS = 600
 
 
 def repair_failures(run: Run, inputs: Inputs, candidate: Candidate, replayer: Replayer) -> Repairs:
@@ -28,33 +26,28 @@ def repair_failures(run: Run, inputs: Inputs, candidate: Candidate, replayer: Re
 
 
 def _repair(candidate: Candidate, replayer: Replayer, embedder: Embedder, rounds: int, tried: Set[Key]) -> Repairs:
-    data, retriever = candidate.data, candidate.retriever
+    data = candidate.data
     rows = [row for row, step in enumerate(data.steps) if not step.good and step.replayable and step.key not in tried]
     rows = [row for row in rows if replayer.grader.can_verify(data.steps[row])]
     rows = rows[::-1][: replayer.models.budget.left // max(rounds, 1)] if rounds else []
-    failing = {row: (data.steps[row].bad.written, data.steps[row].complaint or "It is wrong.") for row in rows}
+    failing = {row: Failure(data.steps[row].bad.written, data.steps[row].complaint) for row in rows}
     results: dict[Key, str | None] = {}
     for _ in range(rounds):
-        errors = embedder.queries([error for _, error in failing.values()])
-        trials = []
-        for (row, (answer, error)), vector in zip(failing.items(), errors, strict=True):
-            query: Query = candidate.query_without_own(row)
-            query = replace(
-                query, text=f"{query.text}\n{error}", vector=normalise(query.vector + _ERROR_WEIGHT * vector)
-            )
-            trials.append(Trial(_retry(data.steps[row], answer, error), retriever.retrieve(query), retriever.layout))
-        attempts = {row: attempt for row, attempt in zip(failing, replayer.run(trials), strict=True) if attempt}
+        vectors = embedder.queries([failure.text for failure in failing.values()])
+        trials = {row: _retry(candidate, row, failing[row], v) for row, v in zip(failing, vectors, strict=True)}
+        attempts = {row: a for row, a in zip(trials, replayer.run(list(trials.values())), strict=True) if a}
         results |= {data.steps[row].key: a.answer.stored if a.grade.right else None for row, a in attempts.items()}
         failing = {
-            row: (a.answer.written, a.grade.feedback or "It is wrong.")
+            row: Failure(a.answer.written, a.grade.feedback, trials[row].contexts, failing[row])
             for row, a in attempts.items()
             if not a.grade.right
         }
     return results
 
 
-def _retry(step: Step, answer: str, error: str) -> Step:
-    said = f"That failed: <answer>{inert(error[:_MOST_ERROR_CHARACTERS])}</answer>\nGive the corrected answer alone."
-    return replace(
-        step, history=[*step.messages, {"role": "assistant", "content": answer}, {"role": "user", "content": said}]
-    )
+def _retry(candidate: Candidate, row: int, failure: Failure, vector: Vectors) -> Trial:
+    step, layout = candidate.data.steps[row], failure.layout(candidate.layout)
+    query = failure.query(candidate.query_without_own(row), vector)
+    found = [context for kind in KINDS for context in candidate.retriever.candidates(query, kind)]
+    contexts = select(failure.renewed(found, layout), layout)
+    return Trial(replace(step, history=failure.told(step.messages)), contexts, layout)

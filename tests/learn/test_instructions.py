@@ -201,7 +201,7 @@ def test_a_repaired_answer_that_passes_the_checker_becomes_an_example(app):
         "def check(answer, _):\n    return answer == 'security', 'say security'\n"
     )
     app.configure('[utility]\njudge = "check.py:check"\n')
-    app.endpoint.reply = lambda request: "security" if "say security" in request["messages"][-1]["content"] else "pin"
+    app.endpoint.reply = lambda request: "security" if "say security" in str(request["messages"]) else "pin"
     app.log(
         [
             {"query": query, "response": "pin", "score": 0, "tool_output": "Error: no queue"}

@@ -65,13 +65,14 @@ def readme(reader):
 def citations(reader):
     aw, shown = reader.load(), []
     aw.add_document("Refunds take five working days.", title="Refunds")
-    reader.model.says = lambda _: "Refunds take five working days [1]."
+    reader.model.says = lambda body: "repairs" if "queues are" in str(body) else "Refunds take five working days [1]."
     reader.names |= {"aw": aw, "prompt": aw.compose("How long do refunds take?"), "show": lambda *it: shown.append(it)}
     reader.names |= {"is_harmful": lambda text: "fire" in text, "mask_names": str.upper}
     yield
     found = reader.names["citations"]
     assert (reader.names["passage"].source, found.unsupported, found.invented) == (1, [found.sentences[1]], [4])
     assert [text for text, _ in shown] == ["Refunds take five working days [1]."]
+    assert (reader.names["routed"].text, reader.names["routed"].calls) == ("repairs", 2)
     assert [reader.names["aw"].moderate(text) for text in ("Ann", "Set fire to it")] == ["ANN", None]
 
 
