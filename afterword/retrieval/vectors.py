@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -37,6 +38,7 @@ class VectorSearch:
         self._exact = exact
         self._lists = lists
         self._codes = codes
+        self._size = int(exact.ntotal)
 
     @classmethod
     def build(cls, matrix: Vectors) -> Self:
@@ -45,7 +47,7 @@ class VectorSearch:
         return cls(exact)
 
     def __len__(self) -> int:
-        return int(self._exact.ntotal)
+        return self._size
 
     @property
     def matrix(self) -> Vectors:
@@ -83,7 +85,7 @@ class VectorSearch:
 
     def _best(self, vector: Vectors, rows: Rows, depth: int) -> tuple[Vectors, Rows]:
         scores = self.scores(vector, rows)
-        kept = np.argpartition(-scores, depth - 1)[:depth]
+        kept = (-scores).argpartition(depth - 1)[:depth]
         kept = kept[np.lexsort((rows[kept], -scores[kept]))]
         return scores[kept], rows[kept]
 
@@ -94,11 +96,14 @@ class VectorSearch:
             [rough], [rows] = self._codes.search(query, min(depth + _SHORTLIST_SPARES, len(self)))
         if len(rows := rows[rows >= 0]) < depth:
             return None
-        # The quantiser keeps each dimension's minimum, then its range. A value is off by at most half of 255 steps.
-        half_steps = faiss.vector_to_array(self._codes.sq.trained)[self._codes.d :] / 510
-        ceiling = float(rough[-1] + np.abs(query[0]) @ half_steps) + 1e-5
+        ceiling = float(rough[-1] + np.abs(query[0]) @ self._half_steps) + 1e-5
         scores, rows = self._best(vector, rows, depth)
         return (scores, rows) if scores[-1] > ceiling else None
+
+    @cached_property
+    def _half_steps(self) -> Vectors:
+        """The quantiser keeps each dimension's minimum, then its range. A value is off by at most half of 255 steps."""
+        return np.asarray(faiss.vector_to_array(self._codes.sq.trained)[self._codes.d :] / 510)
 
     def _from_lists(self, vector: Vectors, depth: int, selection: Selection | None) -> Rows:
         parameters = None

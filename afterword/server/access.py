@@ -4,6 +4,7 @@ import hmac
 import ipaddress
 import os
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Self
 from urllib.parse import urlsplit
 
@@ -51,8 +52,13 @@ class Keys:
             raise Refusal(401, "The key is missing or wrong.", f"Send `Authorization: Bearer` with {KEY_VARIABLE}.")
         # A web page can make a browser call loopback, directly or under a name of its own that points there.
         addresses = f"//{request.headers.get('host', '')}", request.headers.get("origin", "//localhost")
-        if not all(is_loopback(host_of(address)) for address in addresses):
+        if not all(map(_is_local, addresses)):
             raise Refusal(403, "Without a key, only local programs are served.", f"Set {KEY_VARIABLE} on the server.")
+
+
+@lru_cache
+def _is_local(address: str) -> bool:
+    return is_loopback(host_of(address))
 
 
 def is_loopback(host: str) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 import os
+from functools import lru_cache
 from typing import TypeGuard
 from urllib.parse import quote
 
@@ -19,7 +20,7 @@ from afterword.settings.models import Endpoint
 _ID_HEADER = "x-afterword-id"
 
 _OPTION_HEADERS = {
-    f"x-afterword-{name.replace('_', '-')}": name
+    f"x-afterword-{name.replace('_', '-')}".encode(): name
     for name in ("id", "tenant", "groups", "task", "user_id", "session_id")
 }
 _SENT_ON = ("openai-", "anthropic-", "idempotency-key", "traceparent", "tracestate")
@@ -94,13 +95,9 @@ class Proxy:
         """The answer has been read, unless it is a stream."""
         if not (base_url := self._upstream.base_url):
             raise Refusal(503, "There is no model to call.", "Start with --upstream, or set `models.target.base_url`.")
-        url = httpx2.URL(base_url)
-        base = url.path.rstrip("/")
-        if _is_anthropics(request):  # Its clients take a base URL without the version.
-            base = base.removesuffix("/v1") + "/v1"
-        url = url.copy_with(path=f"{base}/{path}")
-        if request.query_params:
-            url = url.copy_with(params=httpx2.QueryParams(request.url.query).merge(url.params))
+        url = _url_of(base_url, path, _is_anthropics(request))
+        if query := request.scope["query_string"]:
+            url = url.copy_with(params=httpx2.QueryParams(query.decode()).merge(url.params))
         try:
             outgoing = self.client.build_request(
                 request.method, url, content=content, headers=self._headers(request, url)
@@ -144,13 +141,22 @@ async def _answered(call: Call, answer: httpx2.Response) -> Response:
     return Response(content, answer.status_code, headers)
 
 
+@lru_cache
+def _url_of(base_url: str, path: str, is_anthropics: bool) -> httpx2.URL:
+    url = httpx2.URL(base_url)
+    base = url.path.rstrip("/")
+    if is_anthropics:  # Its clients take a base URL without the version.
+        base = base.removesuffix("/v1") + "/v1"
+    return url.copy_with(path=f"{base}/{path}")
+
+
 def _is_anthropics(request: Request) -> bool:
     return "anthropic-version" in request.headers or request.scope["route"].path_format.startswith("/v1/messages")
 
 
 def _options_in(request: Request) -> dict[str, object]:
-    given = {option: request.headers[name] for name, option in _OPTION_HEADERS.items() if name in request.headers}
-    texts = {option: value.encode("latin-1").decode(errors="backslashreplace") for option, value in given.items()}
+    given = {_OPTION_HEADERS[name]: value for name, value in reversed(request.headers.raw) if name in _OPTION_HEADERS}
+    texts = {option: value.decode(errors="backslashreplace") for option, value in given.items()}
     return {**texts, "groups": [group.strip() for group in texts.get("groups", "").split(",")]}
 
 

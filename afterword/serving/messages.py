@@ -40,7 +40,7 @@ CUT = "[nested too deeply]"
 
 
 def field_of(value: Any, name: str) -> Any:
-    return value.get(name) if isinstance(value, Mapping) else getattr(value, name, None)
+    return value.get(name) if type(value) is dict or isinstance(value, Mapping) else getattr(value, name, None)
 
 
 def is_pair(message: Any) -> bool:

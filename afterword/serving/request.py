@@ -2,6 +2,7 @@
 
 import numbers
 import re
+import secrets
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -65,6 +66,8 @@ class Request:
 
     @classmethod
     def of(cls, chat: Chat, options: Mapping[str, Any]) -> Self:
+        if options.get("api") is None and isinstance(chat, str):
+            return cls.decoded(own_messages(chat), options)
         if options.get("api") is None and is_plain_chat(chat):
             return cls.decoded([dict(message) for message in chat], options)
         given = own_messages(chat)
@@ -106,7 +109,7 @@ class Request:
 
 
 def new_id() -> str:
-    return GENERATED_ID + uuid.uuid4().hex
+    return GENERATED_ID + secrets.token_hex(16)
 
 
 def check_options(names: Iterable[str]) -> None:
@@ -130,7 +133,7 @@ def groups_from(value: object) -> tuple[str, ...]:
 def metadata_from(value: object) -> dict[str, Any]:
     if value is not None and not isinstance(value, Mapping):
         raise InputError(f"`metadata` is of type {type(value).__name__}.", "Give a mapping of JSON values.")
-    return dict(storable(value or {}))
+    return dict(storable(value)) if value else {}
 
 
 def _filter(where: Any) -> Mapping[str, Any] | None:

@@ -14,7 +14,9 @@ from afterword.storage.workspace import Workspace
 from afterword.tasks.models.embedder import Embedder
 from afterword.tasks.release.artifacts import add_version
 from afterword.tasks.release.versions import serve_version
-from benchmarks.common import CACHE, banking77
+from benchmarks.common import CACHE, afterword, banking77
+from benchmarks.learning import logs
+from benchmarks.learning.harness import write_rows
 
 FOLDER = CACHE / "serving"
 REAL = 10_000
@@ -51,6 +53,16 @@ def publish(workspace: Workspace, size: int) -> None:
     ]
     retriever = Retriever({"example": ContextIndex.build(entries)}, Settings().composer)
     serve_version(workspace, add_version(workspace, retriever, embedder(), gate="unverified", queries=queries()[0]))
+
+
+def learned() -> Path:
+    """What `optimize` publishes from a noisy log of the real rows: with a network, biases, formats and abstention."""
+    workspace = Workspace(FOLDER / "learned")
+    if current_version(workspace) is None:
+        FOLDER.mkdir(parents=True, exist_ok=True)
+        afterword(workspace.root, "ingest", write_rows(FOLDER / "log.jsonl", logs.noisy(0, 0.2, REAL).rows))
+        afterword(workspace.root, "optimize", "--budget", 0)
+    return workspace.root
 
 
 def workspace_of(size: int) -> Path:

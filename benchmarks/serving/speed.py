@@ -15,6 +15,7 @@ from afterword.retrieval.query import Query
 from benchmarks.serving import corpus
 
 TURN = 25
+BASELINE = "sentence-transformers + FAISS"
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"), "1")
 # Bytecode is cached, as it is for an installed package.
 ENVIRONMENT = os.environ | ONE_THREAD | {"PYTHONDONTWRITEBYTECODE": ""}
@@ -67,20 +68,30 @@ def retrieval(workspace: Path, queries: list[str]) -> dict[str, object]:
     return result
 
 
+def speed_up(ours: Contestant, theirs: Contestant) -> str:
+    """The ratio of the medians, with a 95% interval from resampling the turns."""
+    seconds = np.array([theirs.seconds, ours.seconds]).reshape(2, -1, TURN, 2)
+    draws = np.random.default_rng(0).integers(seconds.shape[1], size=(500, seconds.shape[1]))
+    ratios = [np.divide(*np.median(seconds[:, turns], axis=(1, 2))) for turns in (slice(None), *draws)]
+    low, high = np.percentile(ratios[1:], [2.5, 97.5], axis=0)
+    wall, processor = (f"{ratios[0][clock]:.2f} ({low[clock]:.2f} to {high[clock]:.2f})" for clock in (0, 1))
+    return f"{wall} times as fast, and {processor} in processor time"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--dspy", metavar="PYTHON", help="an interpreter that has dspy and sentence-transformers")
-    parser.add_argument("--large", type=int, default=1_000_000)
+    parser.add_argument("--large", type=int, metavar="CONTEXTS", help="also time an index of this size")
     parser.add_argument("--queries", type=int, default=1000)
     parser.add_argument("--starts", type=int, default=3, help="how often each is loaded")
     parser.add_argument("--times-only", action="store_true", help="skip recall and accuracy")
     args = parser.parse_args()
-    small, large, baseline = corpus.workspace_of(corpus.REAL), corpus.workspace_of(args.large), baseline_files()
-    entries = {
-        "afterword": (sys.executable, "afterword", small),
-        "afterword, large": (sys.executable, "afterword", large),
-        "sentence-transformers + FAISS": (sys.executable, "faiss", baseline),
-    } | ({"DSPy KNN": (args.dspy, "dspy", baseline)} if args.dspy else {})
+    sizes = {size: corpus.workspace_of(size) for size in (corpus.REAL, args.large) if size}
+    baseline = baseline_files()
+    entries = {f"afterword, {size:,}": (sys.executable, "afterword", path) for size, path in sizes.items()}
+    entries["afterword, learned"] = sys.executable, "afterword", corpus.learned()
+    entries[BASELINE] = sys.executable, "faiss", baseline
+    entries |= {"DSPy KNN": (args.dspy, "dspy", baseline)} if args.dspy else {}
     queries, running, loads = corpus.queries()[1], {}, {name: [] for name in entries}
     for _ in range(args.starts):
         for name, entry in entries.items():
@@ -88,7 +99,7 @@ def main() -> None:
                 running[name].stop()
             running[name] = Contestant(*entry)
             loads[name].append(running[name].load_seconds)
-    for start in range(0, args.queries, TURN):
+    for start in range(0, min(args.queries, len(queries)) - TURN + 1, TURN):
         for contestant in running.values():
             contestant.take_turn(queries[start : start + TURN])
     for name, contestant in running.items():
@@ -100,9 +111,10 @@ def main() -> None:
             f" (processor {load_cpu:.2f}); peak resident {contestant.peak_mb:.0f} MB",
             flush=True,
         )
-    if not args.times_only:
-        print("10,000:", json.dumps(retrieval(small, queries)))
-        print(f"{args.large:,}:", json.dumps(retrieval(large, queries[: args.queries])))
+    for name in [name for name in running if name.startswith("afterword")]:
+        print(f"{name}: {speed_up(running[name], running[BASELINE])}")
+    for size, path in {} if args.times_only else sizes.items():
+        print(f"{size:,}:", json.dumps(retrieval(path, queries if size == corpus.REAL else queries[: args.queries])))
 
 
 if __name__ == "__main__":

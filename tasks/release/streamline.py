@@ -1,35 +1,41 @@
-"""Strip from an exported encoder the steps that only batches of padded texts need."""
+"""Strip from an exported encoder the steps that only batches of padded texts need, and fuse its attention."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 import onnxruntime
-from onnx import helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 
 # Two lengths at which the model is run to see which sizes depend on the text.
 _LENGTHS = (7, 11)
 _LONGEST_CHECKED = 1024
+_CONTRIB = "com.microsoft"
+_ARRANGING = ("Reshape", "Transpose", "Identity", "Cast", "Mul", "Div")
 
 
 def for_single_texts(model: Any, longest: int) -> Any:
     """Return a model that gives the same vector for one unpadded text of up to `longest` tokens.
 
-    That is `model` itself where the result cannot be shown to be the same.
+    A rewrite is left out where its result cannot be shown to be the same.
     """
     if longest > _LONGEST_CHECKED:
         return model
-    single, outputs = copy.deepcopy(model), [output.name for output in model.graph.output]
+    single = _rewritten(model, longest, _fix_shapes, _drop_nan_guards, partial(_drop_masks, longest=longest))
+    return _rewritten(single, longest, _fuse_attention)
+
+
+def _rewritten(model: Any, longest: int, *steps: Callable[[Any], None]) -> Any:
+    changed, outputs = copy.deepcopy(model), [output.name for output in model.graph.output]
     with suppress(Exception):  # ONNX Runtime's errors share no base class.
-        _fix_shapes(single)
-        _drop_nan_guards(single)
-        _drop_masks(single, longest)
-        _prune(single)
-        before, after = (_values(version, outputs, (3, longest)) for version in (model, single))
+        for step in (*steps, _prune):
+            step(changed)
+        before, after = (_values(version, outputs, (3, longest)) for version in (model, changed))
         if np.allclose(before, after, atol=1e-5):
-            return single
+            return changed
     return model
 
 
@@ -62,6 +68,29 @@ def _drop_masks(model: Any, longest: int) -> None:
             if not masks[node.input[1]].any():
                 node.op_type = "Identity"
                 del node.input[1]
+
+
+def _fuse_attention(model: Any) -> None:
+    """One operator takes the place of a dozen, from the split into heads to their joining."""
+    maker = {name: node for node in model.graph.node for name in node.output}
+    taker = {name: node for node in model.graph.node if node.op_type not in ("Shape", "IsNaN") for name in node.input}
+
+    def source(name: str) -> str:
+        return source(maker[name].input[0]) if maker[name].op_type in _ARRANGING else name
+
+    def last(node: Any) -> Any:
+        return last(taker[node.output[0]]) if taker[node.output[0]].op_type in _ARRANGING else node
+
+    softmaxes = [node for node in model.graph.node if node.op_type == "Softmax"]
+    probed = _values(model, [node.output[0] for node in softmaxes], _LENGTHS[:1])[0]
+    for softmax, weights in zip(softmaxes, probed, strict=True):
+        scoring, mixing = maker[source(softmax.input[0])], taker[last(softmax).output[0]]
+        unsplit, joined = list(map(source, (*scoring.input, mixing.input[1]))), last(mixing)
+        joined.CopyFrom(
+            helper.make_node("MultiHeadAttention", unsplit, joined.output, domain=_CONTRIB, num_heads=weights.shape[1])
+        )
+        model.graph.value_info.append(helper.make_tensor_value_info(joined.output[0], TensorProto.FLOAT, None))
+    model.opset_import.append(helper.make_opsetid(_CONTRIB, 1))
 
 
 def _prune(model: Any) -> None:

@@ -1,6 +1,7 @@
 """Tiny models with random weights, exported as real ones are."""
 
 import numpy as np
+import onnx
 import pytest
 import torch
 from sentence_transformers import SentenceTransformer
@@ -16,10 +17,12 @@ from transformers import (
 
 from afterword.core.errors import ModelError
 from afterword.retrieval.documents.reranker import Reranker
+from afterword.retrieval.encoder import MODEL_FILE, OnnxEncoder
 from afterword.settings.models import EncoderSettings
 from afterword.tasks.documents.reranker_export import exported_reranker
 from afterword.tasks.models.embedder import Embedder
 from afterword.tasks.models.names import find_names
+from afterword.tasks.release.quantise import quantised_encoder
 
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "find", "this", "text", "my", "card", "is", "lost"]
 
@@ -39,7 +42,7 @@ def tokenizer():
 
 def bert(kind, **config):
     sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
-    return kind(BertConfig(vocab_size=len(WORDS), **sizes, **config)).eval()
+    return kind(BertConfig(vocab_size=64, **sizes, **config)).eval()
 
 
 def saved(model, folder):
@@ -66,6 +69,18 @@ def test_an_exported_encoder_gives_the_models_vectors_with_its_own_prompts(works
     ):
         np.testing.assert_allclose(ours, theirs, atol=1e-4)
     assert own.settings.query_prefix == "find this "
+
+
+def test_the_encoder_that_serves_has_its_attention_fused_and_gives_the_same_vectors(workspace, tmp_path):
+    modules = [Transformer(saved(bert(BertModel), tmp_path / "bert")), Pooling(8)]
+    SentenceTransformer(modules=modules, device="cpu").save(str(tmp_path / "model"), create_model_card=False)
+    embedder, texts = Embedder(workspace, EncoderSettings(model=str(tmp_path / "model"))), ["my card is lost", "card"]
+
+    folder = quantised_encoder(embedder.folder)
+
+    operators = {node.op_type for node in onnx.load(folder / MODEL_FILE).graph.node}
+    assert operators & {"MultiHeadAttention", "Softmax"} == {"MultiHeadAttention"}
+    np.testing.assert_allclose(OnnxEncoder(folder).encode(texts), embedder.queries(texts), atol=0.02)
 
 
 @pytest.mark.slow

@@ -42,7 +42,8 @@ def train_adapter(
         weights = torch.from_numpy(quality[batch]).clamp(min=1e-4)
         comparable = data.partitions[batch, None] == data.partitions[batch]
         np.fill_diagonal(comparable, False)
-        utility = torch.from_numpy(worth(data.answers.table(data.good[batch], data.good[batch])))
+        answers, own = np.unique(data.good[batch], return_inverse=True)
+        utility = torch.from_numpy(worth(data.answers.table(answers, answers)).take(own, axis=1).take(own, axis=0))
         vectors = torch.from_numpy(data.vectors[batch])
         vectors = functional.normalize(vectors * (torch.rand(vectors.shape, generator=generator) > _DROPOUT))
         adapted = functional.normalize(vectors + (vectors @ down).relu() @ up)
