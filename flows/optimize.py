@@ -36,7 +36,7 @@ def learn(run: Run, inputs: Inputs, replayer: Replayer) -> Learned:
     budget, lost = run.models.budget, len(Failures.among(inputs.versions).lost)
     allowance = Allowance.of(budget.left, inputs, run.settings, replayer.calls_per_trial, lost)
     split = tasks.split_holdout(run, inputs, allowance)
-    with budget.keeping_back(allowance.gate):
+    with budget.keeping_back(allowance.gate + allowance.decoding):
         candidate = tasks.curate_examples(run, split)
         with budget.limited_to(allowance.instructions):
             repairs = tasks.repair_failures(run, inputs, candidate, replayer)
@@ -45,7 +45,9 @@ def learn(run: Run, inputs: Inputs, replayer: Replayer) -> Learned:
         utilities = tasks.measure_utility(run, split, candidate, replayer)
     candidate = tasks.tune_retriever(run, split, candidate, utilities)
     final = tasks.refit(run, split, candidate, repairs)
-    decision = tasks.gate(run, split, candidate, final, replayer)
+    with budget.keeping_back(allowance.decoding):
+        decision = tasks.gate(run, split, candidate, final, replayer)
+    final = tasks.guide_decoding(run, inputs, final, replayer)
     return tasks.collect_findings(final, repairs, clusters, utilities, decision)
 
 

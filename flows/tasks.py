@@ -24,7 +24,7 @@ from afterword.tasks.learn.utility import stage as utility
 from afterword.tasks.learn.utility.measurements import Utilities
 from afterword.tasks.ops import demo, upgrade
 from afterword.tasks.ops import prune as pruning
-from afterword.tasks.release import canary, object_store, publish, storing
+from afterword.tasks.release import canary, decoding, object_store, publish, storing
 from afterword.tasks.release.gate import stage as gating
 from afterword.tasks.release.report import stage as report
 from afterword.tasks.warehouse import export
@@ -93,6 +93,7 @@ tune_retriever = task(tune.tune_retriever)
 refit = task(fitting.refit)
 
 gate = task(gating.gate)
+guide_decoding = task(decoding.guide_decoding)
 store = task(storing.store, retried=False)
 publish_waiting = task(publish.publish_waiting)
 leave_damaged = task(publish.leave_damaged)

@@ -7,6 +7,7 @@ from typing import Protocol, Self
 
 from afterword.core.contexts import KINDS, Context, Kind
 from afterword.retrieval.composer import select
+from afterword.retrieval.decoding.store import StateStore
 from afterword.retrieval.encoder import Embed, Vectors
 from afterword.retrieval.index import RANKING_FILE, WRITER_FILE, ContextIndex
 from afterword.retrieval.query import Query
@@ -14,6 +15,7 @@ from afterword.settings.layout import Layout
 
 # Asked for beyond the layout's counts, to stand in for contexts that do not fit the token budget.
 _SPARES = 2
+_STATES = "decoding"
 
 
 class Index(Protocol):
@@ -31,6 +33,8 @@ class Retriever:
 
     indexes: Mapping[Kind, Index]
     layout: Layout
+    states: StateStore | None = None
+    """Those of the examples, for guided decoding."""
 
     def retrieve(self, query: Query) -> list[Context]:
         """Return the contexts that the prompt should carry, best first."""
@@ -56,12 +60,15 @@ class Retriever:
     def save(self, folder: Path, queries: Vectors | None = None) -> None:
         for kind, index in self.indexes.items():
             index.save(folder / f"{kind}s", queries)
+        if self.states:
+            self.states.save(folder / _STATES)
 
     @classmethod
     def load(cls, folder: Path, layout: Layout, embed: Embed) -> Self:
         """`embed` embeds the other wordings of a query, where documents are searched with several."""
         present = {kind: folder / f"{kind}s" for kind in KINDS if (folder / f"{kind}s").exists()}
-        return cls({kind: _load_index(path, embed) for kind, path in present.items()}, layout)
+        states = StateStore.load(folder / _STATES) if (folder / _STATES).exists() else None
+        return cls({kind: _load_index(path, embed) for kind, path in present.items()}, layout, states)
 
 
 def _load_index(folder: Path, embed: Embed) -> Index:

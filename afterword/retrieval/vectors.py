@@ -60,7 +60,7 @@ class VectorSearch:
         vector, rows = np.ascontiguousarray(vector, np.float32), np.ascontiguousarray(rows, np.int64)
         scores = np.empty(len(rows), dtype=np.float32)
         if len(rows):
-            with _one_thread():
+            with one_thread():
                 pointers = (faiss.swig_ptr(scores), faiss.swig_ptr(rows))
                 self._exact.compute_distance_subset(1, faiss.swig_ptr(vector), len(rows), *pointers)
         return scores
@@ -79,7 +79,7 @@ class VectorSearch:
             return self._best(vector, selection.rows, depth)
         if self._codes is not None and (proven := self._from_codes(vector, depth)):
             return proven
-        with _one_thread():
+        with one_thread():
             scores, rows = self._exact.search(vector[None], depth)
         return scores[0][rows[0] >= 0], rows[0][rows[0] >= 0]
 
@@ -92,7 +92,7 @@ class VectorSearch:
     def _from_codes(self, vector: Vectors, depth: int) -> tuple[Vectors, Rows] | None:
         """Shortlist by 8-bit codes, a quarter of the memory. None where a row outside it might be among the best."""
         query = _padded(vector[None])
-        with _one_thread():
+        with one_thread():
             [rough], [rows] = self._codes.search(query, min(depth + _SHORTLIST_SPARES, len(self)))
         if len(rows := rows[rows >= 0]) < depth:
             return None
@@ -113,7 +113,7 @@ class VectorSearch:
             selector = faiss.IDSelectorBitmap(len(selection.bits), faiss.swig_ptr(selection.bits))
             parameters = faiss.SearchParametersIVF()
             parameters.sel, parameters.nprobe = selector, lists
-        with _one_thread():
+        with one_thread():
             rows: Rows = self._lists.search(_padded(vector[None]), depth, params=parameters)[1][0]
         return rows[rows >= 0]
 
@@ -194,7 +194,7 @@ def _read(path: Path) -> Any:
 
 
 @contextmanager
-def _one_thread() -> Iterator[None]:
+def one_thread() -> Iterator[None]:
     """One query gains nothing from OpenMP, whose thread pool hangs a process that was forked after using it."""
     before = faiss.omp_get_max_threads()
     faiss.omp_set_num_threads(1)

@@ -295,6 +295,16 @@ class Afterword:
         drafting = Drafting(self, generate, model, checking, max_calls, trusted)
         return drafting.answer(prompt, settings.documents.abstention)
 
+    def logits_processor(self, prompt: Prompt | Sequence[Prompt], model: Any, tokenizer: Any) -> Any:
+        """For `model.generate(..., logits_processor=[it])`: guide each token by the good answers to like queries.
+
+        For a batch, give its prompts in their order.
+        """
+        from afterword.serving.decoding import logits_processor
+
+        self._keep_polling()
+        return logits_processor(self.versions, prompt, model, tokenizer, self.moderator)
+
     def moderate(self, response: str) -> str | None:
         """Pass a response through the hook that `load` was given. None means that it must not be shown."""
         return moderated(self.moderator, response, "response")

@@ -43,8 +43,8 @@ def unchanged(request: Request, version: str | None) -> Prompt:
     return Prompt(request.id, version, placed(request.given, [], Layout(), request.dialect), [], "failed", request)
 
 
-def _candidates(request: Request, vector: Vectors, version: LoadedVersion, settings: Settings) -> list[Context]:
-    query = Query(
+def query_for(request: Request, vector: Vectors) -> Query:
+    return Query(
         query_of(request.messages),
         vector,
         request.scope,
@@ -53,6 +53,10 @@ def _candidates(request: Request, vector: Vectors, version: LoadedVersion, setti
         response_format=request.response_format,
         tools=offered_tools(request.metadata),
     )
+
+
+def _candidates(request: Request, vector: Vectors, version: LoadedVersion, settings: Settings) -> list[Context]:
+    query = query_for(request, vector)
     if request.failure:
         query = request.failure.query(query, version.embed_queries([request.failure.text])[0])
     found = version.candidates(query, settings.serving) if query.text.strip() else []

@@ -58,16 +58,16 @@ class LoadedVersion(Forkable):
     def embedded(self, note: Note, vectors: Vectors | None = None) -> Note:
         return note.embedded(self._embedding.of_note(note) if vectors is None else vectors, self._embedding.name)
 
-    def candidates(self, query: Query, settings: ServingSettings) -> list[Context]:
-        overlay = self.overlay
+    def candidates(self, query: Query, settings: ServingSettings, retriever: Retriever | None = None) -> list[Context]:
+        overlay, retriever = self.overlay, retriever or self.retriever
         if overlay.withdrawn:
             query = replace(query, excluded=overlay.withdrawn)
         is_agent = self.retriever.layout.is_agent(query.scope.task)
         [with_state] = with_states([query], self.embed_queries, lambda _: is_agent or overlay.has_states)
         query = with_state if is_agent else query
         if settings.overlay and overlay.stored:
-            return blended(self.retriever, overlay, query, with_state.key, settings.overlay_similarity)
-        return [context for kind in self.retriever.indexes for context in self.retriever.candidates(query, kind)]
+            return blended(retriever, overlay, query, with_state.key, settings.overlay_similarity)
+        return [context for kind in retriever.indexes for context in retriever.candidates(query, kind)]
 
     def has_private_documents(self, asker: Scope) -> bool:
         scopes = getattr(self.retriever.indexes.get("document"), "scopes", None)

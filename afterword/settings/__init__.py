@@ -3,6 +3,7 @@
 from pydantic import Field
 
 from afterword.settings.batch import (
+    DecodingSettings,
     ExampleSettings,
     GateSettings,
     InstructionSettings,
@@ -36,6 +37,7 @@ class Settings(Section):
     instructions: InstructionSettings = Field(default_factory=InstructionSettings, description="Corrective rules.")
     utility: UtilitySettings = Field(default_factory=UtilitySettings, description="Measuring how much contexts help.")
     tuning: TuningSettings = Field(default_factory=TuningSettings, description="What validation may choose from.")
+    decoding: DecodingSettings = Field(default_factory=DecodingSettings, description="Guiding a local model.")
     gate: GateSettings = Field(default_factory=GateSettings, description="The check before a version is published.")
 
     documents: DocumentSettings = Field(default_factory=DocumentSettings, description="Document retrieval.")

@@ -129,6 +129,14 @@ class TuningSettings(Section):
     layout: bool = Field(default=True, description="Try other values for the [composer] keys that are not set here.")
 
 
+class DecodingSettings(Section):
+    enabled: bool = Field(default=False, description="Store the target's states, for `aw.logits_processor`.")
+    weight: float | None = Field(
+        default=None, ge=0, lt=1, description="The neighbours' say in each token. Unset, it is chosen.", examples=[0.5]
+    )
+    max_examples: int = Field(default=5000, gt=0, description="The most examples to store, at 1 kB an answer token.")
+
+
 class GateSettings(Section):
     holdout: float = Field(
         default=0.2, gt=0, lt=1, description="The most of the log to hold out, from its new sessions."

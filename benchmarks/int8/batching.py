@@ -9,6 +9,7 @@ from torch.nn.functional import scaled_dot_product_attention
 from transformers import TopPLogitsWarper
 from transformers.models.llama.modeling_llama import apply_rotary_pos_emb
 
+from afterword.retrieval.decoding.processor import GuidedProcessor
 from afterword.tasks.models.backend import Reply, Request
 from afterword.tasks.models.local import LocalBackend, _shared_length, _with_calls
 
@@ -27,6 +28,7 @@ class _Sequence:
     """By layer, key or value, head and position."""
     cached: int
     chance: torch.Generator
+    guided: GuidedProcessor
 
     @property
     def answer(self) -> list[int]:
@@ -42,6 +44,7 @@ class _Sequence:
         return []
 
     def choose(self, logits: torch.Tensor) -> int:
+        [logits] = self.guided(torch.tensor([self.tokens]), logits[None])
         if not self.request.temperature:
             return int(logits.argmax())
         odds = TopPLogitsWarper(0.95)(None, logits[None] / self.request.temperature).softmax(-1)
@@ -82,7 +85,16 @@ class PackedBackend(LocalBackend):
             shared = known[source := max(known, key=known.get)]
             cache[..., :shared, :] = source.cache[..., :shared, :]
         chance = torch.Generator().manual_seed(request.seed)
-        return _Sequence(number, request, list(prompt), len(prompt), cache, shared, chance)
+        return _Sequence(
+            number,
+            request,
+            list(prompt),
+            len(prompt),
+            cache,
+            shared,
+            chance,
+            GuidedProcessor([request.guide], self._tokenizer),
+        )
 
     def _extend(self, going: Sequence[_Sequence]) -> None:
         spare = (_FREE_TOKENS - sum(len(one.tokens) - one.cached for one in going)) // len(going)

@@ -67,7 +67,7 @@ def sampler_for(rows: Sequence[Row]) -> Iterator[tuple[Sampler, Callable[[Sequen
         assign_credit(run)
         inputs = read_inputs(run, NO_DOCUMENTS)
         data = Dataset.embed(inputs.steps, embedder, MatchGrader(embedder))
-        candidate = curate_examples(run, Split(inputs, data, data, data.take([]), None, Allowance(0, 0, 0, 0, 0)))
+        candidate = curate_examples(run, Split(inputs, data, data, data.take([]), None, Allowance(0, 0, 0, 0, 0, 0)))
         shown = [e.draft for e in candidate.examples if not data.corrected[e.draft.row]]
         index = ContextIndex.build([Entry(draft.context, data.vectors[draft.row, None]) for draft in shown])
         candidate = candidate.with_index("example", index)

@@ -12,6 +12,8 @@ _GATE_SHARE, _EPISODES_SHARE = 0.35, 0.7
 _INSTRUCTION_SHARE = 0.6
 _CALLS_FOR_A_STEP = 4
 _CALLS_FOR_A_CORRECTION = 30
+MOST_GUIDED = 100
+"""The steps that choose the weight of guided decoding. As many again gate it."""
 
 
 def for_credit(budget: int) -> int:
@@ -41,6 +43,8 @@ class Allowance:
     """What instructions leave unspent can go to this, up to its own limit."""
     search: int
     """For layouts, and as many again for rewriting."""
+    decoding: int
+    """It also gets what the others leave."""
 
     @classmethod
     def of(cls, budget: int, inputs: Inputs, settings: Settings, calls_per_trial: int, lost: int = 0) -> Self:
@@ -54,9 +58,11 @@ class Allowance:
         gate = min(2 * calls_per_trial * (compared + extra), max(int(_GATE_SHARE * budget), for_a_verdict))
         if settings.gate.environment:
             gate = max(gate, int(_EPISODES_SHARE * budget))
-        rest, share = budget - gate, min(1.0, 2 * len(new) / max(len(steps), 1))
+        guides = settings.decoding.enabled and not settings.models.target.base_url
+        decoding = min((budget - gate) // 2, 5 * calls_per_trial * MOST_GUIDED) if guides else 0
+        rest, share = budget - gate - decoding, min(1.0, 2 * len(new) / max(len(steps), 1))
         measured = {(m.tenant, m.interaction_id) for m in inputs.measurements}
         corrections = sum(step.authority == 2 and step.key not in measured for step in steps)
         wanted = max(rest * share + _CALLS_FOR_A_CORRECTION * corrections, rest / 2 - len(inputs.measurements))
         utility = min(rest, int(wanted), _CALLS_FOR_A_STEP * len(steps) + _CALLS_FOR_A_CORRECTION * corrections)
-        return cls(holdout, gate, int(_INSTRUCTION_SHARE * rest), utility, int(rest * share / 4))
+        return cls(holdout, gate, int(_INSTRUCTION_SHARE * rest), utility, int(rest * share / 4), decoding)

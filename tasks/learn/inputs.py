@@ -30,7 +30,17 @@ from afterword.tasks.warehouse.steps import load_steps
 from afterword.tasks.warehouse.tombstones import tombstones
 from afterword.tasks.warehouse.versions import VersionRecord, read_versions
 
-_LEARNING_SETTINGS = {"models", "encoder", "examples", "instructions", "utility", "tuning", "gate", "composer"}
+_LEARNING_SETTINGS = {
+    "models",
+    "encoder",
+    "examples",
+    "instructions",
+    "utility",
+    "tuning",
+    "gate",
+    "composer",
+    "decoding",
+}
 
 Repairs = Mapping[Key, str | None]
 """The answer that passed the checker, or None where no round found one."""

@@ -9,6 +9,7 @@ from afterword.core.messages import Message
 from afterword.core.steps import Action, Key, Step
 from afterword.core.text import canonical, estimate_tokens
 from afterword.retrieval.composer import render
+from afterword.retrieval.decoding.guide import Guide
 from afterword.settings.layout import Layout
 from afterword.tasks.grading.choosing import open_grader
 from afterword.tasks.grading.grader import Grade, Grader
@@ -31,6 +32,7 @@ class Trial:
     step: Step
     contexts: Sequence[Context]
     layout: Layout
+    guide: Guide | None = None
 
     @property
     def messages(self) -> list[Message]:
@@ -65,7 +67,7 @@ class Replayer:
 
     def run(self, trials: Sequence[Trial]) -> list[Attempt | None]:
         """None where the budget ran out. A prompt too long for the model is a wrong answer."""
-        requests = [self._request(trial.step, trial.messages) for trial in trials]
+        requests = [self._request(trial.step, trial.messages, trial.guide) for trial in trials]
         replies = {n: reply for n, reply in enumerate(self.models.target.complete(requests)) if reply is not None}
         self.answered.update(trials[number].step.key for number, reply in replies.items() if not reply.error)
         self.rejected.update(trials[number].step.key for number in replies)
@@ -89,8 +91,8 @@ class Replayer:
         self.models.writer.check_rejections()
         self.models.judge.check_rejections()
 
-    def _request(self, step: Step, messages: Sequence[Message]) -> Request:
-        return Request(messages, self._max_tokens(step), options=replayed_parameters(step))
+    def _request(self, step: Step, messages: Sequence[Message], guide: Guide | None = None) -> Request:
+        return Request(messages, self._max_tokens(step), options=replayed_parameters(step), guide=guide)
 
     def _max_tokens(self, step: Step) -> int:
         limit = self.models.target.settings.max_tokens

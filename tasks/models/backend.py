@@ -3,10 +3,13 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from afterword.core.messages import Message
 from afterword.core.tool_calls import ToolCall
+
+if TYPE_CHECKING:
+    from afterword.retrieval.decoding.guide import Guide
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,8 @@ class Request:
     seed: int = 0
     options: Mapping[str, Any] = field(default_factory=dict)
     """The logged call's parameters, in the dialect that their `api` names."""
+    guide: "Guide | None" = None
+    """Only a local model takes one."""
 
 
 def is_plain(messages: Sequence[Message], options: Mapping[str, Any]) -> bool:

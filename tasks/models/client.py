@@ -93,7 +93,7 @@ class Llm:
         return can_score
 
     def _results(self, calls: Sequence[Call], kind: type[Result]) -> list[Result | None]:
-        keys = [digest(self.identity, asdict(call)) for call in calls]
+        keys = [digest(self.identity, _content(call)) for call in calls]
         known = {key: kind(**json.loads(value)) for key, value in self._cache.get(keys).items()}
         self.usage.cached += len(known)
         missing = list({key: call for key, call in zip(keys, calls, strict=True) if key not in known}.items())
@@ -136,6 +136,11 @@ class Llm:
         self.usage.prompt_tokens += result.prompt_tokens
         self.usage.completion_tokens += result.completion_tokens
         self.usage.cost += self.settings.cost(result.prompt_tokens, result.completion_tokens)
+
+
+def _content(call: Request | Continuation) -> dict[str, object]:
+    fields = dict(vars(call))
+    return fields | {"guide": guide.stamp} if (guide := fields.pop("guide", None)) else fields
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,8 @@ from afterword.core.errors import ModelError
 from afterword.core.messages import Message, text_of
 from afterword.core.progress import log
 from afterword.core.tool_calls import calls_of, calls_written_in, written
+from afterword.retrieval.decoding.processor import GuidedProcessor
+from afterword.retrieval.decoding.states import Fingerprint, States, states_of
 from afterword.tasks.models.backend import Continuation, Likelihood, Reply, Request, is_plain
 from afterword.tasks.models.export import loading
 from afterword.tasks.models.prefix_tree import PrefixTree, pack
@@ -71,7 +73,7 @@ class LocalBackend:
         fitting.sort(key=lambda number: (decoding(number), len(prompts[number])))
         for _, alike in groupby(fitting, key=decoding):
             for batch in _batches(list(alike), prompts):
-                replies = self._generate([prompts[number] for number in batch], requests[batch[0]])
+                replies = self._generate([prompts[number] for number in batch], [requests[n] for n in batch])
                 for number, reply in zip(batch, replies, strict=True):
                     yield number, _with_calls(reply) if requests[number].options.get("tools") else reply
 
@@ -79,16 +81,34 @@ class LocalBackend:
         return True
 
     def score(self, continuations: Sequence[Continuation]) -> Iterator[tuple[int, Likelihood]]:
+        unread = set(range(len(continuations)))
+        for number, sequence, logits in self._read(continuations):
+            unread.remove(number)
+            mean = logits.log_softmax(-1)[range(len(logits)), sequence[-len(logits) :]].mean().item()
+            yield number, Likelihood(mean, len(sequence) - 1)
+        yield from ((number, Likelihood(None)) for number in unread)
+
+    def states(self, examples: Sequence[tuple[str, str]]) -> Iterator[tuple[int, States]]:
+        """Of each answer after its query alone, unless that is too long for the model."""
+        asked = [Continuation([{"role": "user", "content": query}], answer) for query, answer in examples]
+        for number, sequence, logits in self._read(asked):
+            yield number, states_of(examples[number][0], sequence, logits.cpu().numpy(), self._tokenizer)
+
+    @torch.inference_mode()
+    def fingerprint(self) -> Fingerprint:
+        return Fingerprint.of(self._model.name_or_path, self._model, self._tokenizer)
+
+    def _read(self, continuations: Sequence[Continuation]) -> Iterator[tuple[int, list[int], torch.Tensor]]:
+        """For each that fits, all its tokens, and the logits before each token of its response."""
         sequences, responses = {}, {}
         for number, continuation in enumerate(continuations):
             prompt = self._prompt(continuation.messages, {})
             response = [*self._encode(continuation.response), self._tokenizer.eos_token_id]
-            if not prompt or len(prompt) + len(response) > self._window:
-                yield number, Likelihood(None)
-            else:
+            if prompt and len(prompt) + len(response) <= self._window:
                 sequences[number], responses[number] = prompt + response[:-1], response
         for tree in pack(sequences, _TREE_TOKENS if self._shares_prefixes else 0):
-            yield from self._score(tree, responses)
+            for number, logits in self._tree_logits(tree, responses):
+                yield number, sequences[number] + responses[number][-1:], logits
 
     def _encode(self, text: str) -> list[int]:
         return list(self._tokenizer.encode(text.encode(errors="replace").decode(), add_special_tokens=False))
@@ -117,13 +137,14 @@ class LocalBackend:
         return [self._tokenizer.eos_token_id, *([declared] if isinstance(declared, int) else declared)]
 
     @torch.inference_mode()
-    def _generate(self, prompts: list[list[int]], like: Request) -> list[Reply]:
+    def _generate(self, prompts: list[list[int]], requests: Sequence[Request]) -> list[Reply]:
         """Pad between the prefix that all prompts share, which is read once, and the rest of each."""
+        like, guided = requests[0], GuidedProcessor([request.guide for request in requests], self._tokenizer)
         shared = _shared_length([prompt[:-1] for prompt in prompts]) if self._shares_prefixes else 0
         width, pad = max(map(len, prompts)), self._stops[0]
         ids = [[*prompt[:shared], *[pad] * (width - len(prompt)), *prompt[shared:]] for prompt in prompts]
         mask = [[1] * shared + [0] * (width - len(prompt)) + [1] * (len(prompt) - shared) for prompt in prompts]
-        options: dict[str, Any] = {"do_sample": like.temperature > 0}
+        options: dict[str, Any] = {"do_sample": like.temperature > 0, "logits_processor": [guided]}
         if like.temperature:
             torch.manual_seed(like.seed)
             options |= {"temperature": like.temperature, "top_p": 0.95}
@@ -157,6 +178,7 @@ class LocalBackend:
                 break
             if len(kept) < len(going):
                 options["cache"].batch_select_indices(self._tensor(kept))
+                options["logits_processor"][0].keep(kept)
                 going = [going[place] for place in kept]
         return generated
 
@@ -166,7 +188,7 @@ class LocalBackend:
         return Reply(text, "stop" if end < len(tokens) else "length", prompt_tokens, end)
 
     @torch.inference_mode()
-    def _score(self, tree: PrefixTree, responses: Mapping[int, list[int]]) -> list[tuple[int, Likelihood]]:
+    def _tree_logits(self, tree: PrefixTree, responses: Mapping[int, list[int]]) -> Iterator[tuple[int, torch.Tensor]]:
         predicting = {number: path[-len(responses[number]) :] for number, path in tree.paths.items()}
         nodes = sorted({node for path in predicting.values() for node in path})
         shape = {}
@@ -176,13 +198,9 @@ class LocalBackend:
                 "attention_mask": self._tensor(tree.visibility())[None, None],
             }
         output = self._model(self._tensor([tree.tokens]), logits_to_keep=self._tensor(nodes), use_cache=False, **shape)
-        log_probabilities = output.logits[0].float().log_softmax(-1)
         row_of = {node: row for row, node in enumerate(nodes)}
-        results = []
         for number, path in predicting.items():
-            mean = log_probabilities[[row_of[node] for node in path], responses[number]].mean().item()
-            results.append((number, Likelihood(mean, len(tree.paths[number]))))
-        return results
+            yield number, output.logits[0, [row_of[node] for node in path]].float()
 
 
 def fastest_dtype() -> torch.dtype:

@@ -166,8 +166,10 @@ def cut_retriever(
         return cut_contexts(index, remainders, instruction_keys if kind == "instruction" else None)
 
     indexes = {kind: left for kind, index in retriever.indexes.items() if (left := cut(kind, index))}
-    unchanged = all(indexes.get(kind) is index for kind, index in retriever.indexes.items())
-    return retriever if unchanged else Retriever(indexes, retriever.layout)
+    if all(indexes.get(kind) is index for kind, index in retriever.indexes.items()):
+        return retriever
+    examples = getattr(indexes.get("example"), "contexts", ())
+    return Retriever(indexes, retriever.layout, retriever.states and retriever.states.only({c.id for c in examples}))
 
 
 def replace_version(artifact: Artifact, retriever: Retriever) -> None:

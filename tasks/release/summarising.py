@@ -9,7 +9,7 @@ from afterword.tasks.grading.kinds import kinds_by_task
 from afterword.tasks.learn.inputs import Inputs
 from afterword.tasks.release.outcome import Outcome
 from afterword.tasks.release.storing import Stored
-from afterword.tasks.release.summary import OptimizeSummary
+from afterword.tasks.release.summary import Guidance, OptimizeSummary
 from afterword.tasks.release.versions import pointed_to
 from afterword.tasks.run import Run
 
@@ -40,6 +40,7 @@ def summarise(
 
 def _findings(stored: Stored) -> dict[str, Any]:
     learned, candidate = stored.learned, stored.learned.candidate
+    states = candidate.retriever.states
     return {
         "answer_kinds": kinds_by_task(candidate.data.steps, candidate.data.answers.grader),
         "contexts": stored.contexts,
@@ -54,4 +55,5 @@ def _findings(stored: Stored) -> dict[str, Any]:
         "measured": len(learned.utilities.measurements),
         "tuning": candidate.tuning,
         "gate": learned.decision.gate,
+        "decoding": states and Guidance(len(states.by_example), states.weight, states.reason),
     }

@@ -19,6 +19,16 @@ NOTHING_NEW = "Nothing is new since the last run, so nothing was learned or publ
 
 
 @dataclass(frozen=True)
+class Guidance:
+    examples: int
+    weight: float
+    reason: str
+
+    def lines(self) -> Iterator[str]:
+        yield f"Guided decoding: {plural(self.examples, 'example')}, with weight {self.weight:g}; {self.reason}."
+
+
+@dataclass(frozen=True)
 class OptimizeSummary:
     budget: int
     run_id: str | None = None
@@ -51,6 +61,7 @@ class OptimizeSummary:
     measured: int = 0
     tuning: "Tuning | None" = None
     gate: "GateResult | None" = None
+    decoding: Guidance | None = None
     calls: int = 0
     usage: Mapping[str, Usage] = field(default_factory=dict)
     daily_cap_reached: bool = False
@@ -71,6 +82,7 @@ class OptimizeSummary:
             yield from self._learned()
             yield from self._cost()
             yield from self.gate.lines()
+            yield from self.decoding.lines() if self.decoding else ()
         if self.superseded:
             yield (
                 f"{plural(self.superseded, 'learned context')} superseded by a document or the system prompt: "

@@ -28,6 +28,7 @@ _SERVING_SETTINGS: Any = {
     "serving": True,
     "composer": True,
     "documents": True,
+    "decoding": {"enabled"},
     "models": {"target"},
     "optimize": {"require_approval"},
 }

@@ -41,7 +41,7 @@ def by_replay(pairs: Pairs, replayer: Replayer) -> tuple[list[Compared], bool]:
     The same prompt on both sides is a tie and costs nothing. A request that the endpoint rejects as it is served
     now is left out; one that it rejects only with the candidate's contexts is a wrong answer.
     """
-    differing = [number for number, pair in enumerate(pairs) if pair[0].messages != pair[1].messages]
+    differing = [number for number, pair in enumerate(pairs) if not _is_tie(*pair)]
     results: dict[int, Sequence[Attempt | None]] = {}
     size = max(1, replayer.models.budget.left // (2 * replayer.calls_per_trial))
     for start in range(0, len(differing), size):
@@ -52,7 +52,7 @@ def by_replay(pairs: Pairs, replayer: Replayer) -> tuple[list[Compared], bool]:
             break
     compared = []
     for number, pair in enumerate(pairs):
-        if pair[0].messages == pair[1].messages:
+        if _is_tie(*pair):
             compared.append(Compared(pair[0].step, 0, 0))
             continue
         before, after = results.get(number, (None, None))
@@ -64,6 +64,10 @@ def by_replay(pairs: Pairs, replayer: Replayer) -> tuple[list[Compared], bool]:
             Compared(pair[0].step, before.grade.value, after.grade.value, (before.answer.written, after.answer.written))
         )
     return compared, True
+
+
+def _is_tie(before: Trial, after: Trial) -> bool:
+    return before.guide is after.guide and before.messages == after.messages
 
 
 def by_agreement(pairs: Pairs, replayer: Replayer) -> list[Compared]:

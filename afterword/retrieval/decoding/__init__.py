@@ -1,0 +1,1 @@
+"""Guided decoding: mix what followed like states in good answers into each step of a local model."""
