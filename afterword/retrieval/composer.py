@@ -47,10 +47,10 @@ def select(contexts: Iterable[Context], layout: Layout) -> list[Context]:
                 chosen.append(context)
                 places[context.kind] -= 1
                 tokens_left -= tokens
-    return sorted(_without_contradictions(chosen), key=lambda context: -context.score)
+    return sorted(without_contradictions(chosen), key=lambda context: -context.score)
 
 
-def _without_contradictions(contexts: Sequence[Context]) -> Iterable[Context]:
+def without_contradictions(contexts: Sequence[Context]) -> Iterable[Context]:
     answers = {c.details[SOLE_ANSWER] for c in contexts if c.kind == "instruction" and SOLE_ANSWER in c.details}
     return (c for c in contexts if not answers or c.kind != "example" or c.response in answers or _is_exception(c))
 

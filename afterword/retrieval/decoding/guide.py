@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from afterword.core.contexts import Context
 from afterword.core.hashing import digest
+from afterword.retrieval.composer import without_contradictions
 from afterword.retrieval.decoding.mixer import Mixer
 from afterword.retrieval.decoding.states import BUCKETS, RECENT, States, copyable, endings, sampled
 from afterword.retrieval.decoding.store import StateStore
@@ -44,7 +45,8 @@ class Guide:
         None unless the best example shown has states: the others must not outvote a fresh or a private correction.
         """
         best = next((context.id for context in shown if context.kind == "example"), None)
-        found = sorted((context for context in found if context.id in store.by_example), key=lambda c: -c.score)
+        allowed = without_contradictions([*(context for context in shown if context.kind == "instruction"), *found])
+        found = sorted((context for context in allowed if context.id in store.by_example), key=lambda c: -c.score)
         if best not in {context.id for context in found}:
             return None
         states = [store.by_example[context.id] for context in found]
