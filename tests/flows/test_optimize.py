@@ -30,7 +30,8 @@ EDGES = {
     "tune retriever": {"split holdout", "choose wording", "measure utility"},
     "refit": {"split holdout", "tune retriever", "repair failures"},
     "gate": {"split holdout", "tune retriever", "refit"},
-    "collect findings": {"repair failures", "write instructions", "measure utility", "refit", "gate"},
+    "guide decoding": {"split holdout", "refit"},
+    "collect findings": {"repair failures", "write instructions", "measure utility", "guide decoding", "gate"},
     "store": {"split holdout", "collect findings"},
 }
 MODEL_STEPS = {"write instructions", "measure utility", "gate"}

@@ -10,6 +10,7 @@ import shutil
 from pathlib import Path
 
 import fsspec
+import pytest
 import xlsxwriter
 
 from afterword.storage.workspace import Workspace
@@ -88,6 +89,23 @@ def credit(reader):
     reader.shell("afterword ingest tests.jsonl")
     reader.shell("afterword credit")
     assert rows("select reward, confidence from rewards where interaction_id = 't'") == [(1, 1)]
+
+
+@scene("docs/decoding.md")
+def decoding(reader):
+    from tests.support.tiny_model import tiny_model  # torch takes seconds to import.
+
+    for part in tiny_model():
+        part.save_pretrained("tiny")
+    start_afresh(reader)
+    write_jsonl(Path("cards.jsonl"), [{"query": CARD, "response": "cards desk", "score": 1}])
+    reader.shell("afterword ingest cards.jsonl --public")
+    reader.saves_settings = True
+    reader.stand_ins["HuggingFaceTB/SmolLM2-135M-Instruct"] = str(Path("tiny").resolve())
+    reader.stand_ins |= {"enabled = true": "enabled = true\nweight = 0.6", "optimize": "optimize --budget 0"}
+    yield
+    assert events(Workspace.locate(), "interaction")[-1]["response"] == "cards desk"
+    assert reader.names["mixed"][0] == pytest.approx([0.6, 0.4])
 
 
 @scene("docs/documents.md")
