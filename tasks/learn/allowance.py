@@ -12,8 +12,8 @@ _GATE_SHARE, _EPISODES_SHARE = 0.35, 0.7
 _INSTRUCTION_SHARE = 0.6
 _CALLS_FOR_A_STEP = 4
 _CALLS_FOR_A_CORRECTION = 30
-MOST_GUIDED = 100
-"""The steps that choose the weight of guided decoding. As many again gate it."""
+MOST_GUIDED_CALLS = 500
+"""For choosing the weight of guided decoding, and gating it."""
 
 
 def for_credit(budget: int) -> int:
@@ -59,7 +59,7 @@ class Allowance:
         if settings.gate.environment:
             gate = max(gate, int(_EPISODES_SHARE * budget))
         guides = settings.decoding.enabled and not settings.models.target.base_url
-        decoding = min((budget - gate) // 2, 5 * calls_per_trial * MOST_GUIDED) if guides else 0
+        decoding = min((budget - gate) // 2, MOST_GUIDED_CALLS) if guides else 0
         rest, share = budget - gate - decoding, min(1.0, 2 * len(new) / max(len(steps), 1))
         measured = {(m.tenant, m.interaction_id) for m in inputs.measurements}
         corrections = sum(step.authority == 2 and step.key not in measured for step in steps)

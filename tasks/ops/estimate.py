@@ -11,7 +11,7 @@ from afterword.storage.workspace import Workspace
 from afterword.tasks.credit.stage import assign_credit
 from afterword.tasks.documents.stage import NO_DOCUMENTS
 from afterword.tasks.ingest.stage import drain_inbox
-from afterword.tasks.learn.allowance import Allowance
+from afterword.tasks.learn.allowance import MOST_GUIDED_CALLS, Allowance
 from afterword.tasks.learn.inputs import read_inputs
 from afterword.tasks.learn.instructions.clusters import LEAST_FAILURES
 from afterword.tasks.run import recorded_run
@@ -55,7 +55,10 @@ def estimate_run(workspace: Workspace, budget: int | None) -> Estimate:
         clusters = min(settings.instructions.clusters, failures // LEAST_FAILURES)
         stages = {"gate": allowance.gate, "instructions": min(allowance.instructions, clusters * _CALLS_FOR_A_CLUSTER)}
         searches = allowance.search * (settings.tuning.layout + settings.tuning.rewriting)
-        stages["utility and tuning"] = min(allowance.utility + searches, budget - sum(stages.values()))
+        left = budget - sum(stages.values())
+        stages["utility and tuning"] = min(allowance.utility + searches, left - allowance.decoding)
+        if allowance.decoding:
+            stages["guided decoding"] = min(left - stages["utility and tuning"], MOST_GUIDED_CALLS)
 
         sample, layout, calls = inputs.steps[-_SAMPLE:], settings.composer, sum(stages.values())
         asked = fmean(

@@ -11,7 +11,7 @@ from afterword.core.progress import log
 from afterword.core.steps import Step
 from afterword.retrieval.decoding.guide import Guide, widened
 from afterword.retrieval.decoding.store import StateStore
-from afterword.tasks.learn.allowance import MOST_GUIDED
+from afterword.tasks.learn.allowance import MOST_GUIDED_CALLS
 from afterword.tasks.learn.candidate import Candidate
 from afterword.tasks.learn.dataset.split import across_sessions, split_newest
 from afterword.tasks.learn.fitting import fit
@@ -42,7 +42,7 @@ def _weight(run: Run, inputs: Inputs, final: Candidate, store: StateStore, repla
     if weight == 0:
         return 0.0, "it is set so"
     calls = (2 if weight else 2 + len(_WEIGHTS)) * replayer.calls_per_trial
-    count = min(MOST_GUIDED, run.models.budget.left // calls)
+    count = min(MOST_GUIDED_CALLS, run.models.budget.left) // calls if store.by_example else 0
     validation, held_out = _set_aside(run, inputs, final, store, count, replayer) if count >= _LEAST_STEPS else ([], [])
     if min(len(validation), len(held_out)) < _LEAST_STEPS:
         untried = store.weight if weight is None or strict else weight
