@@ -10,6 +10,8 @@ import numpy as np
 
 from afterword.core.hashing import text_hash
 from afterword.core.messages import Message, logged_request, text_of
+from afterword.core.transcripts import has_history
+from afterword.retrieval.encoder import Embed, Vectors
 from afterword.retrieval.query import embed_conversations
 from afterword.retrieval.state import embed_states
 from afterword.serving.overlay.journal import Journal, Note
@@ -126,7 +128,7 @@ def erase_versions(db: Connection, workspace: Workspace, erasure: Erasure) -> li
             if requests and "instruction" in artifact.retriever.indexes:
                 # The version's own encoder, which the settings may since have replaced.
                 embed = Embedder(workspace, artifact.manifest.encoder).queries
-                keys = np.concatenate([embed_conversations(embed, requests), embed_states(embed, requests)])
+                keys = _keys_of(requests, embed)
             left = cut_retriever(artifact.retriever, erasure.remainder, asked=asked, instruction_keys=keys)
             if left is artifact.retriever:
                 continue
@@ -135,10 +137,19 @@ def erase_versions(db: Connection, workspace: Workspace, erasure: Erasure) -> li
     return changed
 
 
-def _erased_requests(db: Connection) -> list[Sequence[Message]]:
-    """Those that instructions may be found by."""
-    rows = records(db, "from gone_interactions where query not in (select query from repeated)")
-    return [logged_request(row["query"], said.recent()) for row, said in zip(rows, histories(db, rows), strict=True)]
+def _erased_requests(db: Connection) -> list[tuple[Sequence[Message], bool]]:
+    """Those that instructions may be found by, each with whether others asked the same query."""
+    rows = records(db, "select *, query in (select query from repeated) as repeated from gone_interactions")
+    asked = (logged_request(row["query"], said.recent()) for row, said in zip(rows, histories(db, rows), strict=True))
+    requests = zip(asked, (row["repeated"] for row in rows), strict=True)
+    return [(messages, repeated) for messages, repeated in requests if has_history(messages) or not repeated]
+
+
+def _keys_of(requests: Sequence[tuple[Sequence[Message], bool]], embed: Embed) -> Vectors:
+    """A state is its asker's own, even where its last turn is everybody's "yes"."""
+    states = embed_states(embed, [messages for messages, _ in requests])
+    own = [messages for messages, repeated in requests if not repeated]
+    return np.concatenate([states, embed_conversations(embed, own)]) if own else states
 
 
 def empty_derived_files(workspace: Workspace) -> None:
