@@ -1,6 +1,7 @@
-"""What the agent benchmarks share: the similarity baselines, and how their examples are shown."""
+"""What the agent benchmarks share: the similarity baselines, and how a model is asked for its next action."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,13 +9,16 @@ from afterword.core.contexts import STATE, Context
 from afterword.core.messages import Message, query_of, text_of
 from afterword.core.tool_calls import calls_of, written
 from afterword.core.transcripts import transcript
-from benchmarks.learning.harness import embedder
+from afterword.retrieval.composer import render
+from afterword.settings.layout import Layout
+from benchmarks.learning.harness import answers, embedder
 
 Logged = tuple[Sequence[Message], Message]
 """A request, and the action that followed."""
 
 # The encoder reads 256 tokens, so a history is cut at its start, where that loses least.
 _CHARACTERS = 900
+_SHOWN_CHARACTERS = 100
 
 
 def last_user_turn(messages: Sequence[Message]) -> str:
@@ -41,3 +45,23 @@ def as_example(logged: Logged) -> Context:
     messages, action = logged
     text = text_of(action.get("content"))
     return Context("", "example", transcript(messages), text, details={STATE: True}, tool_calls=calls_of(action))
+
+
+def actions(
+    model: str, requests: Sequence[Sequence[Message]], shown: Sequence[Sequence[Context]], max_tokens: int
+) -> list[str]:
+    """A small model repeats its own last turn, and follows examples only if the request has their form.
+
+    So it is given the system prompt, and the end of the latest line of each state, its own included.
+    """
+    prompts = []
+    for messages, examples in zip(requests, shown, strict=True):
+        now = {"role": "user", "content": f"<query>{_end_of(transcript(messages))}</query>"}
+        prompts.append(render([messages[0], now], [replace(e, text=_end_of(e.text)) for e in examples], Layout()))
+    said = (answer.split("<answer>")[:2][-1] for answer in answers(model, prompts, max_tokens))
+    return [answer.partition("</answer")[0].strip() for answer in said]
+
+
+def _end_of(state: str) -> str:
+    role, _, said = state.splitlines()[-1].partition(": ")
+    return f"{role}: {said[-_SHOWN_CHARACTERS:]}" if said else role[-_SHOWN_CHARACTERS:]

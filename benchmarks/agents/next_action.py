@@ -8,19 +8,16 @@ from dataclasses import replace
 import numpy as np
 
 import afterword
-from afterword.core.contexts import Context
 from afterword.core.messages import Message
 from afterword.core.text import canonical
 from afterword.core.tool_calls import ToolCall, calls_written_in
-from afterword.retrieval.composer import render
 from afterword.settings.layout import Layout
 from benchmarks.agents import harness, star_logs
 from benchmarks.agents.star_logs import Dialogue, label_of_calls, steps
-from benchmarks.learning.harness import MEDIUM, answers, embedder, learn, new_workspace, print_comparison
+from benchmarks.learning.harness import MEDIUM, embedder, learn, new_workspace, print_comparison
 
 _BASELINES = {"last user turn": harness.last_user_turn, "whole history": harness.whole_history}
 _CORRUPTED = 0.2
-_SHOWN_MESSAGES = 6
 _REPLY_TOKENS = 64
 
 
@@ -70,11 +67,6 @@ def _label_of_calls(calls: Sequence[ToolCall]) -> str:
         return ""
 
 
-def prompt(messages: Sequence[Message], shown: Sequence[Context]) -> list[Message]:
-    """A small model is given the end of the dialogue only."""
-    return render([messages[0], *messages[1:][-_SHOWN_MESSAGES:]], shown, Layout())
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--split", default="test", choices=("validation", "test"))
@@ -86,17 +78,19 @@ def main() -> None:
     arms = examples(scored, [messages for messages, _, _ in asked], "corrupted" if args.answers else "clean")
     right = np.array([label for _, _, label in asked])
     print(f"\nThe top example, on {len(asked):,} steps")
-    print_comparison({arm: (np.array([x for _, x in own]) == right) * 1.0 for arm, own in arms.items()}, [*_BASELINES])
+    tops = {arm: (np.array([label for _, label in own]) == right) * 1.0 for arm, own in arms.items()}
+    print_comparison(tops, [*_BASELINES])
     if rows := random.Random(0).sample(range(len(asked)), len(asked))[: args.answers]:
         templates = {
             canonical(action["content"]): label for _, action, label in steps(logged) if label and action["content"]
         }
-        marks = {}
-        for arm, own in arms.items():
-            given = answers(args.model, [prompt(asked[row][0], own[row][0]) for row in rows], _REPLY_TOKENS)
+        better, marks = max(_BASELINES, key=lambda arm: tops[arm].mean()), {}
+        for arm in ("Afterword", better):
+            requests, shown = [asked[row][0] for row in rows], [arms[arm][row][0] for row in rows]
+            given = harness.actions(args.model, requests, shown, _REPLY_TOKENS)
             marks[arm] = (np.array([label_of(answer, templates) for answer in given]) == right[rows]) * 1.0
         print(f"\nThe next action of {args.model}, on {len(rows)} steps")
-        print_comparison(marks, [*_BASELINES])
+        print_comparison(marks, [better])
 
 
 if __name__ == "__main__":
