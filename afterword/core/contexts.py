@@ -20,6 +20,8 @@ ON_REQUEST = "on_request"
 """In a fresh example's details: its call asked for JSON, so it goes only to calls that do."""
 TOOLS = "tools"
 """In the details of an example or an instruction: the tools that it names, which a request must offer."""
+LACKED = "lacked"
+"""In an example's details: the tools that like steps called and its own did not have. A request must offer none."""
 STATE = "state"
 """In an example's details: its text is an agent's state, and not one user's turn."""
 

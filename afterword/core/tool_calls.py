@@ -71,6 +71,11 @@ def offered_tools(metadata: Mapping[str, Any]) -> frozenset[str]:
     return frozenset(function["name"] for function in _functions(offered))
 
 
+def is_command(text: str) -> bool:
+    """A call in a few plain words, such as "put red mug on shelf": the first is its name."""
+    return bool(re.fullmatch(r"\w+(?: [\w-]+){1,7}", text.strip()))
+
+
 def written(text: str | None, calls: Iterable[ToolCall]) -> str:
     """An action as one text. Without calls it is the text itself."""
     tagged = (f'<call name="{name_of(call)}">{call["function"]["arguments"]}</call>' for call in calls)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
-from afterword.core.contexts import TOOLS, UNSCOPED, Scope
+from afterword.core.contexts import LACKED, TOOLS, UNSCOPED, Scope
 from afterword.core.formats import ResponseFormat
 from afterword.core.messages import Message, text_of
 from afterword.retrieval.encoder import Embed, Vectors, normalise
@@ -39,7 +39,8 @@ class Query:
         return self.vector if self.state is None else self.state
 
     def admits(self, context_id: str, details: Mapping[str, Any]) -> bool:
-        return context_id not in self.excluded and all(name in self.tools for name in details.get(TOOLS, ()))
+        suits = all(name in self.tools for name in details.get(TOOLS, ()))
+        return context_id not in self.excluded and suits and self.tools.isdisjoint(details.get(LACKED, ()))
 
 
 def embed_conversations(embed: Embed, chats: Sequence[Sequence[Message]]) -> Vectors:

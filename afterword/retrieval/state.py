@@ -1,4 +1,4 @@
-"""An agent's state as one vector: its goal, and its last few actions and their results."""
+"""An agent's state as one vector: its goal, its last few actions and their results, and what it has yet to use."""
 
 import hashlib
 import re
@@ -9,8 +9,8 @@ from itertools import islice, takewhile
 
 import numpy as np
 
-from afterword.core.messages import Message, query_of, text_of
-from afterword.core.tool_calls import arguments_of, calls_of, json_or_text, leaves, name_of
+from afterword.core.messages import SYSTEM_ROLES, Message, query_of, text_of
+from afterword.core.tool_calls import arguments_of, calls_of, is_command, json_or_text, leaves, name_of, written
 from afterword.core.transcripts import has_history
 from afterword.retrieval.encoder import Embed, Vectors, normalise
 from afterword.retrieval.query import Query
@@ -63,7 +63,23 @@ def _aspects(chat: Sequence[Message]) -> list[Aspect]:
         (0.7, (), [_features(action) for action in actions]),
         (0.7, [r[:_CHARACTERS] for r in results if isinstance(r, str)], [_result_features(r) for r in results]),
         (0.3, (), [called or ["none"]]),
+        (0.9, (), [_unused(recent[len(said) :], goal[0] if goal else "")]),
     ]
+
+
+def _unused(earlier: Sequence[Message], goal: str) -> list[str]:
+    """The words that the agent was told on its way, and that none of its actions has taken up yet."""
+    told, used = set[str](), set(_words(goal))
+    for message in earlier:
+        if message.get("role") == "assistant":
+            used.update(_words(written(text_of(message.get("content")), calls_of(message))))
+        elif message.get("role") not in SYSTEM_ROLES:
+            told.update(_words(text_of(message.get("content"))))
+    return sorted(told - used)
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"[^\W\d_]+", text[:_CHARACTERS].casefold())
 
 
 def _texts(messages: Iterable[Message]) -> list[str]:
@@ -71,7 +87,9 @@ def _texts(messages: Iterable[Message]) -> list[str]:
 
 
 def _features(action: Message) -> list[str]:
-    return _call_features(action) or re.findall(r"\w+", text_of(action.get("content")).casefold())[:_FEATURES]
+    """Of a command only the verb, since its values would make episodes alike that merely handle the same things."""
+    text = text_of(action.get("content"))
+    return _call_features(action) or re.findall(r"\w+", text.casefold())[: 1 if is_command(text) else _FEATURES]
 
 
 def _call_features(action: Message) -> list[str]:

@@ -5,7 +5,7 @@ from collections import deque
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-from afterword.core.contexts import STATE
+from afterword.core.contexts import STATE, Scope
 from afterword.core.errors import AfterwordError
 from afterword.core.messages import logged_request
 from afterword.retrieval.query import embed_conversations
@@ -132,7 +132,8 @@ class LocalRecorder(Forkable):
                     self._problems.warn(_AMBIGUOUS.format(event["interaction_id"]))
                 return bool(found)
             interaction = found[0]
-            of_agent = self._versions.lineup.current.retriever.layout.is_agent(interaction.get("task"))
+            asker = Scope(interaction.get("tenant"), task=interaction.get("task"))
+            of_agent = self._versions.lineup.current.retriever.layout.is_agent(asker)
             approval = settings.optimize.require_approval
             if note := feedback_note(event, interaction, needs_approval=approval, of_agent=of_agent):
                 # Found by what was asked, since the note's own text may be masked.

@@ -62,7 +62,7 @@ class LoadedVersion(Forkable):
         overlay, retriever = self.overlay, retriever or self.retriever
         if overlay.withdrawn:
             query = replace(query, excluded=overlay.withdrawn)
-        is_agent = self.retriever.layout.is_agent(query.scope.task)
+        is_agent = self.retriever.layout.is_agent(query.scope)
         [with_state] = with_states([query], self.embed_queries, lambda _: is_agent or overlay.has_states)
         query = with_state if is_agent else query
         if settings.overlay and overlay.stored:

@@ -4,6 +4,8 @@ from typing import Literal
 
 from pydantic import Field
 
+from afterword.core.contexts import Scope
+from afterword.core.hashing import digest
 from afterword.settings.section import Section
 
 
@@ -27,6 +29,21 @@ class Layout(Section):
     agent_tasks: tuple[str, ...] = Field(
         default=(), description='The tasks whose examples are found by state; "" is all. Unset, the log decides.'
     )
+    found_agents: tuple[str, ...] = Field(default=(), repr=False)
+    """The `task_key`s of the agents in the log. A run fills it in, so it is not shown as a setting."""
+    found_others: tuple[str, ...] = Field(default=(), repr=False)
+    """Those of the named tasks that are no agent's, beside an agent that names no task."""
 
-    def is_agent(self, task: str | None) -> bool:
-        return task in self.agent_tasks or "" in self.agent_tasks
+    def is_agent(self, asker: Scope) -> bool:
+        """What was found without a tenant, or without a task, holds wherever its examples go."""
+
+        def among(found: tuple[str, ...], name: str | None) -> bool:
+            return bool(found) and any(task_key(owner, name) in found for owner in {None, asker.tenant})
+
+        if asker.task in self.agent_tasks or "" in self.agent_tasks or among(self.found_agents, asker.task):
+            return True
+        return among(self.found_agents, None) and not among(self.found_others, asker.task)
+
+
+def task_key(tenant: str | None, task: str | None) -> str:
+    return digest(tenant, task, length=12)

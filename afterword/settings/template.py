@@ -25,7 +25,7 @@ def _tables(section: type[Section], prefix: str) -> Iterator[str]:
         table = section_in(field.annotation)
         if table is None:
             continue
-        keys = {key: inner for key, inner in table.model_fields.items() if section_in(inner.annotation) is None}
+        keys = {key: own for key, own in table.model_fields.items() if own.repr and not section_in(own.annotation)}
         if keys:
             yield ""
             yield f"## {field.description}"

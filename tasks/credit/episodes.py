@@ -18,6 +18,7 @@ from afterword.sql import sql_step
 from afterword.tasks.credit.kpi.linking import Kpi
 from afterword.tasks.grading.grader import numbered
 from afterword.tasks.grading.match import MatchGrader
+from afterword.tasks.grading.moves import moves
 from afterword.tasks.models.embedder import Embedder
 from afterword.tasks.warehouse.connection import Connection, records
 from afterword.tasks.warehouse.conversations import histories
@@ -67,8 +68,8 @@ def credit_steps(episodes: Sequence[EpisodeStep], failed_calls: Set[Key], embedd
     steps, scores = [each.step for each in episodes], np.array([each.score for each in episodes])
     results = np.where([step.key in failed_calls for step in steps], 0, scores)
     near, weight = _like_states(episodes, embedder)
-    moves = MatchGrader(embedder).similarity([each.action.move for each in episodes])
-    same = moves(np.arange(len(steps)), near.rows) > _SAME_MOVE
+    alike = MatchGrader(embedder).similarity(moves(steps, [each.action for each in episodes]))
+    same = alike(np.arange(len(steps)), near.rows) > _SAME_MOVE
     # Each mean starts from one episode at the usual success around this state, so that a few cannot decide.
     usual = (results + (weight * results[near.rows]).sum(axis=1)) / (1 + weight.sum(axis=1))
     with_it = (usual + results + (weight * same * results[near.rows]).sum(axis=1)) / (2 + (weight * same).sum(axis=1))

@@ -219,7 +219,7 @@ def _similarity_retriever(run: Run, layout: Layout) -> Retriever:
             entries["document"].append(Entry(context, vector[None]))
     return Retriever(
         {kind: ContextIndex.build(found) for kind, found in entries.items() if found},
-        layout.model_copy(update={"agent_tasks": ()}),
+        layout.model_copy(update={"agent_tasks": (), "found_agents": ()}),
     )
 
 

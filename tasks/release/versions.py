@@ -12,6 +12,7 @@ from afterword.core.contexts import KINDS, Context, Kind
 from afterword.core.errors import ArtifactError, DamagedArtifactError, InputError
 from afterword.retrieval.artifact import CANARY, CURRENT, PREVIOUS, Artifact, Manifest, current_version, verify
 from afterword.retrieval.context_store import ContextStore
+from afterword.settings.layout import Layout
 from afterword.storage.files import write_text
 from afterword.storage.workspace import Workspace
 from afterword.tasks.warehouse.locks import locked
@@ -126,7 +127,8 @@ def compare_versions(workspace: Workspace, older: str, newer: str) -> Difference
     (before, old), (after, new) = version_contexts(workspace, older), version_contexts(workspace, newer)
     added = [context.to_dict() for name, context in new.items() if name not in old]
     removed = [context.to_dict() for name, context in old.items() if name not in new]
-    was, now = ({"encoder": manifest.encoder.model, **manifest.layout.model_dump()} for manifest in (before, after))
+    shown = {name for name, field in Layout.model_fields.items() if field.repr}
+    was, now = ({"encoder": own.encoder.model, **own.layout.model_dump(include=shown)} for own in (before, after))
     changed = {name: (was[name], now[name]) for name in was if was[name] != now[name]}
     return Difference(added, removed, len(old.keys() & new.keys()), changed)
 

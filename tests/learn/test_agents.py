@@ -1,8 +1,18 @@
 import json
 
+import numpy as np
 import pytest
 
+from afterword.core.contexts import Scope
+from afterword.core.sharing.answers import Exchange
+from afterword.core.sharing.lexicon import NO_EVIDENCE
+from afterword.core.sharing.screening import screen
+from afterword.core.steps import Action, Step
 from afterword.core.tool_calls import arguments_of, name_of, tool_call
+from afterword.retrieval.state import embed_states
+from afterword.settings.layout import Layout
+from afterword.tasks.grading.moves import moves
+from afterword.tasks.learn.dataset.agents import with_agent_tasks
 from tests.support import shop
 from tests.support.fake_endpoint import is_for_writer
 from tests.support.workspaces import write_jsonl
@@ -55,6 +65,16 @@ def test_a_correction_that_is_a_call_is_served_at_once_at_its_own_step_and_after
         assert (example.response, list(map(name_of, example.tool_calls))) == ("", ["cancel_order"])
         assert shop.order_of(1) not in f"{example.text} {example.action}"
     assert learned.id.startswith("ex-")
+
+
+@pytest.mark.fast
+def test_the_values_in_a_strangers_corrected_call_stay_with_that_stranger(app):
+    app.log(shop.episodes(4, 0))
+    with app.load() as aw:
+        name = aw.record(aw.compose(shop.looked_up(9), tools=shop.TOOLS, user_id="u9"), shop.EXCUSE)
+        aw.feedback(name, correction=shop.calling("cancel_order", "every order"), trusted=False)
+    app.optimize()
+    assert app.sql("select user_id from contexts where tool_calls like '%every order%'") == [("u9",)]
 
 
 def test_a_rejected_call_stays_out(app, cli):
@@ -134,3 +154,70 @@ def test_a_run_learns_from_calls_and_results_that_hold_odd_json(app):
     assert app.optimize().serving == "v0001"
     with app.load() as aw:
         assert list(map(name_of, best(aw, shop.asked(NEW)).tool_calls)) == ["get_order"] * 2
+
+
+def test_only_the_tenants_and_tasks_with_episodes_are_agents():
+    steps = [
+        Step("1", "", asker=Scope("acme"), episode_score=1),
+        Step("2", "", asker=Scope("acme", task="labels")),
+        Step("3", "", asker=Scope("other")),
+        Step("4", "", asker=Scope(task="shop"), episode_score=1),
+        Step("5", "", asker=Scope("acme", task="shop")),
+    ]
+    layout = with_agent_tasks(Layout(), steps)
+    assert [layout.is_agent(step.asker) for step in steps] == [True, False, False, True, True]
+    assert [layout.is_agent(Scope(tenant, task="new")) for tenant in ("acme", "other", None)] == [True, False, False]
+
+
+@pytest.mark.fast
+def test_an_excuse_for_a_missing_tool_is_not_shown_where_the_tool_is_on_offer(app):
+    def row(tools, response, **metadata):
+        request = {"request": {"api": "chat", "tools": tools}}
+        return {"query": "Please cancel my order", "response": response, "score": 1, "metadata": request | metadata}
+
+    calls = shop.calling("cancel_order", "last")["tool_calls"]
+    app.log([row(shop.TOOLS[:1], "I cannot do that."), row(shop.TOOLS, "", tool_calls=calls)])
+    app.optimize()
+    with app.load() as aw:
+        served = [aw.compose("Please cancel my order", tools=tools).contexts for tools in (shop.TOOLS[:1], shop.TOOLS)]
+    assert [[example.response for example in own] for own in served] == [["I cannot do that."], [""]]
+
+
+def told(order, thing):
+    said = [
+        "Begin.",
+        "read note",
+        f"You must {order} the {thing}.",
+        f"take {thing}",
+        "Done.",
+        "shut door",
+        "Done.",
+    ]
+    return [{"role": ("user", "assistant")[place % 2], "content": text} for place, text in enumerate(said)]
+
+
+def test_commands_that_differ_only_in_what_their_episodes_were_about_are_one_move():
+    things = ["red mug", "plate", "fork", "spoon", "bowl"]
+    steps = [Step("", "Done.", history=told("wash", thing)) for thing in things]
+    commands = ["wash red mug by door", "wash plate by door", "dry fork by door", "wash spoon by hand", "wash cup"]
+    assert [move.text for move in moves(steps, list(map(Action, commands)))] == [
+        "wash … by door",
+        "wash … by door",
+        "dry … by door",
+        "wash … by hand",
+        "wash cup",
+    ]
+
+
+def test_a_state_is_nearer_to_one_with_the_same_open_order_than_to_one_about_the_same_thing():
+    chats = [told("wash", "mug"), told("wash", "plate"), told("dry", "mug")]
+    asked, same_order, same_thing = embed_states(lambda texts: np.full((len(texts), 400), 0.05), chats)
+    assert asked @ same_order > asked @ same_thing + 0.01
+
+
+def test_a_command_is_shared_with_a_stand_in_for_the_rare_word_that_it_copies():
+    messages = told("wash", "samovar")[:3]
+    exchange = Exchange(messages[-1]["content"], "take samovar", messages, shows_state=True)
+    state, command = screen(exchange, NO_EVIDENCE, "seed").example
+    verb, value = command.split()
+    assert (verb, value in state, "samovar" in state + command) == ("take", True, False)

@@ -12,7 +12,7 @@ from afterword.core.sharing.lexicon import Lexicon
 from afterword.core.sharing.marking import GENERAL, IDENTIFYING, Mark, Sentence, Word, marked, words_of
 from afterword.core.sharing.scrubbing import hidden_in
 from afterword.core.sharing.tokens import sentence_texts
-from afterword.core.tool_calls import ToolCall
+from afterword.core.tool_calls import ToolCall, is_command
 
 _TOOL_ROLES = ("tool", "function")
 _NEW_IN_AN_ANSWER = 7
@@ -99,7 +99,14 @@ class Answer:
         own = {word.key: word for word in words_of(self.sentences)}
         copied = {key: word for key, word in self._withheld.items() if key in own}
         if self._exchange.shows_state:
-            return {key: word for key, word in (self._given | copied).items() if _is_a_value(word, own[key])}
+            sources = self._given | copied
+            values = {key: word for key, word in sources.items() if _is_a_value(word, own[key])}
+            if is_command(self._text):
+                # Its arguments are values as a call's are, alone or in a rare combination.
+                phrases = {key for pair in self._repeated_phrases([*self._asked, *self._earlier]) for key in pair}
+                rare = {key for key in sources if own[key].mark is not Mark.KNOWN}
+                return {key: own[key] for key in list(own)[1:] if key in phrases | rare} | values
+            return values
         if not self.is_code:
             return {key: word for key, word in copied.items() if {word.mark, own[key].mark} & IDENTIFYING}
         whole_passage = len(self._repeated_phrases(self._asked)) > 2
@@ -156,10 +163,8 @@ class Answer:
         """Whether it repeats a rare combination of words that the query is not shown with."""
         if self.is_code:
             return False
-        turns = (marked(text, self._lexicon) for text in _earlier_turns(self._exchange, ["user"]))
-        earlier = [sentence for turn in turns if hidden_in(turn) for sentence in turn]
         repeated = [pair for pair in self._repeated_phrases(self._asked) if self._withheld.keys() & pair]
-        repeated += self._repeated_phrases(earlier)
+        repeated += self._repeated_phrases(self._earlier)
         told = [pair for pair in repeated if self.copied_values.keys().isdisjoint(pair)]
         return len(told) > 2 * self._exchange.by_operator
 
@@ -177,6 +182,12 @@ class Answer:
     def _repeated_phrases(self, source: Sequence[Sentence]) -> list[tuple[str, str]]:
         said = {pair for sentence in source for pair in sentence.new_phrases()}
         return list({pair for sentence in self.sentences for pair in sentence.new_phrases() if pair in said})
+
+    @cached_property
+    def _earlier(self) -> list[Sentence]:
+        """Of the user's earlier turns, those that could not be shown whole."""
+        turns = (marked(text, self._lexicon) for text in _earlier_turns(self._exchange, ["user"]))
+        return [sentence for turn in turns if hidden_in(turn) for sentence in turn]
 
     @cached_property
     def _prompted(self) -> frozenset[str]:

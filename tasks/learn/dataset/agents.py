@@ -1,25 +1,34 @@
 """Tell an agent's steps from other interactions, and give them the tools that their log leaves out."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from afterword.core.contexts import Scope
 from afterword.core.steps import Step
 from afterword.core.tool_calls import ToolCall, arguments_of, calls_of, name_of
 from afterword.core.transcripts import tools_called
 from afterword.core.values import mapping
-from afterword.settings.layout import Layout
+from afterword.settings.layout import Layout, task_key
 
 _TYPES = {str: "string", bool: "boolean", int: "number", float: "number", list: "array", dict: "object"}
 
 
 def with_agent_tasks(layout: Layout, steps: Sequence[Step]) -> Layout:
-    """Unless the settings name them, they are the tasks with a scored episode or a request that follows a tool call."""
+    """Unless the settings name them, they are each tenant's tasks with a scored episode or a tool's result."""
     if "agent_tasks" in layout.model_fields_set:
         return layout
-    tasks = {step.asker.task or "" for step in steps if step.episode_score is not None or tools_called(step.history)}
-    return layout.model_copy(update={"agent_tasks": tuple(sorted(tasks))})
+    agents = (step.asker for step in steps if step.episode_score is not None or tools_called(step.history))
+    found = {(asker.tenant, asker.task) for asker in agents}
+    layout = layout.model_copy(update={"found_agents": _keys(found)})
+    named = {(step.asker.tenant, step.asker.task) for step in steps if step.asker.task} - found
+    others = ((tenant, task) for tenant, task in named if layout.is_agent(Scope(tenant)))
+    return layout.model_copy(update={"found_others": _keys(others)})
+
+
+def _keys(tasks: Iterable[tuple[str | None, str | None]]) -> tuple[str, ...]:
+    return tuple(sorted(task_key(*task) for task in tasks))
 
 
 def as_agent_steps(steps: Sequence[Step], layout: Layout) -> list[Step]:
@@ -33,7 +42,7 @@ def as_agent_steps(steps: Sequence[Step], layout: Layout) -> list[Step]:
     def completed(step: Step) -> Step:
         if (seen := tools[step.asker.tenant, step.asker.task]) and not step.metadata.get("request"):
             step = replace(step, metadata={**step.metadata, "request": {"api": "chat", "tools": seen}})
-        return replace(step, of_agent=True) if layout.is_agent(step.asker.task) else step
+        return replace(step, of_agent=True) if layout.is_agent(step.asker) else step
 
     return list(map(completed, steps))
 

@@ -16,6 +16,7 @@ from afterword.retrieval.query import Query, embed_conversations
 from afterword.retrieval.state import embed_states
 from afterword.tasks.grading.grader import numbered
 from afterword.tasks.grading.match import MatchGrader
+from afterword.tasks.grading.moves import moves
 from afterword.tasks.learn.dataset.answers import NONE, Answers
 from afterword.tasks.models.embedder import Embedder
 
@@ -34,8 +35,11 @@ class EmbeddedSteps:
     @classmethod
     def embed(cls, steps: Sequence[Step], embedder: Embedder, grader: MatchGrader) -> Self:
         good, bad = ([step.good for step in steps], [step.bad for step in steps])
-        for row in (row for row, step in enumerate(steps) if step.of_agent):
-            good[row], bad[row] = good[row].move, bad[row].move
+        # The values that a stranger typed must not be vouched for by a trusted step that merely makes the same move.
+        rows = [row for row, step in enumerate(steps) if step.of_agent and (step.trusted or not step.corrected)]
+        both = moves([steps[row] for row in rows] * 2, [side[row] for side in (good, bad) for row in rows])
+        for place, row in enumerate(rows):
+            good[row], bad[row] = both[place], both[place + len(rows)]
         answers = Answers([action for pair in zip(good, bad, strict=True) for action in pair], grader)
         asked = vectors = embed_conversations(embedder.queries, [step.messages for step in steps])
         if rows := [row for row, step in enumerate(steps) if step.shows_state]:

@@ -1,17 +1,20 @@
 """Turn each good response into a draft example: its id, its wording, and who may be given it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from afterword.core.answer_keys import answer_key, code_key
-from afterword.core.contexts import QUESTION, STATE, TOOLS, Context, Scope, question_key
+from afterword.core.contexts import LACKED, QUESTION, STATE, TOOLS, Context, Scope, question_key
 from afterword.core.hashing import digest
 from afterword.core.sharing.scrubbing import OMITTED
 from afterword.core.steps import Step
 from afterword.core.text import canonical
 from afterword.core.transcripts import tools_called
 from afterword.tasks.learn.dataset.dataset import Dataset
+from afterword.tasks.learn.dataset.trust import ALIKE
 from afterword.tasks.warehouse.catalogue import ContextRecord
 
 _UNBACKED = "its feedback is untrusted, and no other user's outcome supports it yet"
@@ -79,12 +82,13 @@ def draft_examples(data: Dataset, catalogue: Mapping[str, ContextRecord]) -> Ite
         if known.barred
     }
     named = {_shared_id(name): known.context.action for name, known in catalogue.items()}
+    lacked = _lacked_tools(data)
     for row, step in enumerate(data.steps):
         if not step.good:
             continue
         scope = step.shared_scope
         text, response = step.example or (step.shown_query, step.good.text)
-        calls, details = step.example_calls if step.example else step.good.tool_calls, _details(step)
+        calls, details = step.example_calls if step.example else step.good.tool_calls, _details(step, lacked[row])
         usual, unusual = (example_id(scope, step.situation, step.good.written, exact=e) for e in (False, True))
         exact = unusual in named or differ_in_case(step.good.written, named.setdefault(usual, step.good.written))
         context = Context(
@@ -131,9 +135,20 @@ def draft_examples(data: Dataset, catalogue: Mapping[str, ContextRecord]) -> Ite
             yield Draft(row, context, restriction)
 
 
-def _details(step: Step) -> dict[str, Any]:
+def _lacked_tools(data: Dataset) -> list[set[str]]:
+    """For each step. Without its tool an agent makes an excuse, which is no example for one that has the tool."""
+    lacked: list[set[str]] = [set() for _ in data.steps]
+    calling, near = np.array([bool(step.good.tool_calls) for step in data.steps]), data.neighbours
+    counted = (near.similarity >= ALIKE) & (calling & data.votes.backed)[near.rows]
+    for row in np.flatnonzero(counted.any(axis=1)).tolist():
+        called = {name for other in near.rows[row, counted[row]] for name in data.steps[other].good.tools}
+        lacked[row] = called - data.steps[row].tools - set(data.steps[row].good.tools)
+    return lacked
+
+
+def _details(step: Step, lacked: Set[str]) -> dict[str, Any]:
     tools = sorted({*step.good.tools, *(tools_called(step.messages) if step.shows_state else ())})
-    named = {STATE: step.shows_state, TOOLS: tools}
+    named = {STATE: step.shows_state, TOOLS: tools, LACKED: sorted(lacked)}
     return {QUESTION: question_key(step.situation)} | {name: value for name, value in named.items() if value}
 
 

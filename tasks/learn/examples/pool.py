@@ -6,9 +6,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from afterword.core.contexts import VOUCHED
+from afterword.core.contexts import LACKED, VOUCHED
 from afterword.core.messages import text_of
-from afterword.core.steps import Step
 from afterword.core.text import canonical, estimate_tokens
 from afterword.retrieval.encoder import Vectors
 from afterword.retrieval.neighbours import find_neighbours
@@ -109,26 +108,29 @@ def _settle_questions(examples: Sequence[Example], data: Dataset) -> None:
     """Keep one answer to each question, and none that a later verdict of the same standing calls wrong."""
     condemned: dict[Hashable, tuple[int, int]] = {}
     for row in np.flatnonzero((data.bad != NONE) & (data.authority > 0) & (data.weights >= 0.9)).tolist():
-        key = data.partitions[row], _question(data.steps[row]), data.bad[row]
+        key = data.partitions[row], _question(data, row), data.bad[row]
         condemned[key] = max(condemned.get(key, (0, 0)), (data.authority[row], row))
     winners: dict[Hashable, Example] = {}
     for example in (example for example in examples if example.status == "active"):
         row, context = example.draft.row, example.draft.context
-        question = _question(data.steps[row])
+        question = _question(data, row)
         verdict = condemned.get((data.partitions[row], question, data.good[row]), (0, 0))
         # One thumb down does not undo an answer that several people have rated good.
         undone = verdict > (data.authority[row], row) and (verdict[0] == 2 or len(example.rows) < 3)
+        asked = context.scope, question, tuple(context.details.get(LACKED, ()))
         if undone and not example.draft.pinned:
             example.retire(f"interaction {data.steps[verdict[1]].id} marks this answer as wrong")
-        elif (winner := winners.setdefault((context.scope, question), example)) is not example:
+        elif (winner := winners.setdefault(asked, example)) is not example:
             example.retire(f"{winner.draft.context.id} answers the same question, and is more trusted or newer")
 
 
-def _question(step: Step) -> tuple[str, ...]:
-    """A short turn, such as "yes please", asks something else in each conversation."""
+def _question(data: Dataset, row: int) -> Hashable:
+    """A short turn, such as "yes please", asks something else in each conversation. A state is more than it shows."""
+    if (step := data.steps[row]).shows_state:
+        return data.vectors[row].tobytes()
     turns = step.messages if step.history and len(step.query.encode(errors="replace")) <= _SHORT_TURN else ()
     earlier = [text_of(turn.get("content")) for turn in turns if turn.get("role") == "user"][-2:-1]
-    return tuple(map(canonical, (step.situation,) if step.shows_state else (*earlier, step.query)))
+    return tuple(map(canonical, (*earlier, step.query)))
 
 
 def _settle_near_duplicates(examples: Sequence[Example], data: Dataset, similarity: float) -> None:

@@ -76,8 +76,8 @@ def _corrected_since(record: ContextRecord, helped: Sequence[int], data: Embedde
 
 def _not_among(rows: Sequence[int], others: Sequence[int], data: EmbeddedSteps) -> list[int]:
     """A key and a withheld vector of the same query would tie."""
-    asked = {canonical(data.steps[row].query) for row in others}
-    return [row for row in rows if canonical(data.steps[row].query) not in asked]
+    asked = {canonical(data.steps[row].situation) for row in others}
+    return [row for row in rows if canonical(data.steps[row].situation) not in asked]
 
 
 def rows_of(record: ContextRecord, interaction_ids: Iterable[str], data: EmbeddedSteps) -> list[int]:

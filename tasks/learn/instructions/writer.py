@@ -9,6 +9,7 @@ from afterword.core.sharing.abuse import contacts_in
 from afterword.core.sharing.scrubbing import PLACEHOLDER
 from afterword.core.steps import Action, Step
 from afterword.core.text import canonical, is_label
+from afterword.core.tool_calls import tool_call
 from afterword.retrieval.composer import inert
 from afterword.tasks.learn.instructions.lessons import agent_evidence
 from afterword.tasks.models.backend import Reply, Request
@@ -61,6 +62,22 @@ _SHOWN_HOW_FOR_PROGRAMS = (
         'Join texts with "++", never with "+".',
     ),
 )
+_SHOWN_HOW_FOR_AGENTS = (
+    (
+        [
+            Step("", "Is room 4 free?", Action("", (tool_call("find_room", {"room": 4}),)), Action("I cannot tell.")),
+            Step("", "Any room left?", Action("", (tool_call("find_room", {}),)), Action("Please ask at the desk.")),
+        ],
+        "When a guest asks for a room, call find_room before you reply.",
+    ),
+    (
+        [
+            Step("", "Pay it", Action("Shall I pay 20 euros?"), Action("", (tool_call("pay_bill", {"sum": 20}),))),
+            Step("", "The bill is due", Action("May I pay it now?"), Action("", (tool_call("pay_bill", {"sum": 9}),))),
+        ],
+        "Ask whether to go ahead before any payment.",
+    ),
+)
 _REFUSAL = re.compile(
     r"\W*(i(?:'m| am)? (?:sorry|unable|can(?:no|')t|won't|will not|apologi[sz]e)|as an ai|sorry)", re.I
 )
@@ -94,7 +111,8 @@ def revise(writer: Llm, misses: Sequence[tuple[str, Sequence[Step]]]) -> list[st
 def _prompt(request: str, failures: Sequence[Step]) -> list[Message]:
     messages: list[Message] = [{"role": "system", "content": _TASK}]
     for_programs = any(looks_like_code(step.good.text) for step in failures)
-    for steps, rule in _SHOWN_HOW_FOR_PROGRAMS if for_programs else _SHOWN_HOW:
+    shown_how = _SHOWN_HOW_FOR_PROGRAMS if for_programs else _SHOWN_HOW
+    for steps, rule in _SHOWN_HOW_FOR_AGENTS if failures[0].of_agent else shown_how:
         messages.append({"role": "user", "content": f"{_evidence(steps, ())}\n\n{_ANGLES[0]}"})
         messages.append({"role": "assistant", "content": rule})
     return [*messages, {"role": "user", "content": request}]

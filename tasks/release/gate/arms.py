@@ -37,7 +37,8 @@ def retriever_arm(retriever: Retriever, embed: Embed, barred: Barred | None = No
     def compose(steps: Sequence[Step]) -> list[Trial]:
         vectors = embed_conversations(embed, [step.messages for step in steps])
         queries = list(map(query_for, steps, vectors))
-        return list(map(trial, steps, with_states(queries, embed, lambda q: retriever.layout.is_agent(q.scope.task))))
+        queries = with_states(queries, embed, lambda query: retriever.layout.is_agent(query.scope))
+        return list(map(trial, steps, queries))
 
     return compose
 
