@@ -37,6 +37,7 @@ def locked(workspace: Workspace, name: str, *, holder: str, wait: float = 600) -
             ) from None
     try:
         since = f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC"
+        note.unlink(missing_ok=True)  # Writing over a file makes ext4 flush it, and the next holder wait for that.
         note.write_text(f"{holder} (process {os.getpid()} on {socket.gethostname()}, since {since})", encoding="utf-8")
         yield
     finally:
