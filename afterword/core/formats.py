@@ -21,7 +21,11 @@ _TYPES = {"object": dict, "array": list, "string": str, "boolean": bool, "null":
 _AT_LEAST, _AT_MOST = (operator.ge, "at least"), (operator.le, "at most")
 _BOUNDS = {"minimum": _AT_LEAST, "maximum": _AT_MOST}
 _BOUNDS |= {"exclusiveMinimum": (operator.gt, "over"), "exclusiveMaximum": (operator.lt, "under")}
-_SIZES = {str: ("Length", "characters"), list: ("Items", "items"), dict: ("Properties", "keys")}
+_SIZES: dict[type, tuple[str, str]] = {
+    str: ("Length", "characters"),
+    list: ("Items", "items"),
+    dict: ("Properties", "keys"),
+}
 # Whatever walks a value recurses.
 _DEEPEST = 100
 
@@ -135,7 +139,8 @@ def _bound_faults(value: Any, schema: Mapping[str, Any], name: str) -> Iterator[
         value, demand = len(value), "have {} {} " + size[1]
         bounds = {f"min{size[0]}": _AT_LEAST, f"max{size[0]}": _AT_MOST}
     for keyword, (holds, words) in bounds.items():
-        if _is_of(limit := schema.get(keyword), "number") and _is_of(value, "number") and not holds(value, limit):
+        limit: Any = schema.get(keyword)
+        if _is_of(limit, "number") and _is_of(value, "number") and not holds(value, limit):
             yield f"{name} must {demand.format(words, limit)}."
 
 
