@@ -28,7 +28,7 @@ class Encoder(Protocol):
 
 
 def normalise(vectors: NDArray[np.floating]) -> Vectors:
-    lengths = np.sqrt(np.add.reduce(vectors * vectors, axis=-1, keepdims=True))
+    lengths = np.linalg.norm(vectors, axis=-1, keepdims=True)
     units: Vectors = (vectors / np.maximum(lengths, 1e-12)).astype(np.float32)
     return units
 

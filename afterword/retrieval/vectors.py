@@ -85,7 +85,7 @@ class VectorSearch:
 
     def _best(self, vector: Vectors, rows: Rows, depth: int) -> tuple[Vectors, Rows]:
         scores = self.scores(vector, rows)
-        kept = (-scores).argpartition(depth - 1)[:depth]
+        kept = np.argpartition(-scores, depth - 1)[:depth]
         kept = kept[np.lexsort((rows[kept], -scores[kept]))]
         return scores[kept], rows[kept]
 

@@ -46,7 +46,7 @@ def unless_unchanged(workspace: Workspace, asked: object, optimize: Callable[[],
     else:
         summary = optimize()
     if is_alone and _leaves_nothing(summary, settings):
-        stamp = digest(given, _states(*outputs), sorted([*runs, summary.run_id]))
+        stamp = digest(given, _states(*outputs), sorted([*runs, str(summary.run_id)]))
         kept = {name: getattr(summary, name) for name in _CARRIED_OVER}
         with suppress(OSError):
             write_text(note, json.dumps({**kept, "report": str(summary.report), "stamp": stamp}))
