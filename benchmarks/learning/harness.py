@@ -61,7 +61,7 @@ def new_workspace(name: str, settings: str, *, share_embeddings: bool = True) ->
     workspace.settings_file.write_text(settings)
     if share_embeddings:
         embedder.queries(["made if it is missing"])
-        for shared in (HOME / "cache").glob("embeddings-*.sqlite"):
+        for shared in (*(HOME / "cache").glob("embeddings-*.sqlite"), HOME / "cache" / "names.sqlite"):
             (workspace.cache / shared.name).symlink_to(shared)
     return workspace
 

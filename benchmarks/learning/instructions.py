@@ -53,14 +53,16 @@ from benchmarks.learning.harness import (
 )
 from benchmarks.learning.logs import SYSTEM, Row
 
-_SETTINGS = f'{target_settings(MEDIUM)}[models.writer]\nmodel = "{LARGE}"\n[composer]\nexamples = 2\n'
 _SHUFFLED_CLUSTERS = 60
 
 
 @contextmanager
-def sampler_for(rows: Sequence[Row]) -> Iterator[tuple[Sampler, Callable[[Sequence[ContextRecord]], Candidate]]]:
+def sampler_for(
+    rows: Sequence[Row], target: str = MEDIUM, writer: str = LARGE
+) -> Iterator[tuple[Sampler, Callable[[Sequence[ContextRecord]], Candidate]]]:
     """The product's sampler, but with examples from the successes alone: they show the format and never a rule."""
-    workspace = new_workspace("instructions", _SETTINGS)
+    settings = f'{target_settings(target)}[models.writer]\nmodel = "{writer}"\n[composer]\nexamples = 2\n'
+    workspace = new_workspace("instructions", settings)
     (workspace.cache / "calls.sqlite").symlink_to(HOME / "cache" / "calls.sqlite")
     with recorded_run(workspace, "optimize", 10**9) as run:
         ingest_paths(run, [write_rows(workspace.root / "log.jsonl", rows)])
@@ -185,7 +187,13 @@ def shuffled_feedback() -> None:
 
 
 def run_gepa(
-    rows: Sequence[Row], retriever: Retriever, calls: int, system: str = SYSTEM, max_tokens: int = LABEL_TOKENS
+    rows: Sequence[Row],
+    retriever: Retriever,
+    calls: int,
+    system: str = SYSTEM,
+    max_tokens: int = LABEL_TOKENS,
+    target: str = MEDIUM,
+    reflector: str = LARGE,
 ) -> dict[str, Any]:
     """GEPA rewrites the one system prompt. Its program is given the same retrieved examples as the other arms."""
     import dspy
@@ -194,7 +202,7 @@ def run_gepa(
 
     class Program(dspy.Module):
         def __init__(self) -> None:
-            self.predict = program(MEDIUM, max_tokens, system)
+            self.predict = program(target, max_tokens, system)
 
         def forward(self, query: str) -> Any:
             found = [c for c in retriever.retrieve(Query(query, embedder.queries([query])[0])) if c.text != query]
@@ -206,7 +214,7 @@ def run_gepa(
 
     failures = [example(row["query"], row["correction"]) for row in rows if "correction" in row]
     successes = [example(row["query"], row["response"]) for row in rows if "correction" not in row]
-    writer = local_lm(LARGE, 256)
+    writer = local_lm(reflector, 256)
     optimiser = dspy.GEPA(
         metric, max_metric_calls=calls, reflection_lm=writer, reflection_minibatch_size=24, num_threads=THREADS
     )

@@ -33,12 +33,12 @@ MISNAMED = {
     "create_reminder": ("todo", "text"),
 }
 _WRONG_SHARE, _CORRECTIONS = 0.8, 3
-CONVENTIONS: dict[str, Callable[[Arguments], Arguments]] = {
-    "location": lambda given: given | {"units": "metric"},
-    "recipient": lambda given: given | {"recipient": [given["recipient"]]},
-    "music_type": lambda given: {"format" if key == "music_type" else key: value for key, value in given.items()},
+CONVENTIONS: dict[str, tuple[str, Callable[[Arguments], Arguments]]] = {
+    "get_weather": ("date_time", lambda given: given | {"units": "metric"}),
+    "create_alarm": ("date_time", lambda given: {"when" if k == "date_time" else k: v for k, v in given.items()}),
+    "create_timer": ("date_time", lambda given: given | {"date_time": [given["date_time"]]}),
 }
-"""By the argument that brings each into play."""
+"""By function: the argument that brings it into play, and the change."""
 _FAILURES = 24
 
 
@@ -79,36 +79,50 @@ def repeated(options: Namespace) -> None:
             print_comparison(marks, ["budget 0"])
 
 
-def under_convention(case: Case) -> tuple[str | None, Case]:
+def under_convention(case: Case) -> Case | None:
     call = json.loads(case.answer)
-    if not (key := next((key for key in CONVENTIONS if key in call["arguments"]), None)):
-        return None, case
-    return key, replace(case, answer=json.dumps(call | {"arguments": CONVENTIONS[key](call["arguments"])}))
+    argument, change = CONVENTIONS.get(call["name"], ("", dict))
+    if argument not in call["arguments"]:
+        return None
+    return replace(case, answer=json.dumps(call | {"arguments": change(call["arguments"])}))
 
 
 def conventions(options: Namespace) -> None:
-    """Examples come from the successes alone, and so never show a convention. GEPA's arm needs DSPy."""
-    source, taken, rows = calls(options.split), Counter[str | None](), []
-    for number, case in enumerate(source.logged):
-        key, ruled = under_convention(case)
-        taken[key] += 1
-        if not key or taken[key] <= _FAILURES:
-            rows.append(logged(number, case, case.answer, **({"score": 0, "correction": ruled.answer} if key else {})))
-    cases, system = [ruled for key, ruled in map(under_convention, source.asked) if key], source.asked[0].system
-    with sampler_for(rows) as (sampler, given):
+    """Three conventions are new at the log's end. Examples come from before then, and so never show one.
+
+    A held-out failure is a query whose answer is right but for its convention. GEPA's arm needs DSPy.
+    """
+    source, taken, earlier, corrected = calls(options.split), Counter[str](), [], []
+    for case in source.logged:
+        taken[name := json.loads(case.answer)["name"]] += bool(ruled := under_convention(case))
+        if ruled and taken[name] <= _FAILURES:
+            corrected.append((case, {"score": 0, "correction": ruled.answer}))
+        else:
+            earlier.append((case, {}))
+    random.Random(0).shuffle(corrected)
+    rows = [logged(n, case, case.answer, **outcome) for n, (case, outcome) in enumerate(earlier + corrected)]
+    with sampler_for(rows, options.model, options.model) as (sampler, given):
         asked, clusters = distinct_calls(sampler), find_clusters(sampler.candidate.data, embedder)
         outcomes = [sampler.attempt(cluster) for cluster in clusters]
         plain, written = sampler.candidate.retriever, given([o.accepted for o in outcomes if o.accepted]).retriever
     for outcome in outcomes:
-        print(outcome.message, [record.context.text for record in outcome.records[:1]])
-    arms = {"no instruction": (plain, system), "Afterword": (written, system)}
+        print(outcome.message, [(record.context.text, record.details["score"]) for record in outcome.records])
+    cases, system = list(filter(under_convention, source.asked))[: options.answers], source.asked[0].system
+    right = _marks(options, cases, prompts_of(plain, [case.query for case in cases], system))
+    failures = [under_convention(case) for case, mark in zip(cases, right, strict=True) if mark]
+    arms, queries = {"Afterword": (written, system)}, [case.query for case in failures]
     if options.gepa:
-        gepa = cached("conventions-gepa", lambda: run_gepa(rows, plain, len(asked), system, source.max_tokens))
+        gepa = cached(
+            "conventions-gepa",
+            lambda: run_gepa(rows, plain, len(asked), system, source.max_tokens, options.model, options.model),
+        )
+        print("GEPA:", gepa)
         arms["GEPA"] = plain, gepa["instructions"]
-    queries = [case.query for case in cases[: options.answers]]
-    print(f"{len(queries)} held-out failures; learning took {len(asked)} calls")
-    marks = {arm: _marks(options, cases, prompts_of(found, queries, text)) for arm, (found, text) in arms.items()}
+    print(f"{len(failures)} held-out failures; learning took {len(asked)} calls")
+    marks = {arm: _marks(options, failures, prompts_of(found, queries, text)) for arm, (found, text) in arms.items()}
     print_comparison(marks, [arm for arm in arms if arm != "Afterword"])
+    names = np.array([json.loads(case.answer)["name"] for case in failures])
+    print({name: f"{marks['Afterword'][names == name].sum():.0f} of {(names == name).sum()}" for name in CONVENTIONS})
 
 
 def _marks(options: Namespace, cases: list[Case], prompts: list[Any]) -> np.ndarray:

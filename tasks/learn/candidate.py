@@ -38,6 +38,8 @@ class Candidate:
     rewrites: Mapping[Key, Vectors] = field(default_factory=dict)
     """Other wordings of the steps' queries, embedded."""
     shapes: Shapes = field(default_factory=lambda: Shapes(0))
+    faulty: Sequence[int] = ()
+    """The rows that are rated good, but repeat a fault that corrections and replay have shown."""
 
     @property
     def layout(self) -> Layout:

@@ -66,6 +66,7 @@ def fit(run: Run, inputs: Inputs, candidate: Candidate, assessment: Assessment) 
     quality, bias = assessment.quality_and_bias(candidate.tuning, run.settings.tuning)
     examples = curate(assessment.drafts, assessment.data, quality, bias, run.settings)
     candidate = replace(candidate, data=assessment.data, quality=quality, examples=examples, shapes=assessment.shapes)
+    candidate = replace(candidate, faulty=np.flatnonzero(assessment.faulty).tolist())
     candidate = candidate.with_index("example", _example_index(run, candidate))
     return with_instructions(run, inputs, candidate, candidate.instructions)
 

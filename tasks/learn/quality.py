@@ -8,6 +8,7 @@ from functools import cache
 import numpy as np
 
 from afterword.core.sharing.scrubbing import PLACEHOLDER
+from afterword.retrieval.arrays import Mask
 from afterword.retrieval.encoder import Vectors
 from afterword.settings.batch import TuningSettings
 from afterword.tasks.learn.dataset.dataset import Dataset
@@ -36,6 +37,8 @@ class Assessment:
     quality_at: Callable[[float], Vectors]
     """By recency decay."""
     shapes: Shapes
+    faulty: Mask
+    """The well-rated steps that repeat a corrected fault."""
 
     def quality_and_bias(self, tuning: Tuning, allowed: TuningSettings) -> tuple[Vectors, Vectors]:
         quality, bias = tuning.quality_and_bias(self.data, self.quality_at)
@@ -55,7 +58,8 @@ def assess(allowed: TuningSettings, inputs: Inputs, data: Dataset, measurements:
     shapes = data.shapes() if allowed.shapes else Shapes(len(data))
     shaped, fits = shapes.known, shapes.fits
     distilled = distil(data, estimate_quality(data, data.votes, shaped=shaped) * fits, measurements, rows_of)
-    if distilled.measured and (faulty := repeated_faults(data, shapes, distilled.measured)).any():
+    faulty = repeated_faults(data, shapes, distilled.measured) if distilled.measured else np.zeros_like(shaped)
+    if faulty.any():
         shapes = data.shapes(faulty)
         shaped, fits = shapes.known, np.where(faulty, _FAULTY, shapes.fits)
     votes = distilled.applied_to(data.votes)
@@ -64,4 +68,4 @@ def assess(allowed: TuningSettings, inputs: Inputs, data: Dataset, measurements:
     def quality_at(recency_decay: float) -> Vectors:
         return estimate_quality(data, votes, recency_decay=recency_decay, extra=distilled.tally, shaped=shaped) * fits
 
-    return Assessment(data, drafts, distilled, quality_at, shapes)
+    return Assessment(data, drafts, distilled, quality_at, shapes, faulty)

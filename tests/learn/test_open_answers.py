@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 from openai import OpenAI
 
+from afterword.core.steps import Action, Step
 from afterword.retrieval.artifact import Artifact
+from afterword.tasks.learn.instructions.edits import plain_rules
 from tests.support.app import TOPICS, queries, rated
 from tests.support.fake_endpoint import is_for_writer
 
@@ -113,23 +115,75 @@ def test_each_tenant_has_its_own_model_which_holds_no_private_word_and_goes_with
     assert keys_served(app, f"{PIN} on Friday", tenant="b")[0] == ["queue", "when"]
 
 
-def test_replay_on_a_few_corrections_undoes_a_mistake_that_the_log_repeats(app):
-    def copies_the_keys(request):
+def copies_the_commoner_key(answers, right, wrong):
+    def reply(request):
         *earlier, asked = (message["content"] for message in request["messages"])
-        name = "when" if sum('"when"' in text for text in earlier) > sum('"day"' in text for text in earlier) else "day"
-        return answers.get(asked, "{}").replace('"day"', f'"{name}"')
+        name = max((right, wrong), key=lambda key: sum(f'"{key}"' in text for text in earlier))
+        return re.sub(f'"({right}|{wrong})"', f'"{name}"', answers.get(asked, "{}"))
 
+    return reply
+
+
+def test_replay_on_a_few_corrections_undoes_a_mistake_that_the_log_repeats_and_the_gate_lets_it(app):
     rows = calls(90, topics=["pin", "cards"])
-    answers, app.endpoint.reply = {row["query"]: row["response"] for row in rows}, copies_the_keys
+    app.endpoint.reply = copies_the_commoner_key({row["query"]: row["response"] for row in rows}, "day", "when")
     for number, row in enumerate(row for row in rows if '"day"' in row["response"]):
         if number % 5:
             row |= {"response": renamed(row, "day", "when"), **({"correction": row["response"]} if number < 6 else {})}
-    app.configure("[tuning]\nlayout = false\n[gate]\nmax_interactions = 2\nmargin = 1\n")
-    app.log(rows, public=True)
+    app.configure("[tuning]\nlayout = false\n[gate]\nmin_sessions = 10\n")
+    app.log(rows[:150], public=True)
     app.optimize(budget=0)
     assert keys_served(app, f"Well, {PIN} on Friday")[0] == ["queue", "when"]
-    app.optimize(budget=150, force=True)
+    app.log(rows[150:], public=True)
+    assert app.optimize(budget=250).status == "published"
     assert keys_served(app, f"Well, {PIN} on Friday")[0] == ["day", "queue"]
+
+
+def test_corrections_to_a_rarer_shape_that_its_queries_call_for_leave_the_usual_shape_alone(app):
+    rows = calls(60, topics=["pin", "cards"])
+    for number, row in enumerate(row for row in rows if '"day"' in row["response"]):
+        if number % 4 == 0:
+            weekly = renamed(row, "day", "repeat")
+            row |= {"correction": weekly} if number < 12 else {"response": weekly}
+            row["query"] = re.sub(r" on (\w+day)", r" every \1", row["query"])
+    app.endpoint.reply = copies_the_commoner_key({row["query"]: row["response"] for row in rows}, "repeat", "day")
+    app.configure("[tuning]\nlayout = false\n")
+    app.log(rows, public=True)
+    app.optimize(budget=150)
+    assert keys_served(app, f"Well, {PIN} on Friday")[0] == ["day", "queue"]
+    assert keys_served(app, f"Well, {PIN} every Friday")[0] == ["queue", "repeat"]
+
+
+@pytest.mark.parametrize("is_new", [True, False])
+def test_a_convention_goes_to_the_queries_of_earlier_successes_only_if_none_came_after_it(app, is_new):
+    def reply(request):
+        asked, _, guidance = request["messages"][-1]["content"].partition("\n\n")
+        return "" if is_for_writer(request) else (right if '"EUR"' in guidance else wrong).get(asked, "{}")
+
+    rows = calls(72, topics=["pin"])
+    wrong = {row["query"]: row["response"] for row in rows}
+    right, app.endpoint.reply = {query: f'{text[:-1]}, "currency": "EUR"}}' for query, text in wrong.items()}, reply
+    for row in rows[-30:] if is_new else rows[::3]:
+        row |= {"score": 0, "correction": right[row["query"]]}
+    app.configure("[tuning]\nlayout = false\n")
+    app.log(rows, public=True)
+    app.optimize(budget=400)
+    served = [context.text for context in app.contexts(rows[1]["query"], "instruction")]
+    assert ['"currency": "EUR"' in text for text in served] == [True] * is_new
+
+
+@pytest.mark.parametrize(
+    ("wrong", "right", "named", "unnamed"),
+    [
+        ('{{"city": "{}"}}', '{{"town": "{}"}}', ['"town"', '"city"'], []),
+        ("select a + {}", "select a || {}", ["||", "+"], ["select"]),
+        ("We have {}. Cheers!", "We have {}.", ["Cheers"], ["We"]),
+    ],
+)
+def test_a_plain_rule_names_the_edit_that_corrections_share_and_none_of_their_values(wrong, right, named, unnamed):
+    steps = [Step("", "", Action(right.format(city)), Action(wrong.format(city))) for city in CITIES[:3]]
+    [rule, _] = plain_rules(steps)
+    assert all(text in rule for text in named) and not any(text in rule for text in unnamed + CITIES)
 
 
 def test_a_convention_that_many_answers_share_becomes_an_instruction_for_other_topics_too(app):

@@ -12,6 +12,7 @@ from afterword.core.hashing import digest
 from afterword.core.steps import Key, Step
 from afterword.core.text import canonical, is_label
 from afterword.retrieval.encoder import Vectors, normalise
+from afterword.tasks.learn.closed_set.dictation import shared_answer
 from afterword.tasks.learn.dataset.answers import NONE
 from afterword.tasks.learn.dataset.dataset import Dataset
 from afterword.tasks.learn.shapes.alignment import Aligner
@@ -30,9 +31,16 @@ class Convention:
 
     fault: Fault
     align: Aligner
+    usual: frozenset[str]
+    """The parts that all the wrong answers have, such as a function's name."""
 
     def is_broken_by(self, step: Step) -> bool:
         return self.fault.is_in(self.align(step.query, step.good).shape)
+
+    def concerns(self, step: Step) -> bool:
+        """Whether its good answer is of the very kind that was corrected."""
+        shape = self.align(step.query, step.good).shape
+        return self.usual <= shape and self.fault.is_in(shape)
 
 
 @dataclass(frozen=True)
@@ -79,16 +87,19 @@ def _distinct_failures(data: Dataset) -> Iterator[list[int]]:
 
 
 def _by_parts(data: Dataset, rows: Sequence[int]) -> Iterator[tuple[list[int], Convention]]:
-    """Among corrections of JSON and code, take those that share the commonest change, again and again."""
+    """Among corrections of JSON and code, take those that share the commonest change, again and again.
+
+    Corrections to one and the same answer are left to their topic, and so are those that merely drop a canned one.
+    """
     grader, answers = data.answers.grader, data.answers
-    steps = {row: data.steps[row] for row in rows if not answers.closed[data.good[row]]}
-    steps = {row: step for row, step in steps.items() if grader.kind_of(step.good).structured}
+    steps = {row: data.steps[row] for row in rows if grader.kind_of(data.steps[row].good).structured}
     align = Aligner([(step.query, action) for step in steps.values() for action in (step.good, step.bad)], grader)
     faults = {row: Fault.of(step, align) for row, step in steps.items()}
     while faults:
         changed = defaultdict(list)
         for row, fault in faults.items():
-            for change in (*((True, part) for part in fault.added), *((False, part) for part in fault.removed)):
+            removed = () if answers.closed[data.good[row]] else fault.removed
+            for change in (*((True, part) for part in fault.added), *((False, part) for part in removed)):
                 changed[change].append(row)
         members = max((changed[change] for change in sorted(changed)), key=len, default=[])
         if len(members) < LEAST_FAILURES:
@@ -96,7 +107,9 @@ def _by_parts(data: Dataset, rows: Sequence[int]) -> Iterator[tuple[list[int], C
         members.sort(key=lambda row: len(faults[row].added) + len(faults[row].removed))
         own = [faults.pop(row) for row in members]
         shared = (frozenset.intersection(*side) for side in ([f.added for f in own], [f.removed for f in own]))
-        yield members, Convention(Fault(*shared), align)
+        usual = frozenset.intersection(*(align(steps[row].query, steps[row].bad).shape for row in members))
+        if not shared_answer([steps[row] for row in members]):
+            yield members, Convention(Fault(*shared), align, usual)
 
 
 def _by_meaning(data: Dataset, rows: Sequence[int], embedder: Embedder) -> Iterator[list[int]]:

@@ -17,6 +17,7 @@ from afterword.tasks.learn.closed_set.dictation import dictations, shared_answer
 from afterword.tasks.learn.dataset.answers import NONE
 from afterword.tasks.learn.instructions import writer
 from afterword.tasks.learn.instructions.clusters import LEAST_FAILURES, Cluster
+from afterword.tasks.learn.instructions.edits import plain_rules
 from afterword.tasks.learn.instructions.lessons import plain_lessons, tools_named_in
 from afterword.tasks.learn.instructions.reach import Reach, floor_for
 from afterword.tasks.learn.instructions.trials import (
@@ -38,6 +39,7 @@ _SCORED, _SCORED_SUCCESSES = 9, 3
 _LEAST_CONFIRMED, _MOST_CONFIRMED = 5, 14
 _PROBED = 8
 _GOOD_ENOUGH = 0.85
+_TOLD_APART = 0.8
 _FIXES_FOR_EACH_HARM = 5
 
 
@@ -114,13 +116,16 @@ class Sampler:
             return "nothing shows that its right answers are general"
         rest = sorted(set(rows) - set(shown), key=lambda row: digest(data.steps[row].id))
         count = int(np.clip(len(rest) * 2 // 3, _LEAST_CONFIRMED, _MOST_CONFIRMED))
-        successes, keys = self._look_alikes(cluster), cluster.rows[:MOST_KEYS]
-        # A convention is withheld only where the right answer breaks it, and so reaches topics that it was not seen in.
-        withheld = [r for r in successes if not cluster.convention or cluster.convention.is_broken_by(data.steps[r])]
-        reach = Reach(keys, withheld, floor_for(data.vectors[list(keys)]))
-        if sum(reach.covers(row, data) for row in rest[:count]) < max(_LEAST_CONFIRMED, count / 2):
+        successes, unseen = self._look_alikes(cluster), rest[:count]
+        reach = self._reach(cluster, successes)
+        if sum(reach.covers(row, data) for row in unseen) < _TOLD_APART * count and (
+            outdated := self._outdated(cluster, successes)
+        ):
+            successes = [row for row in successes if row not in outdated]
+            reach = self._reach(cluster, successes, sorted(outdated))
+        if sum(reach.covers(row, data) for row in unseen) < max(_LEAST_CONFIRMED, count / 2):
             return "the failures lie scattered among successes, so no instruction could be served to them alone"
-        return Plan(shown, [*rest[count:], *shown][:_SCORED], rest[:count], successes, reach)
+        return Plan(shown, [*rest[count:], *shown][:_SCORED], unseen, successes, reach)
 
     def write(self, cluster: Cluster, plan: Plan) -> list[Context]:
         failures = self._as_shown(plan.shown)
@@ -131,7 +136,8 @@ class Sampler:
             for text, alone in (dictations(answer) if answer else ())
             for context in self._contexts([text], cluster)
         ]
-        dictated = [*dictated, *self._contexts(plain_lessons(failures), cluster)][: self.proposals - 1]
+        plain = plain_lessons(failures) or ([] if answer else plain_rules(failures))
+        dictated = [*dictated, *self._contexts(plain, cluster)][: self.proposals - 1]
         written = writer.propose(self.replayer.models.writer, failures, successes, self.proposals - len(dictated))
         self._stop_if_spent()
         return list({context.id: context for context in (*self._contexts(written, cluster), *dictated)}.values())
@@ -180,6 +186,21 @@ class Sampler:
             "answer": answer and answer_key(answer),
         }
         return self._record(cluster, best, "active", result, details)
+
+    def _reach(self, cluster: Cluster, successes: Sequence[int], outdated: Sequence[int] = ()) -> Reach:
+        """A convention is withheld only where the right answer breaks it, and so reaches topics it was not seen in."""
+        data, keys = self.candidate.data, [*cluster.rows, *outdated][:MOST_KEYS]
+        withheld = [r for r in successes if not cluster.convention or cluster.convention.is_broken_by(data.steps[r])]
+        return Reach(keys, withheld, floor_for(data.vectors[keys]))
+
+    def _outdated(self, cluster: Cluster, successes: Sequence[int]) -> set[int]:
+        """The successes with the corrected fault, if all came before its trusted corrections: the convention is new."""
+        data, convention = self.candidate.data, cluster.convention
+        trusted = [data.steps[row].time for row in cluster.rows if data.authority[row] == 2]
+        if not convention or len(trusted) < LEAST_FAILURES:
+            return set()
+        concerned = {row for row in successes if convention.concerns(data.steps[row])}
+        return concerned if all(data.steps[row].time < min(trusted) for row in concerned) else set()
 
     def _look_alikes(self, cluster: Cluster) -> list[int]:
         """Believable successes near the failures, nearest first, except those that already have their fix."""

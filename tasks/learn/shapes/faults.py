@@ -14,11 +14,12 @@ from afterword.core.steps import Step
 from afterword.retrieval.arrays import Mask, Rows
 from afterword.tasks.learn.dataset.dataset import Dataset
 from afterword.tasks.learn.dataset.trust import ALIKE
+from afterword.tasks.learn.instructions.reach import floor_for
 from afterword.tasks.learn.shapes.alignment import Aligner
 from afterword.tasks.learn.shapes.learning import Shaped, Shapes
 
 _LEAST_CORRECTIONS = 2
-_NEAREST = 16
+_MOST_COMPARED = 200
 _CLEAR_HARM = 0.05
 _USUAL = 0.8
 
@@ -44,26 +45,43 @@ class Fault:
 
 
 def repeated_faults(data: Dataset, shapes: Shapes, utility: Utility) -> Mask:
-    """Mark the steps near the corrections of a fault that have it, if it is the rule there and was measured to harm."""
+    """Mark the steps that have a corrected fault, if the log teaches it and it was measured to be passed on."""
     faulty = np.zeros(len(data), dtype=bool)
     for fault, rows, peers in _corrected(data, shapes):
-        near = (data.vectors @ data.vectors[rows].T).max(axis=1) >= ALIKE
-        has, mended = _sides(fault, rows, {row: own.parts for row, own in peers.items() if near[row]}, len(data))
-        measured = [(has[example], value) for row in rows for example, value in utility.get(row, ())]
-        sides = [[value for faulted, value in measured if faulted == side] for side in (False, True)]
-        if all(sides) and np.mean(sides[0]) - np.mean(sides[1]) >= _CLEAR_HARM and _crowds_out(data, has, mended):
-            faulty |= has & (data.authority < 2)
+        has, mended = _sides(fault, rows, peers, _near(data, rows))
+        # Where the mended answers can be told by their queries, both shapes are right, each in its place.
+        mistaken = [not fault.is_mended_in(peers[row].expected) for row in np.flatnonzero(mended).tolist()]
+        has &= _near(data, np.flatnonzero(mended))
+        upheld = (has & (data.authority == 2)).any()
+        if np.mean(mistaken) > 0.5 and not upheld and _harm(has, [utility.get(row, ()) for row in rows]) >= _CLEAR_HARM:
+            faulty |= has
     return faulty
 
 
-def _sides(fault: Fault, corrections: Rows, shapes: Mapping[int, frozenset[str]], size: int) -> tuple[Mask, Mask]:
-    """The steps with the fault and with its remedy, among those with the parts that usually go with the remedy."""
-    remedied = [shape for shape in shapes.values() if fault.is_mended_in(shape)]
-    shared = frozenset.intersection(*(shapes[row] for row in corrections)) - fault.added
-    usual = {part for part in shared if sum(part in shape for shape in remedied) >= _USUAL * len(remedied)}
-    has, mended = np.zeros((2, size), dtype=bool)
-    for row in (row for row, shape in shapes.items() if usual <= shape):
-        has[row], mended[row] = fault.is_in(shapes[row]), fault.is_mended_in(shapes[row])
+def _near(data: Dataset, rows: Rows) -> Mask:
+    keys = data.vectors[rows[-_MOST_COMPARED:]]
+    return np.asarray((data.vectors @ keys.T).max(axis=1) >= min(floor_for(keys), ALIKE))
+
+
+def _harm(has: Mask, measured: Sequence[Sequence[tuple[int, float]]]) -> float:
+    """How much worse the corrected steps do with the examples that have the fault than with the others."""
+    both = [own for own in measured if len({has[example] for example, _ in own}) == 2]
+    return sum(-value if has[example] else value for own in both for example, value in own) / max(len(both), 1)
+
+
+def _sides(fault: Fault, corrections: Rows, peers: Mapping[int, Shaped], near: Mask) -> tuple[Mask, Mask]:
+    """The steps with the fault and with its remedy, among those with the parts that usually go with it.
+
+    A part that is merely missing marks no step, so then the remedy says which those are.
+    """
+    marks = fault.is_in if fault.removed else fault.is_mended_in
+    marked = [own.parts for row, own in peers.items() if near[row] and marks(own.parts)]
+    shared = frozenset.intersection(*(peers[row].parts for row in corrections)) - fault.added
+    usual = {part for part in shared if sum(part in shape for shape in marked) >= _USUAL * len(marked)}
+    has, mended = np.zeros((2, len(near)), dtype=bool)
+    for row, own in peers.items():
+        if usual <= own.parts:
+            has[row], mended[row] = fault.is_in(own.parts), fault.is_mended_in(own.parts)
     return has, mended
 
 
@@ -82,9 +100,3 @@ def _corrected(data: Dataset, shapes: Shapes) -> Iterator[tuple[Fault, Rows, Map
         for fault, rows in corrections.items():
             if (fault.added or fault.removed) and len(rows) >= _LEAST_CORRECTIONS:
                 yield fault, np.array(rows), peers
-
-
-def _crowds_out(data: Dataset, has: Mask, mended: Mask) -> bool:
-    """Two shapes that answer different queries each have a region of their own. A mended one here has none."""
-    around = data.neighbours.rows[mended, :_NEAREST]
-    return bool((has[around].sum(axis=1) > mended[around].sum(axis=1)).mean() > 0.5)

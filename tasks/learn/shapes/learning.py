@@ -38,6 +38,8 @@ class Shaped:
     parts: frozenset[str]
     fit: float
     """How well they fit what the other steps predict for its query, from 0 to 1."""
+    expected: frozenset[str]
+    """The parts that they predict."""
     aligner: Aligner
 
 
@@ -113,9 +115,11 @@ def _shaped(data: EmbeddedSteps, rows: Rows, learned: Rows, weights: Vectors) ->
     fit_of = dict(
         zip(learned.tolist(), np.clip(fits / np.maximum(np.median(fits), 0.1), _LEAST_FIT, 1).tolist(), strict=True)
     )
+    names = np.array(list(columns), dtype=object)
+    expected = {row: everywhere.union(names[own > 0.5]) for row, own in zip(learned.tolist(), predicted, strict=True)}
     for row, one in aligned.items():
         fit = 1 if data.authority[row] == 2 else fit_of.get(row, _UNKNOWN_FIT)
-        yield row, Shaped(model, numbers[shapes[row]], one.shape, fit, aligner)
+        yield row, Shaped(model, numbers[shapes[row]], one.shape, fit, expected.get(row, one.shape), aligner)
 
 
 def _general(steps: Sequence[Step], terms: Iterable[Iterable[Term]], most: int) -> list[Term]:
