@@ -15,6 +15,7 @@ from afterword.retrieval.retriever import Index, Retriever
 from afterword.settings.layout import Layout
 from afterword.tasks.learn.dataset.dataset import Dataset
 from afterword.tasks.learn.examples.pool import Example
+from afterword.tasks.learn.instructions.reach import rows_of
 from afterword.tasks.learn.shapes.learning import Shapes
 from afterword.tasks.learn.tune.tuning import Tuning
 from afterword.tasks.learn.utility.measurements import Measurement
@@ -44,6 +45,13 @@ class Candidate:
     @property
     def layout(self) -> Layout:
         return self.retriever.layout
+
+    @property
+    def overruled(self) -> set[Key]:
+        """The steps whose good rating it goes against: the faulty ones, and those that a new convention outdates."""
+        steps, active = self.data.steps, (record for record in self.instructions if record.status == "active")
+        ruled = (row for record in active for row in rows_of(record, record.details.get("helps", ()), self.data))
+        return {steps[row].key for row in (*self.faulty, *ruled) if not steps[row].bad}
 
     def with_layout(self, layout: Layout) -> "Candidate":
         return replace(self, retriever=replace(self.retriever, layout=layout))

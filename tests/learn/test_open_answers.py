@@ -182,7 +182,8 @@ def test_a_convention_goes_to_the_queries_of_earlier_successes_only_if_none_came
 )
 def test_a_plain_rule_names_the_edit_that_corrections_share_and_none_of_their_values(wrong, right, named, unnamed):
     steps = [Step("", "", Action(right.format(city)), Action(wrong.format(city))) for city in CITIES[:3]]
-    [rule, _] = plain_rules(steps)
+    [rule, form] = plain_rules(steps)
+    assert form.endswith(re.sub(r'"?Oslo"?', "...", right.format("Oslo")))
     assert all(text in rule for text in named) and not any(text in rule for text in unnamed + CITIES)
 
 

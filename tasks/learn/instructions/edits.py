@@ -1,43 +1,65 @@
-"""Instructions that name an edit which the corrections of different answers share."""
+"""Instructions that spell out what the corrections of different answers have in common."""
 
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
+from itertools import groupby
 
 from afterword.core.steps import Step
 
-_TOKEN = re.compile(r'"[^"\n]*"|\w+|[^\w\s",]+')
-_MOST_TOKENS, _MOST_CHARACTERS = 400, 200
+_TOKEN = re.compile(r'"[^"\n]*"|\w+|[^\w\s",]')
+_MOST_TOKENS, _MOST_CHARACTERS = 400, 300
 _SHARED_BY = 0.6
+
+Tokens = Sequence[re.Match[str]]
 
 
 def plain_rules(failures: Sequence[Step]) -> list[str]:
-    """Two wordings, since models differ in which they follow. `failures` are as the writer may see them."""
-    if len({step.good.written for step in failures}) < 2:
+    """The shared edit, and the form that it leads to. `failures` are as the writer may see them."""
+    pairs = [(_tokens(step.bad.written), _tokens(step.good.written)) for step in failures]
+    pairs = [(bad, good) for bad, good in pairs if good]
+    edits = Counter(edit for bad, good in pairs for edit in dict.fromkeys(_edits(bad, good)))
+    shared = [edit for edit, count in edits.items() if count >= max(2, _SHARED_BY * len(failures))]
+    if not shared or len({step.good.written for step in failures}) < 2:
         return []
-    edits = Counter(edit for step in failures if step.good for edit in set(_edits(step.bad.written, step.good.written)))
-    shared = [edit for edit, count in sorted(edits.items()) if count >= max(2, _SHARED_BY * len(failures))]
-    wordings = zip(*(_worded(old, new) for old, new in shared if re.search(r"\w", old + new) or old), strict=True)
-    return [" ".join(sentences) for sentences in wordings]
+    rules = [
+        " ".join(["Answer as usual.", *(_worded(old, new) for old, new in shared)]),
+        f"Fill in this form: {_form([good for _, good in pairs])}",
+    ]
+    return [rule for rule in rules if len(rule) <= _MOST_CHARACTERS]
 
 
-def _edits(bad: str, good: str) -> Iterator[tuple[str, str]]:
-    sides = [list(_TOKEN.finditer(text))[:_MOST_TOKENS] for text in (bad, good)]
-    matcher = SequenceMatcher(None, *([token[0] for token in side] for side in sides), autojunk=False)
-    for action, *ends in matcher.get_opcodes():
-        old, new = _span(sides[0][ends[0] : ends[1]]), _span(sides[1][ends[2] : ends[3]])
-        if action != "equal" and len(old + new) <= _MOST_CHARACTERS:
-            yield old, new
+def _tokens(text: str) -> Tokens:
+    return list(_TOKEN.finditer(text))[:_MOST_TOKENS]
 
 
-def _span(tokens: Sequence[re.Match[str]]) -> str:
+def _matcher(first: Tokens, second: Tokens) -> SequenceMatcher[str]:
+    return SequenceMatcher(None, [token[0] for token in first], [token[0] for token in second], autojunk=False)
+
+
+def _span(tokens: Tokens) -> str:
     return tokens[0].string[tokens[0].start() : tokens[-1].end()] if tokens else ""
 
 
-def _worded(old: str, new: str) -> tuple[str, str]:
-    if not old:
-        return f"Answer as usual, and add {new}.", f"Your answer must also have {new}."
-    if not new:
-        return f"Answer as usual, but leave out {old}.", f"Your answer must not have {old}."
-    return f"Answer as usual, but write {new} in place of {old}.", f"Your answer must use {new}."
+def _edits(bad: Tokens, good: Tokens) -> Iterator[tuple[str, str]]:
+    for action, *ends in _matcher(bad, good).get_opcodes():
+        if action != "equal":
+            yield _span(bad[ends[0] : ends[1]]), _span(good[ends[2] : ends[3]])
+
+
+def _worded(old: str, new: str) -> str:
+    return f"Write {new} in place of {old}." if old and new else f"Add {new}." if new else f"Leave out {old}."
+
+
+def _form(answers: Sequence[Tokens]) -> str:
+    """The shortest answer, with a gap for each run of tokens that some other lacks."""
+    first, *others = sorted(answers, key=len)
+    kept = set(range(len(first)))
+    for other in others:
+        blocks = _matcher(first, other).get_matching_blocks()
+        kept &= {place for start, _, size in blocks for place in range(start, start + size)}
+    text, gaps = first[0].string, [list(run) for same, run in groupby(range(len(first)), kept.__contains__) if not same]
+    for gap in reversed(gaps):
+        text = f"{text[: first[gap[0]].start()]}...{text[first[gap[-1]].end() :]}"
+    return text

@@ -122,7 +122,7 @@ class Sampler:
             outdated := self._outdated(cluster, successes)
         ):
             successes = [row for row in successes if row not in outdated]
-            reach = self._reach(cluster, successes, sorted(outdated))
+            reach = self._reach(cluster, successes, sorted(outdated, reverse=True))
         if sum(reach.covers(row, data) for row in unseen) < max(_LEAST_CONFIRMED, count / 2):
             return "the failures lie scattered among successes, so no instruction could be served to them alone"
         return Plan(shown, [*rest[count:], *shown][:_SCORED], unseen, successes, reach)

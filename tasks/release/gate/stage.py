@@ -124,7 +124,7 @@ class _Judging:
         rows, contradicted = self.split.everything.row_of, self.split.everything.contradicted_praise
         suspect = ((row, step.key) for row, step in enumerate(data.steps) if contradicted[rows[step.key]])
         doubted = {key for row, key in suspect if not data.votes.backed[row]}
-        doubted |= {self.final.data.steps[row].key for row in self.final.faulty} & data.row_of.keys()
+        doubted |= self.final.overruled & data.row_of.keys()
         # Praise for what a review has rejected must not count against the candidate that leaves it out.
         reliable = self.final.data.reliable.copy()
         reliable[[row for example in self.final.examples if example.draft.barred for row in example.rows]] = False
