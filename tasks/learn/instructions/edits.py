@@ -24,8 +24,8 @@ def plain_rules(failures: Sequence[Step]) -> list[str]:
     if not shared or len({step.good.written for step in failures}) < 2:
         return []
     rules = [
-        " ".join(["Answer as usual.", *(_worded(old, new) for old, new in shared)]),
-        f"Fill in this form: {_form([good for _, good in pairs])}",
+        " ".join(["Keep everything else as it is.", *(_worded(old, new) for old, new in shared)]),
+        f"Reply in exactly this format: {_form([good for _, good in pairs])}",
     ]
     return [rule for rule in rules if len(rule) <= _MOST_CHARACTERS]
 
