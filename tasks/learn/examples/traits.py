@@ -19,7 +19,7 @@ _NEAREST = 4
 _LEAST_EXAMPLES, _MOST_ASKED = 50, 2000
 _LOST_SHARE = 0.01
 # Of the usual similarity. Where a log repeats itself, a new wording is further from it than any of its own queries.
-_HIGHEST_THRESHOLD = 0.58
+_HIGHEST_THRESHOLD = 0.62
 
 
 def formats_of(data: Dataset) -> Rows:
