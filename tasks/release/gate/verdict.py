@@ -84,7 +84,7 @@ class GateResult:
         if self.rejected:
             yield f"  {plural(self.rejected, 'logged request')} left out, which the endpoint rejects."
         if self.doubted:
-            yield f"  {plural(self.doubted, 'untrusted good rating')} left out, which similar cases contradict."
+            yield f"  {plural(self.doubted, 'good rating')} left out, which similar cases contradict."
 
 
 @dataclass(frozen=True)
