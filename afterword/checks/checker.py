@@ -3,6 +3,7 @@
 import json
 import os
 import queue
+import signal
 import subprocess
 import sys
 import threading
@@ -57,7 +58,7 @@ def run_check(function: CheckFunction, name: str, answer: str, interaction: dict
         result = function(answer, interaction)
     except InputError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         return CheckResult(0.0, f"{type(error).__name__}: {error}", crashed=True)
     value, feedback = result if isinstance(result, tuple) and len(result) == 2 else (result, None)
     value = value.item() if hasattr(value, "item") else value
@@ -80,7 +81,7 @@ class Checker:
         if self._process is None:
             command = [sys.executable, "-m", __name__, self._name, str(self._workspace.root)]
             self._process = subprocess.Popen(
-                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, encoding="utf-8"
+                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, encoding="utf-8", start_new_session=True
             )
             self._lines = queue.Queue()
             threading.Thread(target=_forward, args=(self._process.stdout, self._lines), daemon=True).start()
@@ -91,8 +92,10 @@ class Checker:
 
     def close(self) -> None:
         if self._process:
-            with suppress(BrokenPipeError), self._process as process:
+            with suppress(BrokenPipeError, ProcessLookupError, PermissionError), self._process as process:
                 process.kill()
+                if sys.platform != "win32":  # What it started would hold its pipes open.
+                    os.killpg(process.pid, signal.SIGKILL)
             self._process = None
 
     def check(self, answer: str, interaction: dict[str, Any]) -> CheckResult:

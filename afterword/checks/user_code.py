@@ -29,8 +29,19 @@ def load_function(name: str, workspace: Workspace, *, setting: str) -> Callable[
     return function
 
 
+def code_of(name: str | None, workspace: Workspace) -> list[str]:
+    """A digest of the file that `name` is loaded from, if any, so that an edit sets aside what it had decided."""
+    source = (name or "").rpartition(":")[0]
+    path = _find(source, workspace) if source.endswith(".py") else None
+    return [digest(path.read_bytes().hex())] if path else []
+
+
+def _find(source: str, workspace: Workspace) -> Path | None:
+    return next((place for place in (workspace.root / source, Path(source)) if place.is_file()), None)
+
+
 def _run_file(source: str, workspace: Workspace) -> ModuleType:
-    path = next((place for place in (workspace.root / source, Path(source)) if place.is_file()), None)
+    path = _find(source, workspace)
     spec = path and importlib.util.spec_from_file_location(f"user_{digest(str(path.resolve()))}", path)
     if not spec or not spec.loader:
         raise FileNotFoundError(f"{source} is neither in {workspace.root} nor in {Path.cwd()}")

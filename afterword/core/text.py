@@ -8,6 +8,10 @@ from pydantic_core import to_jsonable_python
 
 UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 """Thai, Japanese and Chinese, which put no spaces between words, as a range for a character class."""
+MARKS = "\u0300-\u036f\u0483-\u0489\u0591-\u05c7\u0610-\u061a\u064b-\u065f\u0900-\u0963\u0971-\u0dff"
+"""The vowel signs and accents that Python's \\w leaves out, likewise."""
+WORD = rf"[{UNSPACED}]|(?:[^\W{UNSPACED}]|[{MARKS}])+"
+"""A pattern for a word, or for one character of a script without spaces."""
 
 _UNICODE = ["utf_8", "utf_16", "utf_32"]
 # Latin-1 fits any bytes.
@@ -69,5 +73,10 @@ def canonical(text: str) -> str:
     return folded(text).strip(" .!;\"'`*") or text
 
 
+def is_phrase(text: str) -> bool:
+    """Whether it has enough words to be worded in another way."""
+    return len(text.split()) > _LABEL_WORDS or bool(_UNSPACED_SENTENCE.search(text))
+
+
 def is_label(text: str) -> bool:
-    return len(text.split()) <= _LABEL_WORDS and len(text) <= 64 and not _UNSPACED_SENTENCE.search(text)
+    return len(text) <= 64 and not is_phrase(text)

@@ -13,7 +13,7 @@ from zlib import crc32
 import numpy as np
 from numpy.typing import NDArray
 
-from afterword.core.text import UNSPACED
+from afterword.core.text import WORD
 from afterword.retrieval.arrays import Arrays, Rows
 from afterword.retrieval.encoder import Vectors
 
@@ -24,7 +24,7 @@ OF_THE_QUERY = 3
 USUAL = 0.75
 """The square of the dimension that `ShapeModel.penalties` adds."""
 
-_WORD = re.compile(rf"[{UNSPACED}]|[^\W{UNSPACED}]+|[^\w\s]")
+_WORD = re.compile(rf"{WORD}|[^\w\s]")
 _MOST_WORDS = 128
 _MOST_CHARACTERS = 2000
 

@@ -29,7 +29,10 @@ def logits_processor(versions: Versions, given: object, model: Any, tokenizer: A
     _check_model(versions, lineup, prompts, model, tokenizer)
     from afterword.retrieval.decoding.processor import GuidedProcessor
 
-    return GuidedProcessor([_guide(lineup, prompt, moderator) for prompt in prompts], tokenizer)
+    guides: list[Guide | None] = [None] * len(prompts)
+    with versions.problems.surviving("guide decoding"):
+        guides = [_guide(lineup, prompt, moderator) for prompt in prompts]
+    return GuidedProcessor(guides, tokenizer)
 
 
 def _check_settings(settings: Settings) -> None:

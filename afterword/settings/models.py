@@ -1,5 +1,6 @@
 """Settings for the language models and the encoder."""
 
+from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field, JsonValue, field_validator, model_validator
@@ -75,9 +76,10 @@ class ModelSettings(Endpoint):
 
     @property
     def identity(self) -> tuple[object, ...]:
-        """What its replies depend on."""
+        """What its replies depend on. A model in a folder is known by its files too."""
         asked = (self.api, self.parameters) if self.api != "auto" or self.parameters else ()
-        return self.model, self.base_url, *asked
+        files = [] if self.base_url else sorted(Path(self.model).glob("*.*"))
+        return self.model, self.base_url, *asked, *((file.name, file.stat().st_mtime_ns) for file in files)
 
     def cost(self, prompt_tokens: int, completion_tokens: int) -> float:
         return (prompt_tokens * self.input_price + completion_tokens * self.output_price) / 1e6

@@ -10,7 +10,6 @@ from collections import Counter
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import replace
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -84,7 +83,7 @@ def compare(name: str, options: Namespace) -> None:
         order = sorted(range(len(cases)), key=lambda number: len(str(prompts[number].messages)))
         cases, prompts = ([items[number] for number in order] for items in (cases, prompts))
         batches = [decoder.answer(prompts[start : start + _BATCH]) for start in range(0, len(cases), _BATCH)]
-        given = {arm: chain.from_iterable(batch[arm] for batch in batches) for arm in _ARMS}
+        given = {arm: [text for batch in batches for text in batch[arm]] for arm in _ARMS}
         marks = {arm: np.array(list(map(Case.is_answered_by, cases, given[arm])), float) for arm in _ARMS}
         print_comparison(marks, ["unguided"])
         decoder.print_time(f"{_BATCH} at a time")

@@ -3,7 +3,7 @@
 with settled_interactions as (
     select distinct tenant, interaction_id
     from store.outcomes
-    where trusted and ((score is not null and not episode) or trim(correction) <> '')
+    where trusted and ((score is not null and not episode and tool_output is null) or trim(correction) <> '')
 ),
 logged_texts as (
     select
@@ -11,7 +11,8 @@ logged_texts as (
         -- A follow-up is the customer's own words, whichever way it came.
         unnest([trusted, trusted and vouched, trusted]) as trusted,
         unnest(['tool', 'follow_up', 'follow_up']) as source,
-        unnest([tool_output, nullif(trim(follow_up), ''), nullif(trim(comment), '')]) as text
+        -- A score speaks for the tool's output that it came with.
+        unnest([if(score is null or episode, tool_output, null), nullif(trim(follow_up), ''), nullif(trim(comment), '')]) as text
     from store.outcomes
     where coalesce(tool_output, follow_up, comment) is not null
 ),

@@ -1,7 +1,7 @@
 -- Rank each interaction's signals, and keep the best as its reward. `graded_outcomes` holds what tools and follow-ups
 -- say, and `kpi_rewards` what each KPI does. Trust comes first, then the kind of signal, then recency. A KPI is
--- indirect, so it ranks after all feedback, and before a tool that merely ran. In an episode with a score, only a tool's error
--- or a complaint outranks the step's share of that score.
+-- indirect, so it ranks after all feedback, and before a check that passed or a tool that merely ran.
+-- In an episode with a score, only a tool's error or a complaint outranks the step's share of that score.
 delete from store.signals;
 delete from store.rewards;
 
@@ -20,6 +20,7 @@ answered as (
         if(o.episode and (o.tenant, o.interaction_id) in (from episode_steps), null, o.score) as score, o.trusted,
         coalesce(o.timestamp, o.loaded_at) as given_at,
         o.rowid as position,
+        coalesce(o.score > 0.5 and o.tool_output is not null and (i.metadata ->> 'passed') = 'true', false) as is_repair,
         if(
             (i.metadata -> 'tool_calls') is null,
             trim(o.correction, E' \t\r\n') = trim(coalesce(i.response, ''), E' \t\r\n'),
@@ -50,7 +51,15 @@ signals as (
     union all
     select tenant, interaction_id, score, 1, 'score', 2, trusted, 'scored ' || round(score, 3), given_at, position
     from answered
-    where score is not null
+    where score is not null and not is_repair
+    union all
+    select tenant, interaction_id, score, 1, 'check', 5.5, trusted, 'a later draft passed its check', given_at, position
+    from answered
+    where score is not null and is_repair
+    union all
+    select tenant, id, 1, 0.15, 'check', 5.5, false, 'the first draft passed its check', null, null
+    from store.interactions
+    where format = 'inbox' and (metadata ->> 'passed') = 'true' and (metadata ->> 'drafts') = '1'
     union all
     select
         tenant, interaction_id, reward, confidence, source,

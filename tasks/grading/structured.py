@@ -11,11 +11,11 @@ import numpy as np
 from afterword.core.answer_keys import answer_key
 from afterword.core.formats import format_fault, json_in
 from afterword.core.steps import Action
+from afterword.core.text import is_phrase
 from afterword.retrieval.arrays import Rows
 from afterword.retrieval.encoder import Vectors
 from afterword.tasks.grading.grader import Answered, Field, Grade, Grader, Similarity, numbered
 
-_FIELD_WORDS = 3
 _MOST_NAMED = 3
 _FIGURE = re.compile(r"\d")
 
@@ -111,7 +111,7 @@ def _leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def _is_prose(leaf: Any) -> bool:
-    return isinstance(leaf, str) and len(leaf.split()) > _FIELD_WORDS
+    return isinstance(leaf, str) and is_phrase(leaf)
 
 
 def _without_prose(value: Any) -> Any:

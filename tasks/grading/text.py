@@ -6,14 +6,14 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from afterword.core.steps import Action, Step
-from afterword.core.text import UNSPACED, canonical
+from afterword.core.text import WORD, canonical
 from afterword.retrieval.arrays import Mask, Rows
 from afterword.retrieval.encoder import Vectors
 from afterword.tasks.grading.answer_facts import answer_facts
 from afterword.tasks.grading.grader import Answered, Field, Grade, Grader, Similarity, numbered
 from afterword.tasks.models.embedder import Embedder
 
-_WORDS = re.compile(rf"[{UNSPACED}]|[^\W{UNSPACED}]+")
+_WORDS = re.compile(WORD)
 # Two answers agree not at all at the first cosine, and fully at the second.
 _UNRELATED, _SAME = 0.5, 0.95
 _WITH_OTHER_FACTS = 0.25

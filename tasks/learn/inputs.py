@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 
+from afterword.checks.user_code import code_of
 from afterword.core.answer_keys import answer_key
 from afterword.core.contexts import STATE, TOOLS, Context, Scope
 from afterword.core.errors import DamagedArtifactError
@@ -13,7 +14,6 @@ from afterword.core.sharing.scrubbing import PLACEHOLDER
 from afterword.core.steps import Action, Key, Step
 from afterword.core.tool_calls import read_correction
 from afterword.retrieval.artifact import Artifact, current_version
-from afterword.settings import Settings
 from afterword.settings.layout import Layout
 from afterword.sql import sql_step
 from afterword.storage.workspace import Workspace
@@ -87,13 +87,14 @@ class Inputs:
         reason = None if record.review == "pinned" else self.documents.precedence.overruled(record.context)
         return replace(record, status="superseded", reason=reason) if reason else None
 
-    def fingerprint(self, settings: Settings) -> str:
+    def fingerprint(self, run: Run) -> str:
         """The same for two runs only if the second has nothing new to learn."""
         steps = sorted(map(_mark, (*self.steps, *self.held)))
         reviewed = ((name, x) for name, x in self.catalogue.items() if x.review or x.barred)
         reviews = sorted((name, x.review or "", x.barred, x.held) for name, x in reviewed)
-        chosen = settings.model_dump(include=_LEARNING_SETTINGS), settings.optimize.require_approval
-        return digest(steps, reviews, chosen, self.documents.fingerprint, version("afterword"))
+        chosen = run.settings.model_dump(include=_LEARNING_SETTINGS), run.settings.optimize.require_approval
+        files = self.setup, code_of(run.settings.gate.environment, run.workspace)
+        return digest(steps, reviews, chosen, files, self.documents.fingerprint, version("afterword"))
 
 
 def _mark(step: Step) -> str:
@@ -105,7 +106,7 @@ def _mark(step: Step) -> str:
 
 
 def read_inputs(run: Run, documents: DocumentUpdate) -> Inputs:
-    setup, helpers = setup_of(run.settings), (run.settings.models.writer, run.settings.models.judge)
+    setup, helpers = setup_of(run.settings, run.workspace), (run.settings.models.writer, run.settings.models.judge)
     writing = digest(setup, [model and (model.model, model.base_url) for model in helpers], length=12)
     with run.warehouse() as db:
         steps, catalogue = load_steps(db, run.settings.optimize.max_interactions), read_records(db)

@@ -43,6 +43,6 @@ def _shared(candidate: Candidate) -> Iterator[Context]:
     """Strongest claim first. A chat template writes tool calls in a form of its own, which an example does not show."""
     for example in candidate.examples:
         context = example.draft.context
-        of_agent = context.tool_calls or candidate.layout.is_agent(context.scope.task)
+        of_agent = context.tool_calls or candidate.layout.is_agent(context.scope)
         if example.status == "active" and not context.scope.is_private and not of_agent:
             yield context

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import TypeVar
 
 from afterword.core.errors import ModelError
@@ -44,7 +44,7 @@ class Llm:
     def backend(self) -> Backend:
         return self._dispatcher.backend
 
-    @property
+    @cached_property
     def identity(self) -> str:
         return digest(*self.settings.identity)
 

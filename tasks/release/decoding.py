@@ -45,8 +45,10 @@ def _weight(run: Run, inputs: Inputs, final: Candidate, store: StateStore, repla
     count = min(MOST_GUIDED_CALLS, run.models.budget.left) // calls if store.by_example else 0
     validation, held_out = _set_aside(run, inputs, final, store, count, replayer) if count >= _LEAST_STEPS else ([], [])
     if min(len(validation), len(held_out)) < _LEAST_STEPS:
-        untried = store.weight if weight is None or strict else weight
-        return untried, f"trying it takes {calls * _LEAST_STEPS} spare calls and {2 * _LEAST_STEPS} recent cases"
+        return (
+            store.weight,
+            f"trying a weight takes {calls * _LEAST_STEPS} spare calls and {2 * _LEAST_STEPS} recent cases",
+        )
     if not (weight := weight or max(_WEIGHTS, key=lambda one: _grade(_weighted(validation, one), replayer))):
         return 0.0, f"no other did better on {len(validation)} validation cases"
     by_key = {trial.step.key: trial for trial in held_out}

@@ -63,7 +63,7 @@ def without_learning(run: Run, inputs: Inputs, *, force: bool, withhold: bool) -
     if not (inputs.steps or inputs.catalogue or inputs.documents.index or inputs.versions):
         return Outcome("nothing to learn", _NO_FEEDBACK)
     last = inputs.versions[-1] if inputs.versions else None
-    if last is None or force or last.outdated or last.inputs != inputs.fingerprint(run.settings):
+    if last is None or force or last.outdated or last.inputs != inputs.fingerprint(run):
         return None
     unchanged = Outcome("unchanged", NOTHING_NEW)
     if last.version and last.withheld and not (last.served or last.rolled_back):

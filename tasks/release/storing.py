@@ -81,7 +81,7 @@ def store(run: Run, inputs: Inputs, learned: Learned, until: datetime, *, force:
                 db,
                 run.id,
                 version=version,
-                inputs=inputs.fingerprint(run.settings),
+                inputs=inputs.fingerprint(run),
                 budget=0 if run.models.cap.reached else run.models.budget.total,
                 verdict=gate.verdict,
                 reason=gate.reason,

@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 
+from afterword.checks.user_code import code_of
 from afterword.core.hashing import digest
 from afterword.settings import Settings
 from afterword.settings.reading import read_settings
@@ -30,7 +31,9 @@ def unless_unchanged(workspace: Workspace, asked: object, optimize: Callable[[],
     """
     settings, note = read_settings(workspace), workspace.cache / "unchanged.json"
     read = _states(workspace.inbox, workspace.overlay, workspace.decisions, Path(settings.encoder.model))
-    given = asked, settings.model_dump_json(), version("afterword"), str(datetime.now(UTC).date()), read
+    code = [code_of(name, workspace) for name in (settings.utility.judge, settings.gate.environment)]
+    chosen = settings.model_dump_json(), settings.models.target.identity, code
+    given = asked, chosen, version("afterword"), str(datetime.now(UTC).date()), read
     outputs = private_file(workspace), workspace.artifacts, workspace.reports
     written = _states(*outputs)
     with open_warehouse(workspace, holder="optimize") as db:

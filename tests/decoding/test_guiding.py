@@ -177,6 +177,14 @@ def test_a_set_weight_that_fails_the_gate_becomes_zero_and_no_case_finds_its_own
     found = [own[trial.step.id] in trial.guide.states.tobytes() for trial in trials if trial.step.id in own]
     assert len(found) >= 10
     assert not any(found)
+    app.log([{"query": LOAN, "response": "loans team", "score": 1, "tenant": "acme"}], public=True)
+    assert app.optimize(0).decoding.weight == 0
+
+
+def test_an_encoder_that_is_down_leaves_the_answer_unguided(aw, generate, monkeypatch):
+    prompts = [aw.compose(CARD, tenant="bank")]
+    monkeypatch.setattr("afterword.serving.decoding.embed_conversations", lambda *_: 1 / 0)
+    assert generate(aw, prompts) == generate(aw, prompts, guided=False)
 
 
 def test_a_word_that_the_answer_copies_is_stored_as_a_copy(learned):

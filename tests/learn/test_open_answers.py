@@ -178,6 +178,7 @@ def test_a_convention_goes_to_the_queries_of_earlier_successes_only_if_none_came
         ('{{"city": "{}"}}', '{{"town": "{}"}}', ['"town"', '"city"'], []),
         ("select a + {}", "select a || {}", ["||", "+"], ["select"]),
         ("We have {}. Cheers!", "We have {}.", ["Cheers"], ["We"]),
+        ("{} में है", "{} में हैं", ["हैं in place of है"], ["में"]),
     ],
 )
 def test_a_plain_rule_names_the_edit_that_corrections_share_and_none_of_their_values(wrong, right, named, unnamed):
@@ -185,6 +186,32 @@ def test_a_plain_rule_names_the_edit_that_corrections_share_and_none_of_their_va
     [rule, form] = plain_rules(steps)
     assert form.endswith(re.sub(r'"?Oslo"?', "...", right.format("Oslo")))
     assert all(text in rule for text in named) and not any(text in rule for text in unnamed + CITIES)
+
+
+def test_a_plain_rule_gives_the_pattern_of_figures_and_never_a_placeholder():
+    days = [Step("", "", Action(f"due 2026-0{n}-1{n}"), Action(f"due 1{n}/0{n}/2026")) for n in range(1, 4)]
+    assert "NNNN-NN-NN in place of NN/NN/NNNN" in plain_rules(days)[0]
+    masked = [Step("", "", Action(f"It is in {city}."), Action(f"[NAME] It is in {city}.")) for city in CITIES[:3]]
+    assert "[NAME]" not in str(plain_rules(masked))
+
+
+def test_later_corrections_of_queries_that_ask_for_something_else_outdate_no_success(app):
+    def reply(request):
+        asked, _, guidance = request["messages"][-1]["content"].partition("\n\n")
+        said = json.dumps({"queue": "pin", "repeat" if '"repeat"' in guidance else "day": asked.split()[-1]})
+        return "" if is_for_writer(request) else said
+
+    rows, app.endpoint.reply = rated(72, topics=["pin"]), reply
+    for number, row in enumerate(rows):
+        day = VALUES["day"][number % 3]
+        row["query"] += f" on {day}" if number < 42 else f" every {day}"
+        row["response"] = json.dumps({"queue": "pin", "day": day})
+        row |= {} if number < 42 else {"score": 0, "correction": renamed(row, "day", "repeat")}
+    app.configure("[tuning]\nlayout = false\n")
+    app.log(rows, public=True)
+    app.optimize(budget=400)
+    assert [row["query"] for row in rows[:42:6] if app.contexts(row["query"], "instruction")] == []
+    assert keys_served(app, f"Well, {PIN} on Friday")[0] == ["day", "queue"]
 
 
 def test_a_convention_that_many_answers_share_becomes_an_instruction_for_other_topics_too(app):

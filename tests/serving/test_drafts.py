@@ -1,5 +1,6 @@
 import json
 import sqlite3
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -198,3 +199,37 @@ def test_the_next_run_learns_a_repair_for_those_who_may_see_it(app):
         assert aw.answer(QUERY, generate=copying, check=is_security, user_id="bob").calls == 1
         served = {user: [answers(aw.compose(q, user_id=user)) for q in (loan, rate)] for user in ("ann", "bob")}
     assert served == {"ann": [["security"], [secret]], "bob": [[], []]}
+
+
+def test_every_verdict_is_a_reward_and_a_later_error_outranks_a_pass(app):
+    with app.load() as aw:
+        scripts = (["security"], ["x", "security"], ["x", "y", "z"], ["x", "security"])
+        given = [aw.answer(QUERY, generate=Script(*said), check=is_security, trusted=True) for said in scripts]
+        aw.feedback(given[-1].id, tool_output="Error: the queue is closed")
+    app.optimize()
+    rewards = dict(app.sql("select interaction_id, reward from rewards"))
+    assert [rewards.get(answer.id) for answer in given] == [1, 1, 0, 0]
+
+
+def test_a_check_that_exits_fails_the_draft(aw):
+    assert aw.answer(QUERY, generate=Script("a"), check=lambda *_: sys.exit(1), max_calls=1).passed is False
+
+
+@pytest.mark.slow
+def test_a_checker_that_starts_a_process_which_hangs_is_ended_with_it(load, workspace):
+    code = "import os, time\ndef grade(*_):\n    os.fork()\n    time.sleep(3600)"
+    (workspace.root / "checks.py").write_text(code)
+    workspace.settings_file.write_text("[utility]\nchecker_timeout = 0.5\n")
+    assert load().answer(QUERY, generate=Script("a"), check="checks.py:grade", max_calls=1).passed is False
+
+
+@pytest.mark.slow
+def test_a_run_after_an_edit_of_the_checker_learns_again(app):
+    (checker := app.workspace.root / "checks.py").write_text("def grade(*_): return True")
+    app.configure('[utility]\njudge = "checks.py:grade"\n')
+    app.log(rated(2))
+    assert [app.optimize().status for _ in range(2)] == ["published", "unchanged"]
+    before = app.sql("select distinct inputs from store.versions")
+    checker.write_text("def grade(*_): return False")
+    app.optimize()
+    assert len(app.sql("select distinct inputs from store.versions")) == len(before) + 1

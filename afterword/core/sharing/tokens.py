@@ -8,14 +8,12 @@ import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from afterword.core.text import UNSPACED
+from afterword.core.text import MARKS, UNSPACED
 
 Shape = Literal["word", "character", "number", "email", "link"]
 
-# Python's \w leaves out the vowel signs and accents of many scripts.
-_MARKS = "\u0300-\u036f\u0483-\u0489\u0591-\u05c7\u0610-\u061a\u064b-\u065f\u0900-\u0963\u0971-\u0dff"
-_LETTER = rf"(?:[^\W\d_{UNSPACED}]|[{_MARKS}])"
-_ALNUM = rf"(?:[^\W_{UNSPACED}]|[{_MARKS}])"
+_LETTER = rf"(?:[^\W\d_{UNSPACED}]|[{MARKS}])"
+_ALNUM = rf"(?:[^\W_{UNSPACED}]|[{MARKS}])"
 _TOKEN = re.compile(
     r"(?P<escape>\\[nrt])"
     rf"|(?P<character>[{UNSPACED}])"

@@ -140,7 +140,8 @@ def _lacked_tools(data: Dataset) -> list[set[str]]:
     lacked: list[set[str]] = [set() for _ in data.steps]
     calling, near = np.array([bool(step.good.tool_calls) for step in data.steps]), data.neighbours
     counted = (near.similarity >= ALIKE) & (calling & data.votes.backed)[near.rows]
-    for row in np.flatnonzero(counted.any(axis=1)).tolist():
+    vouched = np.array([step.reviewed == "vouched" for step in data.steps], dtype=bool)
+    for row in np.flatnonzero(counted.any(axis=1) & ~vouched).tolist():
         called = {name for other in near.rows[row, counted[row]] for name in data.steps[other].good.tools}
         lacked[row] = called - data.steps[row].tools - set(data.steps[row].good.tools)
     return lacked

@@ -10,7 +10,7 @@ import numpy as np
 from afterword.core.contexts import Scope
 from afterword.core.hashing import digest
 from afterword.core.steps import Key, Step
-from afterword.core.text import canonical, is_label
+from afterword.core.text import WORD, canonical, is_label
 from afterword.retrieval.encoder import Vectors, normalise
 from afterword.tasks.learn.closed_set.dictation import shared_answer
 from afterword.tasks.learn.dataset.answers import NONE
@@ -131,8 +131,8 @@ def _fault(step: Step) -> str:
         return " instead of ".join(" ".join(a.tools).replace("_", " ") or a.text for a in (right, step.bad))
     good, bad = step.good.written, step.bad.written
     if good and bad:
-        before = set(re.findall(r"\w+", bad.casefold()))
-        added = [word for word in re.findall(r"\w+", good) if word.casefold() not in before]
+        before = set(re.findall(WORD, bad.casefold()))
+        added = [word for word in re.findall(WORD, good) if word.casefold() not in before]
         if added or is_label(good):
             return " ".join(added).replace("_", " ") or good
     return step.complaint or good or bad

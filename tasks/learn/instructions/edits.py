@@ -7,8 +7,11 @@ from difflib import SequenceMatcher
 from itertools import groupby
 
 from afterword.core.steps import Step
+from afterword.core.text import WORD
+from afterword.tasks.learn.instructions.writer import is_usable
 
-_TOKEN = re.compile(r'"[^"\n]*"|\w+|[^\w\s",]')
+_TOKEN = re.compile(rf'"[^"\n]*"|\d+(?:[-/.:,]\d+)+|{WORD}|[^\w\s",]')
+_FIGURE = re.compile(r"\d")
 _MOST_TOKENS, _MOST_CHARACTERS = 400, 300
 _SHARED_BY = 0.6
 
@@ -27,7 +30,7 @@ def plain_rules(failures: Sequence[Step]) -> list[str]:
         " ".join(["Keep everything else as it is.", *(_worded(old, new) for old, new in shared)]),
         f"Reply in exactly this format: {_form([good for _, good in pairs])}",
     ]
-    return [rule for rule in rules if len(rule) <= _MOST_CHARACTERS]
+    return [rule for rule in rules if len(rule) <= _MOST_CHARACTERS and is_usable(rule, failures)]
 
 
 def _tokens(text: str) -> Tokens:
@@ -45,7 +48,10 @@ def _span(tokens: Tokens) -> str:
 def _edits(bad: Tokens, good: Tokens) -> Iterator[tuple[str, str]]:
     for action, *ends in _matcher(bad, good).get_opcodes():
         if action != "equal":
-            yield _span(bad[ends[0] : ends[1]]), _span(good[ends[2] : ends[3]])
+            old, new = _span(bad[ends[0] : ends[1]]), _span(good[ends[2] : ends[3]])
+            # The same figures in another arrangement, as in a date, have their pattern in common.
+            rearranged = sorted(_FIGURE.findall(old)) == sorted(_FIGURE.findall(new)) and _FIGURE.search(old)
+            yield (_FIGURE.sub("N", old), _FIGURE.sub("N", new)) if rearranged else (old, new)
 
 
 def _worded(old: str, new: str) -> str:

@@ -9,6 +9,7 @@ from afterword.core.answer_keys import answer_key
 from afterword.core.text import canonical
 from afterword.retrieval.encoder import Vectors
 from afterword.retrieval.index import NO_FLOOR, Entry
+from afterword.retrieval.shapes import words_of
 from afterword.tasks.learn.dataset.embedded import EmbeddedSteps
 from afterword.tasks.models.embedder import Embedder
 from afterword.tasks.warehouse.catalogue import ContextRecord
@@ -16,6 +17,7 @@ from afterword.tasks.warehouse.catalogue import ContextRecord
 LEAST_FLOOR = 0.35
 _FLOOR_MARGIN = 0.1
 _AUTHORED_FLOOR = 0.5
+_FOLDS, _TOLD_APART = 4, 0.85
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,21 @@ def floor_for(keys: Vectors) -> float:
     """A little under the similarity at which nearly every key finds another."""
     nearest = np.sort(keys @ keys.T, axis=1)[:, -2]
     return max(LEAST_FLOOR, float(np.quantile(nearest, 0.1)) - _FLOOR_MARGIN)
+
+
+def differ_in_wording(data: EmbeddedSteps, some: Sequence[int], others: Sequence[int]) -> bool:
+    """Whether words tell two groups of queries apart, as "on Friday" from "every Friday", which embed alike."""
+    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.model_selection import cross_val_score
+
+    if min(len(some), len(others)) < _FOLDS:
+        return False
+    words = TfidfVectorizer(tokenizer=words_of, token_pattern=None, binary=True, use_idf=False)
+    queries = words.fit_transform([data.steps[row].query for row in (*some, *others)])
+    groups = np.repeat([1, 0], [len(some), len(others)])
+    areas = cross_val_score(LogisticRegression(C=10), queries, groups, cv=_FOLDS, scoring="roc_auc")
+    return bool(areas.mean() >= _TOLD_APART)
 
 
 def instruction_entries(records: Sequence[ContextRecord], data: EmbeddedSteps, embedder: Embedder) -> list[Entry]:

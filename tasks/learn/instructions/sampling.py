@@ -19,7 +19,7 @@ from afterword.tasks.learn.instructions import writer
 from afterword.tasks.learn.instructions.clusters import LEAST_FAILURES, Cluster
 from afterword.tasks.learn.instructions.edits import plain_rules
 from afterword.tasks.learn.instructions.lessons import plain_lessons, tools_named_in
-from afterword.tasks.learn.instructions.reach import Reach, floor_for
+from afterword.tasks.learn.instructions.reach import Reach, differ_in_wording, floor_for
 from afterword.tasks.learn.instructions.trials import (
     BudgetSpent,
     Effect,
@@ -194,20 +194,27 @@ class Sampler:
         return Reach(keys, withheld, floor_for(data.vectors[keys]))
 
     def _outdated(self, cluster: Cluster, successes: Sequence[int]) -> set[int]:
-        """The successes with the corrected fault, if all came before its trusted corrections: the convention is new."""
+        """The successes with the corrected fault, if only their age tells them from the failures: the rule is new."""
         data, convention = self.candidate.data, cluster.convention
         trusted = [data.steps[row].time for row in cluster.rows if data.authority[row] == 2]
         if not convention or len(trusted) < LEAST_FAILURES:
             return set()
-        concerned = {row for row in successes if convention.concerns(data.steps[row])}
-        return concerned if all(data.steps[row].time < min(trusted) for row in concerned) else set()
+        concerned = [row for row in successes if convention.concerns(data.steps[row])]
+        came_before = all(data.steps[row].time < min(trusted) for row in concerned)
+        return set(concerned) if came_before and not differ_in_wording(data, cluster.rows, concerned) else set()
 
     def _look_alikes(self, cluster: Cluster) -> list[int]:
         """Believable successes near the failures, nearest first, except those that already have their fix."""
         data = self.candidate.data
         members = np.array(cluster.rows[:MOST_KEYS])
-        belief = data.belief(self.candidate.quality)
-        rows = np.flatnonzero((data.bad == NONE) & (data.partitions == data.partitions[members[0]]) & (belief > 0.2))
+        believed = data.belief(self.candidate.quality) > 0.2
+        rated_good = (data.bad == NONE) & (data.partitions == data.partitions[members[0]])
+        if convention := cluster.convention:
+            # Corrections cast doubt on all that embeds like them, even if it asks for something else.
+            doubted = np.flatnonzero(rated_good & ~believed)[-_MOST_WITHHELD:].tolist()
+            concerned = [row for row in doubted if convention.concerns(data.steps[row])]
+            believed[concerned] = differ_in_wording(data, cluster.rows[:MOST_KEYS], concerned)
+        rows = np.flatnonzero(rated_good & believed)
         nearness = (data.vectors[rows] @ data.vectors[members].T).max(axis=1)
         rows = rows[np.argsort(-nearness, kind="stable")[: 2 * _MOST_WITHHELD]]
         better = data.answers.numbers([data.steps[row].better for row in members.tolist()])

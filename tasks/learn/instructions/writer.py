@@ -143,12 +143,12 @@ def _candidates(replies: Sequence[Reply | None], shown: Sequence[Step]) -> list[
     texts = (_PREAMBLE.sub("", reply.text.strip()) for reply in replies if reply and reply.finish == "stop")
     distinct: dict[str, str] = {}
     for text in texts:
-        if _is_usable(text, shown):
+        if is_usable(text, shown):
             distinct.setdefault(canonical(text), " ".join(text.split()))
     return list(distinct.values())
 
 
-def _is_usable(text: str, shown: Sequence[Step]) -> bool:
+def is_usable(text: str, shown: Sequence[Step]) -> bool:
     """A link that only one person's feedback holds is that person's wish, not a rule."""
     if (len(text.split()) < 2 and is_label(text)) or _REFUSAL.match(text) or _ECHO.search(text):
         return False

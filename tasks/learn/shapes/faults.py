@@ -18,7 +18,7 @@ from afterword.tasks.learn.instructions.reach import floor_for
 from afterword.tasks.learn.shapes.alignment import Aligner
 from afterword.tasks.learn.shapes.learning import Shaped, Shapes
 
-_LEAST_CORRECTIONS = 2
+_LEAST_CORRECTIONS = 3
 _MOST_COMPARED = 200
 _CLEAR_HARM = 0.05
 _USUAL = 0.8
@@ -49,6 +49,7 @@ def repeated_faults(data: Dataset, shapes: Shapes, utility: Utility) -> Mask:
     faulty = np.zeros(len(data), dtype=bool)
     for fault, rows, peers in _corrected(data, shapes):
         has, mended = _sides(fault, rows, peers, _near(data, rows))
+        mended &= data.teaching > 0
         # Where the mended answers can be told by their queries, both shapes are right, each in its place.
         mistaken = [not fault.is_mended_in(peers[row].expected) for row in np.flatnonzero(mended).tolist()]
         has &= _near(data, np.flatnonzero(mended))

@@ -5,8 +5,10 @@ from dataclasses import astuple, dataclass
 
 import polars as pl
 
+from afterword.checks.user_code import code_of
 from afterword.core.hashing import digest
 from afterword.settings import Settings
+from afterword.storage.workspace import Workspace
 from afterword.tasks.warehouse.connection import Connection, transaction
 
 ONLINE, DISPUTE_CHECK = "online", "retrial"
@@ -45,11 +47,12 @@ class Utilities:
     scorer: str | None = None
 
 
-def setup_of(settings: Settings) -> str:
+def setup_of(settings: Settings, workspace: Workspace) -> str:
     """Name what a measurement depends on. Under another target, judge or placement it no longer holds."""
     target, layout = settings.models.target, settings.composer
     placement = layout.examples_as, layout.instructions_in
-    return digest(_TEMPLATE, *target.identity, settings.utility.judge, placement, length=12)
+    judge = settings.utility.judge, *code_of(settings.utility.judge, workspace)
+    return digest(_TEMPLATE, *target.identity, *judge, placement, length=12)
 
 
 def read_measurements(db: Connection, setup: str) -> list[Measurement]:
