@@ -18,7 +18,7 @@ class Layout(Section):
         default="turns", description='Examples as earlier chat "turns", or as a "block" in the system message.'
     )
     example_order: Literal["best_first", "best_last"] = Field(
-        default="best_first", description='Where the best example stands: "best_first" or "best_last".'
+        default="best_first", description='"best_first" or "best_last". Unset, it is last in a log of JSON or code.'
     )
     instructions_in: Literal["user", "system"] = Field(
         default="user", description='Instructions after the query in the "user" turn, or in the "system" message.'

@@ -1,7 +1,7 @@
 """Examples and answers for function calls, code and prose, beside similarity, BM25, DSPy and an earlier release.
 
 `python -m benchmarks.learning.open_answers calls:noisy regex:clean --answers 150`. DSPy's arm needs DSPy in this
-Python, and the release's a checkout of it in AFTERWORD_RELEASE.
+Python, and the release's a checkout of it in AFTERWORD_RELEASE. The arm "reversed" is similarity with the best example last.
 """
 
 import json
@@ -71,14 +71,18 @@ def by_release(name: str, log: Log, cases: Sequence[Case], options: Namespace) -
     return list(map(json.loads, lines))
 
 
-def by_score(log: Log, cases: Sequence[Case], score: Callable[[list[str], list[str]], Vectors]) -> Composed:
+def by_score(
+    log: Log, cases: Sequence[Case], score: Callable[[list[str], list[str]], Vectors], **layout: str
+) -> Composed:
     scores, prompts = score([row["query"] for row in log.rows], [case.query for case in cases]), []
     tasks = np.array([row.get("task") for row in log.rows])
     for case, own in zip(cases, scores, strict=True):
         best = np.argsort(-np.where(tasks == case.task, own, -np.inf), kind="stable")[: Layout().examples]
         rows = [log.rows[number] for number in best]
         examples = [Context(row["id"], "example", row["query"], row["response"], (row["id"],)) for row in rows]
-        prompts.append({"messages": render(case.chat, examples, Layout()), "contexts": [e.to_dict() for e in examples]})
+        prompts.append(
+            {"messages": render(case.chat, examples, Layout(**layout)), "contexts": [e.to_dict() for e in examples]}
+        )
     return prompts
 
 
@@ -123,6 +127,7 @@ def compare(name: str, options: Namespace) -> None:
     makers = {
         "Afterword": lambda: learned("afterword", by_afterword),
         "similarity": lambda: by_score(log, cases, dense),
+        "reversed": lambda: by_score(log, cases, dense, example_order="best_last"),
         "release": lambda: learned("release", by_release),
         "BM25": lambda: by_score(log, cases, bm25),
     }

@@ -55,7 +55,7 @@ class Inputs:
     """Every earlier candidate, oldest first."""
     serving: Artifact | None
     layout: Layout
-    """That of the settings, with the tasks that the log shows to be an agent's."""
+    """That of the settings, with what the log shows: an agent's tasks, and the order of examples."""
     setup: str
     """What the measurements depend on."""
     writing_setup: str
@@ -133,7 +133,7 @@ def read_inputs(run: Run, documents: DocumentUpdate) -> Inputs:
         documents,
         versions,
         serving,
-        layout,
+        _with_example_order(layout, steps, MatchGrader(run.embedder)),
         setup,
         writing,
         measurements,
@@ -142,6 +142,17 @@ def read_inputs(run: Run, documents: DocumentUpdate) -> Inputs:
         repaired,
         refused,
         held,
+    )
+
+
+def _with_example_order(layout: Layout, steps: Sequence[Step], grader: MatchGrader) -> Layout:
+    """A model takes the shape of JSON and code mostly from the example next to the query."""
+    copied = [not step.of_agent and grader.kind_of(step.good).structured for step in steps if step.good]
+    is_free = "example_order" not in layout.model_fields_set
+    return (
+        layout.model_copy(update={"example_order": "best_last"})
+        if is_free and 2 * sum(copied) > len(copied)
+        else layout
     )
 
 

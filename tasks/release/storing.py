@@ -87,7 +87,7 @@ def store(run: Run, inputs: Inputs, learned: Learned, until: datetime, *, force:
                 reason=gate.reason,
                 gate=gate,
                 contexts=contexts,
-                tuning=tuning_record(run, candidate),
+                tuning=tuning_record(run, inputs, candidate),
                 forced=bool(version and refusal),
                 withheld=withhold,
             )

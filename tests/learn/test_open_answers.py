@@ -59,7 +59,9 @@ def test_examples_have_the_keys_that_the_query_calls_for_and_none_that_lost_one(
     summary = app.optimize()
     assert summary.answer_kinds == {"": "json"} and ">json<" in summary.report.read_text()
     assert keys_served(app, f"{PIN} on Tuesday from Quito") == [["city", "day", "queue"]] * 4
-    served = app.contexts(f"Well, {PIN}")
+    with app.load() as aw:
+        prompt = aw.compose(f"Well, {PIN}")
+    assert prompt.messages[-3]["content"] == (served := prompt.contexts)[0].text
     assert [json.loads(context.response) for context in served] == [{"queue": "pin"}] * 4
     assert {context.text for context in served}.isdisjoint(row["query"] for row in spoiled)
     app.configure("[tuning]\nshapes = false\n")

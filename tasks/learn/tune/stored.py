@@ -13,9 +13,9 @@ from afterword.tasks.run import Run
 _SEARCHED = ("examples", "examples_as", "example_order", "instructions_in")
 
 
-def tuning_record(run: Run, candidate: Candidate) -> dict[str, object]:
-    settings = run.settings.composer
-    layout = {key: value for key in _SEARCHED if (value := getattr(candidate.layout, key)) != getattr(settings, key)}
+def tuning_record(run: Run, inputs: Inputs, candidate: Candidate) -> dict[str, object]:
+    usual = inputs.layout
+    layout = {key: value for key in _SEARCHED if (value := getattr(candidate.layout, key)) != getattr(usual, key)}
     tuning = TypeAdapter(Tuning).dump_python(candidate.tuning, mode="json")
     return {**tuning, "layout": layout, "setting": _setting(run)}
 
@@ -26,7 +26,8 @@ def serving_choices(run: Run, inputs: Inputs) -> tuple[Layout, Tuning, Adapter |
     current = (record for record in inputs.versions if not record.outdated)
     last = next((record for record in current if serving and record.version == serving.manifest.version), None)
     if last and settings.tuning.layout:
-        chosen = {key: value for key, value in last.tuning["layout"].items() if key not in layout.model_fields_set}
+        fixed = settings.composer.model_fields_set
+        chosen = {key: value for key, value in last.tuning["layout"].items() if key not in fixed}
         layout = layout.model_copy(update=chosen)
     if not (serving and last and last.tuning["setting"] == _setting(run)):
         return layout, default_tuning(settings.tuning), None
