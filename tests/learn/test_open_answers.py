@@ -190,6 +190,19 @@ def test_a_plain_rule_names_the_edit_that_corrections_share_and_none_of_their_va
     assert all(text in rule for text in named) and not any(text in rule for text in unnamed + CITIES)
 
 
+def test_the_writer_sees_one_stand_in_for_a_value_that_both_answers_have(app):
+    rows = rated(20, topics=["pin"], score=0)
+    for number, row in enumerate(rows, start=48210):
+        row["query"] += f" for card {number}"
+        row |= {"response": f'{{"card": {number}, "day": 1}}', "correction": f'{{"card": {number}, "when": 1}}'}
+    app.endpoint.reply = lambda _: "{}"
+    app.log(rows)
+    app.optimize(budget=150)
+    shown = next(r for r in app.endpoint.requests if is_for_writer(r))["messages"][-1]["content"]
+    wrong, right = (re.findall(rf'{side}: <answer>{{"card": (\d+)', shown) for side in ("Wrong", "Right"))
+    assert wrong == right != [] and not re.search(r"482[12]\d", shown)
+
+
 def test_a_plain_rule_gives_the_pattern_of_figures_and_never_a_placeholder():
     days = [Step("", "", Action(f"due 2026-0{n}-1{n}"), Action(f"due 1{n}/0{n}/2026")) for n in range(1, 4)]
     assert "NNNN-NN-NN in place of NN/NN/NNNN" in plain_rules(days)[0]

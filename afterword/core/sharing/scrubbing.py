@@ -27,9 +27,16 @@ _DATE_PARTS = {1: (1, 9), 2: (10, 12), 4: (2011, 2039)}
 _CHARACTERS = "甲乙丙丁戊己庚辛壬癸"
 
 
-def scrub(text: str, lexicon: Lexicon) -> str:
+def scrub(text: str, lexicon: Lexicon, stand_ins: Mapping[str, str] | None = None) -> str:
     found = marked(text, lexicon)
-    return render(text, found, hidden_in(found), {})
+    return render(text, found, hidden_in(found), stand_ins or {})
+
+
+def stand_ins_of(text: str, shown: str) -> dict[str, str]:
+    """By word of `text`, what took its place where it was `shown`."""
+    before, after = ([token for tokens in sentences(one) for token in tokens] for one in (text, shown))
+    pairs = zip(before, after, strict=True) if len(before) == len(after) else ()
+    return {old.key: new.text for old, new in pairs if old.key != new.key}
 
 
 def hidden_in(found: Sequence[Sentence], *, strictly: bool = False) -> set[Word]:

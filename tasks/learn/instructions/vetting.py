@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from afterword.core.sharing.scrubbing import scrub
+from afterword.core.sharing.scrubbing import scrub, stand_ins_of
 from afterword.core.sharing.tokens import sentences
 from afterword.core.steps import Action, Step
 from afterword.settings import Settings
@@ -17,7 +17,9 @@ def as_shown(step: Step) -> Step:
     if not (lexicon := step.lexicon):
         return replace(step, query=step.situation)
     query, good = step.example or (step.shown_query, "")
-    bad, complaint = (text and scrub(text, lexicon) for text in (step.bad.text, step.complaint))
+    # A value that both answers have must look the same in both, or it would be taken for the fault.
+    stand_ins = stand_ins_of(step.good.text, good)
+    bad, complaint = (text and scrub(text, lexicon, stand_ins) for text in (step.bad.text, step.complaint))
     wrong, right = Action(bad or "", step.bad.move.tool_calls), Action(good, step.example_calls)
     better = Action(scrub(step.better.text, lexicon), step.better.tool_calls)
     contrast = step.contrast and replace(step.contrast, better=better)
