@@ -15,7 +15,8 @@ from afterword.settings import Settings
 
 
 def logits_processor(versions: Versions, given: object, model: Any, tokenizer: Any, moderator: Moderator | None) -> Any:
-    prompts, lineup = list(given) if isinstance(given, list | tuple) else [given], versions.lineup
+    prompts: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
+    lineup = versions.lineup
     # A single artifact has no settings of its own.
     if not versions.source.pinned:
         _check_settings(lineup.settings)

@@ -1,7 +1,8 @@
 """Examples and answers for function calls, code and prose, beside similarity, BM25, DSPy and an earlier release.
 
 `python -m benchmarks.learning.open_answers calls:noisy regex:clean --answers 150`. DSPy's arm needs DSPy in this
-Python, and the release's a checkout of it in AFTERWORD_RELEASE. The arm "reversed" is similarity with the best example last.
+Python, and the release's a checkout of it in AFTERWORD_RELEASE.
+The arm "reversed" is similarity with the best example last.
 """
 
 import json

@@ -25,8 +25,8 @@ def moves(steps: Sequence[Step], actions: Sequence[Action]) -> list[Action]:
     commands: dict[Hashable, dict[int, frozenset[str]]] = defaultdict(dict)
     for row, (step, action) in enumerate(zip(steps, actions, strict=True)):
         if not action.tool_calls and is_command(action.text):
-            seen = (words(text_of(said.get("content"))) for said in step.messages if said.get("role") != "assistant")
-            commands[step.asker.tenant, step.asker.task][row] = frozenset().union(*seen)
+            told = (words(text_of(said.get("content"))) for said in step.messages if said.get("role") != "assistant")
+            commands[step.asker.tenant, step.asker.task][row] = frozenset().union(*told)
     result = [action.move for action in actions]
     for states in commands.values():
         counts = Counter(word for seen in states.values() for word in seen)

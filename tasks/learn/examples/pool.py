@@ -127,7 +127,7 @@ def _settle_questions(examples: Sequence[Example], data: Dataset) -> None:
 def _question(data: Dataset, row: int) -> Hashable:
     """A short turn, such as "yes please", asks something else in each conversation. A state is more than it shows."""
     if (step := data.steps[row]).shows_state:
-        return data.vectors[row].tobytes()
+        return bytes(data.vectors[row].tobytes())
     turns = step.messages if step.history and len(step.query.encode(errors="replace")) <= _SHORT_TURN else ()
     earlier = [text_of(turn.get("content")) for turn in turns if turn.get("role") == "user"][-2:-1]
     return tuple(map(canonical, (*earlier, step.query)))
