@@ -52,6 +52,6 @@ def test_the_demo_runs_from_a_wheel_and_a_git_url_installs_the_same_files(checko
 
     assert str(tmp_path / "site" / "afterword" / "data" / "logs.jsonl") in demo.stdout
     assert "Published v0001" in demo.stdout
-    assert "Right answers: 0 of 10 before" in demo.stdout
+    assert "Right answers: 0 of 13 before" in demo.stdout
     assert "after   right  billing" in demo.stdout
     assert len(demo.stderr.splitlines()) < 25, demo.stderr

@@ -98,11 +98,14 @@ def decoding(reader):
     for part in tiny_model():
         part.save_pretrained("tiny")
     start_afresh(reader)
-    write_jsonl(Path("cards.jsonl"), [{"query": CARD, "response": "cards desk", "score": 1}])
+    write_jsonl(
+        Path("cards.jsonl"), [{"query": f"{CARD} {n}", "response": "cards desk", "score": 1} for n in range(90)]
+    )
     reader.shell("afterword ingest cards.jsonl --public")
+    reader.shell("afterword optimize --budget 0")
     reader.saves_settings = True
     reader.stand_ins["HuggingFaceTB/SmolLM2-135M-Instruct"] = str(Path("tiny").resolve())
-    reader.stand_ins |= {"enabled = true": "enabled = true\nweight = 0.6", "optimize": "optimize --budget 0"}
+    reader.stand_ins |= {"[decoding]": "max_tokens = 4\n[decoding]", "optimize": "optimize --budget 200"}
     yield
     assert events(Workspace.locate(), "interaction")[-1]["response"] == "cards desk"
     assert reader.names["mixed"][0] == pytest.approx([0.6, 0.4])
@@ -271,6 +274,6 @@ def serving(reader):
 def warehouse(reader):
     Path("question.sql").write_text("select count(*) from interactions")
     yield
-    assert {task for task, _ in reader.rows[0]} == {"answer", "route"}
+    assert {task for task, _ in reader.rows[0]} == {"answer", "route", "ticket"}
     assert Path("answer.parquet").exists()
     assert Path("exports/interactions.parquet").exists()

@@ -138,7 +138,7 @@ def draft_examples(data: Dataset, catalogue: Mapping[str, ContextRecord]) -> Ite
 def _lacked_tools(data: Dataset) -> list[set[str]]:
     """For each step. Without its tool an agent makes an excuse, which is no example for one that has the tool."""
     lacked: list[set[str]] = [set() for _ in data.steps]
-    calling, near = np.array([bool(step.good.tool_calls) for step in data.steps]), data.neighbours
+    calling, near = np.array([bool(step.good.tool_calls) for step in data.steps], dtype=bool), data.neighbours
     counted = (near.similarity >= ALIKE) & (calling & data.votes.backed)[near.rows]
     vouched = np.array([step.reviewed == "vouched" for step in data.steps], dtype=bool)
     for row in np.flatnonzero(counted.any(axis=1) & ~vouched).tolist():
