@@ -247,6 +247,20 @@ def test_a_convention_that_many_answers_share_becomes_an_instruction_for_other_t
     assert [context.text for context in app.contexts(f"{PIN} for 9 euros", "instruction")] == [rule]
 
 
+def test_two_conventions_that_replace_the_same_key_are_learned_apart(app):
+    names, app.endpoint.reply = {"pin": "charge", "rates": "price"}, lambda request: "{}"
+    rows = [
+        row | {"score": 0, "correction": renamed(row, "amount", name)}
+        for topic, name in names.items()
+        for row in calls(50, topics=[topic])
+        if '"amount"' in row["response"]
+    ]
+    app.log([row | {"id": row["query"]} for row in rows], public=True)
+    topic_of = {row["query"]: json.loads(row["response"])["queue"] for row in rows}
+    topics = [{topic_of[name] for name in cluster.interactions} for cluster in app.optimize(budget=400).clusters]
+    assert sorted(map(list, topics)) == [["pin"], ["rates"]]
+
+
 @pytest.mark.fast
 def test_code_that_differs_only_in_case_is_another_example_and_the_first_keeps_its_id(app, cli):
     app.log([{"query": PIN, "response": "ls -r", "score": 1}], public=True)

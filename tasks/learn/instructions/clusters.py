@@ -89,6 +89,7 @@ def _distinct_failures(data: Dataset) -> Iterator[list[int]]:
 def _by_parts(data: Dataset, rows: Sequence[int]) -> Iterator[tuple[list[int], Convention]]:
     """Among corrections of JSON and code, take those that share the commonest change, again and again.
 
+    What they add comes first, since two conventions may replace the same part.
     Corrections to one and the same answer are left to their topic, and so are those that merely drop a canned one.
     """
     grader, answers = data.answers.grader, data.answers
@@ -101,9 +102,10 @@ def _by_parts(data: Dataset, rows: Sequence[int]) -> Iterator[tuple[list[int], C
             removed = () if answers.closed[data.good[row]] else fault.removed
             for change in (*((True, part) for part in fault.added), *((False, part) for part in removed)):
                 changed[change].append(row)
-        members = max((changed[change] for change in sorted(changed)), key=len, default=[])
-        if len(members) < LEAST_FAILURES:
+        common = sorted(change for change in changed if len(changed[change]) >= LEAST_FAILURES)
+        if not common:
             return
+        members = changed[max(common, key=lambda change: (change[0], len(changed[change])))]
         members.sort(key=lambda row: len(faults[row].added) + len(faults[row].removed))
         own = [faults.pop(row) for row in members]
         shared = (frozenset.intersection(*side) for side in ([f.added for f in own], [f.removed for f in own]))
