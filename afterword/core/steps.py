@@ -128,6 +128,8 @@ class Step:
     """Whether its file holds nobody's private text."""
     attributed: bool = False
     """Whether its correction came with a user's id, and no word on trust."""
+    proven: bool = False
+    """Its good action passed a check that the app trusts to prove an answer right."""
     suspect: bool = False
     """Whether its correction awaits a review: such a one that adds a lure, or an untrusted one from another user."""
     labelled: bool = False

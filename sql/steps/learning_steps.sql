@@ -41,6 +41,7 @@ judged_interactions as (
         coalesce(c.correction, if(r.reward > 0.5 and acted and not cut_short, coalesce(i.response, ''), p.answer)) as good,
         if(r.reward < 0.5 and acted, coalesce(i.response, ''), null) as bad,
         r.reward > 0.5 and not corrected as praised,
+        praised and r.source = 'check' and r.trusted as proven,
         e.episode_score, e.failed_path, e.successful_path,
         if(b.id is null, null, {'text': b.response, 'metadata': b.metadata::varchar}) as better,
         if(corrected, 1.0, 2 * abs(r.reward - 0.5) * r.confidence) as weight,
@@ -73,6 +74,6 @@ kept_interactions as (
 select
     tenant, id, query, good, bad, weight, corrected, trusted, task, user_id, session_id, time,
     system, messages, metadata, complaint, served, groups, visible_to, contexts, tool_outputs, public, attributed, suspect,
-    conversation, last_message, praised, episode_score, better, failed_path, successful_path
+    conversation, last_message, praised, proven, episode_score, better, failed_path, successful_path
 from kept_interactions
 order by time, position

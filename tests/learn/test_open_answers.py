@@ -261,6 +261,20 @@ def test_two_conventions_that_replace_the_same_key_are_learned_apart(app):
     assert sorted(map(list, topics)) == [["pin"], ["rates"]]
 
 
+@pytest.mark.parametrize("trusted_check", [True, False])
+def test_an_unusual_answer_is_doubted_unless_a_trusted_check_proved_it(app, trusted_check):
+    asked, unusual = f"{PIN} from Oslo on Monday", '{"queue": "pin"}'
+    app.log(calls(60), public=True)
+    if trusted_check:
+        drafts = iter(["{}", unusual])
+        with app.load() as aw:
+            aw.answer(asked, generate=lambda _: next(drafts), check=lambda said, _: said == unusual, trusted=True)
+    else:
+        app.log([{"query": asked, "response": unusual, "score": 1}], public=True)
+    app.optimize()
+    assert (app.answer(asked) == unusual) == trusted_check
+
+
 @pytest.mark.fast
 def test_code_that_differs_only_in_case_is_another_example_and_the_first_keeps_its_id(app, cli):
     app.log([{"query": PIN, "response": "ls -r", "score": 1}], public=True)

@@ -86,7 +86,7 @@ def _merged(drafts: Sequence[Draft], data: Dataset, quality: Vectors, bias: Vect
 
 
 def _screen(example: Example, data: Dataset, settings: Settings) -> None:
-    draft = example.draft
+    draft, proven = example.draft, any(data.steps[row].proven for row in example.rows)
     if draft.known and draft.barred:
         example.status, example.reason = draft.known.status, draft.known.reason
     elif draft.known and draft.known.held:
@@ -97,8 +97,8 @@ def _screen(example: Example, data: Dataset, settings: Settings) -> None:
     elif draft.ownerless:
         unowned = "" if data.steps[draft.row].suspect else ", and it has no user or session to keep it to"
         example.status, example.reason = "pending", f"{draft.restriction}{unowned}"
-    elif draft.vouched or (draft.restriction and data.corrected[draft.row]):
-        # Neither a review nor a user's correction for their own use is outvoted by others.
+    elif draft.vouched or proven or (draft.restriction and data.corrected[draft.row]):
+        # No review, proof, or user's correction for their own use is outvoted by others.
         example.quality = 1.0
     elif example.quality < _HARMFUL:
         example.retire("the outcomes of similar queries speak against its answer")
