@@ -9,7 +9,7 @@ import numpy as np
 
 from afterword.core.contexts import Scope
 from afterword.core.hashing import digest
-from afterword.core.steps import Key, Step
+from afterword.core.steps import Action, Key, Step
 from afterword.core.text import WORD, canonical, is_label
 from afterword.retrieval.encoder import Vectors, normalise
 from afterword.tasks.learn.closed_set.dictation import shared_answer
@@ -36,6 +36,9 @@ class Convention:
 
     def is_broken_by(self, step: Step) -> bool:
         return self.fault.is_in(self.align(step.query, step.good).shape)
+
+    def is_kept_by(self, query: str, answer: Action) -> bool:
+        return self.fault.is_mended_in(self.align(query, answer).shape)
 
     def concerns(self, step: Step) -> bool:
         """Whether its good answer is of the very kind that was corrected."""

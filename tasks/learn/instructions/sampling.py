@@ -94,7 +94,7 @@ class Sampler:
         if not proposals:
             return SamplingResult("the writer proposed nothing usable")
         # The cluster's own examples would give the answer away, and hide whether the instruction carries it.
-        tester = InstructionTester(self.candidate, self.replayer, barred=cluster.rows)
+        tester = InstructionTester(self.candidate, self.replayer, cluster.rows, cluster.convention)
         ranking = self.choose(tester, cluster, plan, proposals)
         winner = self.confirm(tester, cluster, plan, ranking[0])
         losers = [self._record(cluster, scored, "discarded", "another scored higher") for scored in ranking[1:]]
@@ -164,13 +164,18 @@ class Sampler:
         result = f"it fixed {len(unseen.helped)} and broke {len(unseen.harmed)} of {len(plan.unseen)} unseen failures"
         if not unseen.significant:
             return self._record(cluster, best, "discarded", f"{result}, which could be chance", details)
-        exposed = [row for row in plan.successes if plan.reach.covers(row, data)]
-        neighbours = tester.effect(winner, exposed[:_PROBED])
-        details["neighbours"] = neighbours.counts()
-        harm = (len(neighbours.harmed) - len(neighbours.helped)) / max(len(neighbours.tried), 1) * len(exposed)
-        if harm * _FIXES_FOR_EACH_HARM > len(unseen.helped) / len(plan.unseen) * len(cluster.rows):
+        fixes = len(unseen.helped) / len(plan.unseen) * max(len(cluster.rows), len(plan.reach.keys))
+        # A convention that does harm on other topics is withheld from every success, as other instructions are.
+        for reach in (plan.reach, replace(plan.reach, withheld=plan.successes)):
+            exposed = [row for row in plan.successes if reach.covers(row, data)]
+            neighbours = replace(tester, convention=None).effect(winner, exposed[:_PROBED])
+            details["neighbours"] = neighbours.counts()
+            harm = (len(neighbours.harmed) - len(neighbours.helped)) / max(len(neighbours.tried), 1) * len(exposed)
+            if harm * _FIXES_FOR_EACH_HARM <= fixes:
+                break
+        else:
             return self._record(cluster, best, "discarded", f"{result}, but it harms similar queries", details)
-        beside_examples = InstructionTester(self.candidate, self.replayer).effect(winner, unseen.tried[:_PROBED])
+        beside_examples = replace(tester, barred=()).effect(winner, unseen.tried[:_PROBED])
         details["beside_examples"] = beside_examples.counts()
         if len(beside_examples.helped) <= len(beside_examples.harmed):
             return self._record(cluster, best, "discarded", f"{result}, but the examples do as well", details)
@@ -180,7 +185,7 @@ class Sampler:
             "result": result,
             "helps": [data.steps[row].id for row in keys],
             "withheld": [
-                data.steps[row].id for row in dict.fromkeys([*unseen.harmed, *plan.reach.withheld, *neighbours.harmed])
+                data.steps[row].id for row in dict.fromkeys([*unseen.harmed, *reach.withheld, *neighbours.harmed])
             ],
             "floor": plan.reach.floor,
             "answer": answer and answer_key(answer),

@@ -11,13 +11,13 @@ from afterword.tasks.grading.grader import Grade
 from afterword.tasks.grading.match import MatchGrader
 from afterword.tasks.learn.candidate import Candidate
 from afterword.tasks.learn.dataset.answers import NONE
+from afterword.tasks.learn.instructions.clusters import Convention
 from afterword.tasks.learn.replay import Attempt, Replayer, Trial
 
 # Retrieval withholds an instruction from most successes, so harm to them counts for less here.
 _SUCCESS_WEIGHT = 0.25
 _FIRST_ROUND = 2
 _FINALISTS, _MOST_FINISHED = 4, 3
-_CLEAR_LEAD = 0.11
 _CHANGED = 0.2
 _ALPHA = 0.05
 
@@ -53,6 +53,7 @@ class InstructionTester:
     candidate: Candidate
     replayer: Replayer
     barred: Sequence[int] = ()
+    convention: Convention | None = None
 
     def attempts(self, trials: Sequence[tuple[int, Context | None]], *, without: str | None = None) -> list[Attempt]:
         results = self.replayer.run([self._trial(row, added, without) for row, added in trials])
@@ -66,7 +67,7 @@ class InstructionTester:
         )
         both = zip(rows, zip(attempts[::2], attempts[1::2], strict=True), strict=True)
         pairs = {row: (before, after) for row, (before, after) in both if not before.invalid}
-        helped = [row for row, (before, after) in pairs.items() if _is_fixed(before, after)]
+        helped = [row for row, (before, after) in pairs.items() if self._is_fixed(row, before, after)]
         harmed = [row for row, (before, after) in pairs.items() if before.grade.value - after.grade.value > _CHANGED]
         return Effect(
             list(pairs),
@@ -81,6 +82,12 @@ class InstructionTester:
         weights = [_SUCCESS_WEIGHT if data.bad[row] == NONE else 1 for row in rows]
         attempts = iter(self.attempts([(row, proposal) for proposal in proposals for row in rows]))
         return [sum(weight * next(attempts).grade.value for weight in weights) / sum(weights) for _ in proposals]
+
+    def _is_fixed(self, row: int, before: Attempt, after: Attempt) -> bool:
+        """A better answer that now keeps the convention counts, although a value in it is still wrong."""
+        gain, query = after.grade.value - before.grade.value, self.candidate.data.steps[row].query
+        kept = [self.convention is not None and self.convention.is_kept_by(query, a.answer) for a in (before, after)]
+        return (after.grade.right and gain > _CHANGED) or (kept == [False, True] and gain > 0)
 
     def _strict(self, row: int, attempt: Attempt) -> Attempt:
         """Where the right answer is a canned reply, something like it is only half right, unless a judge was chosen."""
@@ -102,10 +109,6 @@ class InstructionTester:
         if added:
             contexts = select([replace(added, score=1.0), *contexts], retriever.layout)
         return Trial(self.candidate.data.steps[row], contexts, retriever.layout)
-
-
-def _is_fixed(before: Attempt, after: Attempt) -> bool:
-    return after.grade.right and after.grade.value - before.grade.value > _CHANGED
 
 
 @dataclass(frozen=True)
@@ -131,7 +134,7 @@ def _finish(
     """Try the leader on every step. Short rounds end in ties, so if it slips, the next ones that may beat it follow."""
     finished: list[ScoredInstruction] = []
     for scored in ranking[:_MOST_FINISHED]:
-        if finished and scored.score <= max(other.score for other in finished) + _CLEAR_LEAD:
+        if finished and scored.score <= max(other.score for other in finished):
             break
         finished += rank(tester, [scored.proposal], rows)
     return [*sorted(finished, key=lambda scored: -scored.score), *ranking[len(finished) :]]
