@@ -10,7 +10,7 @@ from openai import OpenAI
 from afterword.core.steps import Action, Step
 from afterword.retrieval.artifact import Artifact
 from afterword.tasks.learn.instructions.edits import plain_rules
-from tests.support.app import TOPICS, queries, rated
+from tests.support.app import TOPICS, embeddings, queries, rated
 from tests.support.fake_endpoint import is_for_writer
 
 SLOTS = {"day": "on {}", "city": "from {}", "amount": "for {} euros"}
@@ -245,6 +245,33 @@ def test_a_convention_that_many_answers_share_becomes_an_instruction_for_other_t
     assert cluster.instruction == rule and len(cluster.interactions) > len(rows) * 2 / 3
     assert '"currency"' in next(r for r in app.endpoint.requests if is_for_writer(r))["messages"][-1]["content"]
     assert [context.text for context in app.contexts(f"{PIN} for 9 euros", "instruction")] == [rule]
+
+
+@pytest.mark.parametrize("harms_others", [True, False])
+def test_a_convention_is_learned_by_a_model_that_errs_besides_and_keeps_off_the_queries_it_harms(app, harms_others):
+    def reply(request):
+        asked, _, guidance = request["messages"][-1]["content"].partition("\n\n")
+        if asked not in corrected:
+            return "{}" if guidance and harms_others else logged.get(asked, "")
+        return (corrected if '"charge"' in guidance else logged)[asked].replace('"pin"', '"cards"')
+
+    def embed(request):
+        """Queries with an amount are near the others, and can be told from them."""
+        found = embeddings(request)
+        for row, text in zip(found["data"], request["input"], strict=True):
+            row["embedding"] = [1, 0.3 * ("euros" in text), *(0.2 * value for value in row["embedding"][2:])]
+        return found
+
+    rows, app.encoder.reply = calls(90, topics=["pin"]), embed
+    logged, app.endpoint.reply = {row["query"]: row["response"] for row in rows}, reply
+    corrected = {row["query"]: renamed(row, "amount", "charge") for row in rows if '"amount"' in row["response"]}
+    for row in (row for row in rows if row["query"] in corrected):
+        row |= {"score": 0, "correction": corrected[row["query"]]}
+    app.configure("[tuning]\nlayout = false\n")
+    app.log(rows, public=True)
+    [cluster] = app.optimize(budget=400).clusters
+    assert '"charge"' in cluster.instruction
+    assert bool(app.contexts(next(query for query in logged if query not in corrected), "instruction")) != harms_others
 
 
 def test_two_conventions_that_replace_the_same_key_are_learned_apart(app):
