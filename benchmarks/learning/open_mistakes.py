@@ -6,6 +6,7 @@ from argparse import ArgumentParser, Namespace
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -113,7 +114,7 @@ def conventions(options: Namespace) -> None:
     arms, queries = {"Afterword": (written, system)}, [case.query for case in failures]
     if options.gepa:
         gepa = cached(
-            "conventions-gepa",
+            f"conventions-gepa-{Path(options.model).name}",
             lambda: run_gepa(rows, plain, len(asked), system, source.max_tokens, options.model, options.model),
         )
         print("GEPA:", gepa)
