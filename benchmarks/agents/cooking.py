@@ -23,6 +23,8 @@ _GAME = "numLocations=1,numIngredients=1,numDistractorItems=0,includeDoors=0,lim
 _SYSTEM = "You play a text game. Reply with one command and nothing else."
 _LOGGED, _MOST_STEPS, _COMMAND_TOKENS = 100, 16, 16
 _NOISE = (0.0, 0.1, 0.3, 0.6)
+# A fold changes only the ingredients, so equal seeds would give both folds the same kitchens and directions.
+_FIRST_SEEDS = {"dev": 1000, "test": 100_000}
 
 Memory = Callable[[Sequence[list[Message]]], Sequence[Sequence[Context]]]
 
@@ -94,6 +96,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=40)
     parser.add_argument("--model", default=MEDIUM, help='"" only follows the best example')
     args = parser.parse_args()
+    first = _FIRST_SEEDS[args.fold]
     with closing(TextWorldExpressEnv(envStepLimit=_MOST_STEPS + 1)) as game:
         game.load(gameName="cookingworld", gameParams=_GAME)
         logged = [mixed_play(game, seed) for seed in range(_LOGGED)]
@@ -120,7 +123,7 @@ def main() -> None:
                 print(f"\nGames won by {model or 'following the best example'}")
                 wins = {}
                 for arm, memory in memories.items():
-                    ends = play(game, range(1000, 1000 + args.seeds), args.fold, memory, model)
+                    ends = play(game, range(first, first + args.seeds), args.fold, memory, model)
                     wins[arm] = np.array([end.won for end in ends], dtype=float)
                 print_comparison(wins, ["last observation", "whole history"])
 
