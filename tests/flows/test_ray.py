@@ -103,7 +103,7 @@ def learn(folder, endpoint, toml):
     app.configure(f"[instructions]\ncandidates = 2\n{toml}", target=f"concurrency = {IN_FLIGHT}")
     app.log([*corrected("loans", 16, "mortgage desk"), *rated(22, topics=["cards", "pin", "rates"])])
     endpoint.requests.clear()
-    summary = optimize_flow(str(folder), 150) if toml else app.optimize(150)
+    summary = optimize_flow(str(folder), 200) if toml else app.optimize(200)
     [cache] = app.workspace.cache.glob("embeddings-*")
     with closing(sqlite3.connect(cache)) as db:
         vectors = dict(db.execute("select key, value from entries"))
