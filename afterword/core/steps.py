@@ -13,7 +13,7 @@ from afterword.core.sharing.answers import Exchange, private_texts
 from afterword.core.sharing.lexicon import Lexicon
 from afterword.core.sharing.screening import Shown
 from afterword.core.sharing.scrubbing import rare_words
-from afterword.core.sharing.tokens import sentences
+from afterword.core.sharing.tokens import tokens_of
 from afterword.core.text import strict_json
 from afterword.core.tool_calls import ToolCall, arguments_of, leaves, name_of, offered_tools, tool_call, written
 from afterword.core.transcripts import has_history, transcript
@@ -231,7 +231,7 @@ class Step:
             self.complaint,
             *private_texts(self.exchange, self.lexicon),
         ]
-        shown = {token.key for tokens in sentences(" ".join(self.example or ())) for token in tokens}
+        shown = {token.key for token in tokens_of(" ".join(self.example or ()))}
         return rare_words(list(filter(None, texts)), self.lexicon) - shown
 
     @property

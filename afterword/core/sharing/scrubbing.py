@@ -12,7 +12,7 @@ from itertools import pairwise
 
 from afterword.core.sharing.lexicon import Lexicon
 from afterword.core.sharing.marking import GENERAL, Mark, Sentence, Word, marked, words_of
-from afterword.core.sharing.tokens import sentences
+from afterword.core.sharing.tokens import tokens_of
 
 OMITTED = "…"
 PLACEHOLDER = re.compile(r"\[(?:[A-Z]{3,7}\d*)\]|…")
@@ -34,7 +34,7 @@ def scrub(text: str, lexicon: Lexicon, stand_ins: Mapping[str, str] | None = Non
 
 def stand_ins_of(text: str, shown: str) -> dict[str, str]:
     """By word of `text`, what took its place where it was `shown`."""
-    before, after = ([token for tokens in sentences(one) for token in tokens] for one in (text, shown))
+    before, after = tokens_of(text), tokens_of(shown)
     pairs = zip(before, after, strict=True) if len(before) == len(after) else ()
     return {old.key: new.text for old, new in pairs if old.key != new.key}
 
@@ -78,7 +78,7 @@ def pseudonymised(texts: Sequence[str], private: Container[str]) -> list[str]:
     results = []
     for text in texts:
         parts, end = [], 0
-        for token in (token for tokens in sentences(text) for token in tokens if token.key in private):
+        for token in (token for token in tokens_of(text) if token.key in private):
             parts += [text[end : token.start], f"[WORD{numbers.setdefault(token.key, len(numbers) + 1)}]"]
             end = token.end
         results.append("".join(parts) + text[end:])

@@ -41,6 +41,10 @@ def sentences(text: str) -> list[list[Token]]:
     return list(_sentences(text))
 
 
+def tokens_of(text: str) -> list[Token]:
+    return [token for tokens in sentences(text) for token in tokens]
+
+
 def sentence_texts(text: str) -> Iterator[str]:
     return (text[tokens[0].start : tokens[-1].end] for tokens in _sentences(text))
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from afterword.core.sharing.scrubbing import scrub, stand_ins_of
-from afterword.core.sharing.tokens import sentences
+from afterword.core.sharing.tokens import tokens_of
 from afterword.core.steps import Action, Step
 from afterword.settings import Settings
 from afterword.tasks.learn.dataset.dataset import Dataset
@@ -68,4 +68,4 @@ def _doubt_about(instruction: ContextRecord, data: Dataset) -> str | None:
 
 
 def _words(text: str) -> set[str]:
-    return {token.key for tokens in sentences(text) for token in tokens}
+    return {token.key for token in tokens_of(text)}
