@@ -123,7 +123,8 @@ def read_inputs(run: Run, documents: DocumentUpdate) -> Inputs:
     by_key = {step.key: step for step in steps}
     authored = [step_of(example, by_key) for example in _self_standing(catalogue, by_key)]
     steps = sorted([*_with_reviews(steps, catalogue), *authored], key=lambda step: step.time)
-    steps = with_kinds(steps, MatchGrader(run.embedder), run.settings.utility.answers)
+    grader = MatchGrader(run.embedder)
+    steps = with_kinds(steps, grader, run.settings.utility.answers)
     learned |= {step.session for step in authored}
     warn_of_language(run.settings.encoder, [step.query for step in steps])
     serving = _serving_artifact(run.workspace)
@@ -133,7 +134,7 @@ def read_inputs(run: Run, documents: DocumentUpdate) -> Inputs:
         documents,
         versions,
         serving,
-        _with_example_order(layout, steps, MatchGrader(run.embedder)),
+        _with_example_order(layout, steps, grader),
         setup,
         writing,
         measurements,
@@ -147,13 +148,10 @@ def read_inputs(run: Run, documents: DocumentUpdate) -> Inputs:
 
 def _with_example_order(layout: Layout, steps: Sequence[Step], grader: MatchGrader) -> Layout:
     """A model takes the shape of JSON and code mostly from the example next to the query."""
+    if "example_order" in layout.model_fields_set:
+        return layout
     copied = [not step.of_agent and grader.kind_of(step.good).structured for step in steps if step.good]
-    is_free = "example_order" not in layout.model_fields_set
-    return (
-        layout.model_copy(update={"example_order": "best_last"})
-        if is_free and 2 * sum(copied) > len(copied)
-        else layout
-    )
+    return layout.model_copy(update={"example_order": "best_last"}) if 2 * sum(copied) > len(copied) else layout
 
 
 def _serving_artifact(workspace: Workspace) -> Artifact | None:
