@@ -166,7 +166,8 @@ class Sampler:
             return self._record(cluster, best, "discarded", f"{result}, which could be chance", details)
         fixes = len(unseen.helped) / len(plan.unseen) * max(len(cluster.rows), len(plan.reach.keys))
         # A convention that does harm on other topics is withheld from every success, as other instructions are.
-        for reach in (plan.reach, replace(plan.reach, withheld=plan.successes)):
+        narrower = [replace(plan.reach, withheld=plan.successes)] if cluster.convention else []
+        for reach in (plan.reach, *narrower):
             exposed = [row for row in plan.successes if reach.covers(row, data)]
             neighbours = replace(tester, convention=None).effect(winner, exposed[:_PROBED])
             details["neighbours"] = neighbours.counts()
