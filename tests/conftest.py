@@ -34,6 +34,21 @@ _FIRST = (*_SERVERS, "tests/manual/test_docs.py", "tests/test_install.py", "test
 _MANY_OPENINGS = [(command,) for command in ("ingest", "credit", "review", "eval", "rollback", "promote")]
 
 
+def pytest_addoption(parser):
+    parser.addoption("--partitioned", action="store_true", help="give every warehouse partitions from its first row")
+
+
+@pytest.fixture(autouse=True)
+def partitioned_on_request(request):
+    if request.config.getoption("--partitioned"):
+        request.getfixturevalue("partitioned")
+
+
+@pytest.fixture
+def partitioned(monkeypatch):
+    monkeypatch.setattr("afterword.tasks.warehouse.partitions.flushing.HOT_ROWS", 0)
+
+
 def _group(item):
     return next((name for name in _SERVERS if name in item.fixturenames), item.nodeid.partition("::")[0])
 

@@ -35,6 +35,7 @@ def run_demo(args: Namespace, workspace: Workspace) -> None:
 def configure_credit(parser: ArgumentParser) -> None:
     parser.add_argument("--explain", metavar="ID", help="show why this interaction has its reward, and change nothing")
     parser.add_argument("--tenant", help="with --explain: the tenant, where several have that id")
+    parser.add_argument("--full", action="store_true", help="credit every interaction again, not only what changed")
 
 
 def run_credit(args: Namespace, workspace: Workspace) -> None:
@@ -48,7 +49,7 @@ def run_credit(args: Namespace, workspace: Workspace) -> None:
     if args.tenant is not None:
         raise InputError("--tenant needs --explain.", "Leave it out: credit is worked out for every tenant at once.")
     with recorded_run(workspace, "credit") as run:
-        summary = run.record(assign_credit(run, run.models.judge))
+        summary = run.record(assign_credit(run, run.models.judge, full=args.full))
     print_summary(summary, as_json=args.json)
 
 

@@ -8,7 +8,7 @@ from pydantic import Field, field_validator
 
 from afterword.core.formats import AnswerKind
 from afterword.settings.section import Section, TimeZone
-from afterword.storage.objects import is_store_url
+from afterword.storage.objects import is_store_url, without_password
 
 _HOURS = {"h": 1, "d": 24, "w": 24 * 7}
 _LONGEST_WINDOW = timedelta(days=366)
@@ -70,7 +70,7 @@ class OptimizeSettings(Section):
     budget: int = Field(default=500, ge=0, description="The most LLM calls in one run. Cached calls are free.")
     daily_calls: int = Field(default=5000, ge=0, description="The most calls to endpoints in a day, by all commands.")
     max_interactions: int = Field(
-        default=200_000, gt=0, description="The most rated interactions to learn from: corrections, then the newest."
+        default=30_000, gt=0, description="The most rated interactions that a run holds. Those with stand-ins give way."
     )
     require_approval: bool = Field(
         default=False, description="Publish an example or instruction only once `afterword review` has approved it."
@@ -155,6 +155,9 @@ class RetentionSettings(Section):
     inbox_days: float = Field(
         default=7, ge=0, description="Days to keep a drained inbox segment, in which feedback on it applies at once."
     )
+    text_days: float | None = Field(
+        default=None, gt=0, description="Days to keep the text of interactions and feedback.", examples=[365]
+    )
     reports: int = Field(default=60, ge=1, description="How many of the newest reports to keep.")
     cache_mb: float = Field(default=4000, gt=0, description="A cache file past this size loses its oldest entries.")
 
@@ -162,13 +165,18 @@ class RetentionSettings(Section):
 class ScaleSettings(Section):
     ray: str | None = Field(
         default=None,
-        description="The Ray cluster on which flows embed and call models.",
+        description="The Ray cluster on which flows read logs, credit, embed and call models.",
         examples=["ray://head.internal:10001"],
     )
     store: str | None = Field(
         default=None,
         description="Object storage that follows what is published, for apps on other machines.",
         examples=["s3://my-bucket/afterword"],
+    )
+    warehouse: str | None = Field(
+        default=None,
+        description="Object storage or another disk for the warehouse's Parquet files.",
+        examples=["s3://my-bucket/warehouse"],
     )
 
     @field_validator("ray")
@@ -178,9 +186,16 @@ class ScaleSettings(Section):
             raise ValueError("give ray://HOST:PORT, or HOST:PORT on a node of the cluster")
         return address
 
-    @field_validator("store")
+    @field_validator("store", "warehouse")
     @classmethod
     def _is_a_url(cls, url: str | None) -> str | None:
         if url is not None and not is_store_url(url):
             raise ValueError("give a URL such as s3://BUCKET/FOLDER or file:///FOLDER")
         return url
+
+    @field_validator("warehouse")
+    @classmethod
+    def _holds_no_key(cls, url: str | None) -> str | None:
+        if url is not None and without_password(url) != url:
+            raise ValueError("analysts can read this URL in the warehouse, so give its keys in the environment")
+        return url and url.rstrip("/")

@@ -30,6 +30,11 @@ class Workspace:
         return self.root / "warehouse.duckdb"
 
     @property
+    def partitions(self) -> Path:
+        """The Parquet files of a large warehouse, which the snapshot reads too."""
+        return self.root / "partitions"
+
+    @property
     def state(self) -> Path:
         """Private files that cannot be rebuilt, such as the writer's copy of the warehouse."""
         return self.root / "state"

@@ -16,6 +16,7 @@ from afterword.tasks.credit.summary import KpiSummary
 from afterword.tasks.grading.intervals import mean_interval
 from afterword.tasks.models.embedder import Embedder
 from afterword.tasks.run import Run
+from afterword.tasks.warehouse.partitions.tables import writable
 from benchmarks.common import CACHE
 
 METHODS = ("decomposition", "equal", "last_touch", "time_decay")
@@ -32,7 +33,7 @@ def loaded(settings: str, **tables: pl.DataFrame) -> Iterator[Run]:
         with run.warehouse() as db:
             for name, frame in tables.items():
                 db.register("frame", frame)
-                db.execute(f"insert into store.{name} by name from frame")
+                db.execute(f"insert into {writable(name)} by name from frame")
         yield run
 
 

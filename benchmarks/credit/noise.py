@@ -6,10 +6,10 @@ from collections import Counter
 import numpy as np
 import polars as pl
 
-from afterword.sql import sql_step
-from afterword.tasks.credit.kpi.fits import build_model, standardise
+from afterword.tasks.credit.kpi.fits import decompose
 from afterword.tasks.credit.kpi.linking import link_kpis
-from afterword.tasks.credit.scratch import ScratchTable
+from afterword.tasks.credit.kpi.panel import Scale
+from afterword.tasks.credit.kpi.turns import Turns
 from benchmarks.credit.harness import loaded
 from benchmarks.credit.world import World, autocorrelated, simulate
 
@@ -50,11 +50,11 @@ def main() -> None:
         with loaded("[kpis.noise]", interactions=world.interactions, kpis=table) as run:
             with run.warehouse() as db:
                 panel = link_kpis(db, run.settings.kpis)[0].panel
-                turns = ScratchTable.write(db, sql_step("credit_turn_texts"), run.workspace.root / "turns.parquet")
-            model = build_model(panel, run.embedder, turns)
+                turns = Turns.copy(run, db, run.workspace.root)
+            model = decompose(panel, turns)
         for draw in range(_SEEDS_A_WORLD):
             for name, values in noises(np.random.default_rng([seed, draw]), world, panel.rows).items():
-                passes[name] += model.test(standardise(values)[0]).passed
+                passes[name] += model.test(Scale.of(values)(values)).passed
     for name, count in passes.items():
         print(f"{name:32}{count} of {_WORLDS * _SEEDS_A_WORLD} pass")
 

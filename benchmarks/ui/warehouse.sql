@@ -4,7 +4,7 @@ create temp macro example(n, salt) as 'ex-' || md5(pick(n, salt, getvariable('co
 create temp macro call(n) as 'aw_' || md5(n::varchar);
 set variable wordings = (select count(*) from wordings);
 
-insert into store.interactions by name
+insert into store.hot_interactions by name
 select
     call(i) as id, timestamptz '2026-01-01' + to_seconds(i * 7776000 // getvariable('interactions')) as timestamp,
     query || ' (case ' || i || ')' as query,
@@ -18,17 +18,17 @@ from range(getvariable('interactions')) as t(i)
 join wordings on n = i % getvariable('wordings')
 order by i;
 
-insert into store.outcomes by name
+insert into store.hot_outcomes by name
 select
     'o' || rowid as id, id as interaction_id, timestamp, (pick(id, 'score', 4) > 0)::double as score,
     if(rowid % 50 = 0, 'Please call us about this.', null) as correction
 from store.interactions where rowid % 2 = 0;
 
-insert into store.rewards by name select interaction_id, score as reward, 1 as confidence, 'score' as source from store.outcomes;
+insert into store.hot_rewards by name select interaction_id, score as reward, 1 as confidence, 'score' as source from store.outcomes;
 insert into store.kpi_fits values ('resolved', 'session', 'explained', 'decomposition', 'equal', 0.001, 'explained');
-insert into store.credits by name
+insert into store.hot_credits by name
 select id as interaction_id, 'resolved' as kpi, pick(id, 'credit', 100) / 500 - 0.1 as credit from store.interactions;
-insert into store.kpi_rows by name
+insert into store.hot_kpi_rows by name
 select
     'resolved' as kpi, rowid as kpi_row, timestamp, session_id, 'used' as status, 4 as interactions,
     (pick(id, 'kpi', 3) > 0)::double as observed, 0.6 as baseline, 0.05 as credited

@@ -22,6 +22,7 @@
 -- @loaded_at When it was loaded.
 -- @message_count How many messages `messages` holds. Select long requests sparingly: each is put together when it is read.
 -- @last_message_id For a long request, its last message in the `messages` view.
+-- @expired Whether retention has dropped its text.
 select
     i.id, timestamp, query, response, session_id, user_id, nullif(tenant, '') as tenant, task, model, system,
     case when conversation is null then messages else concat(
@@ -35,7 +36,7 @@ select
     contexts, metadata, version, format, file, line, run_id, loaded_at,
     try_cast(serving -> 'visible_to' as varchar[]) as visible_to, public,
     coalesce(json_array_length(head) + depth, json_array_length(messages))::bigint as message_count,
-    conversation || ':' || last_message as last_message_id
+    conversation || ':' || last_message as last_message_id, expired
 from (
     select *, case when conversation is not null then coalesce(
         messages, if(system is null, '[]', json_array(json_object('role', 'system', 'content', system)))

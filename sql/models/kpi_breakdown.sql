@@ -4,7 +4,7 @@
 -- @session_id The session, for a KPI with a row per session.
 -- @user_id The user, where known.
 -- @part The value of the metadata field that a system-wide KPI is broken down by.
--- @status used; pending, while its window is open; unmatched; excluded, on an incident day; or old, past the row limit.
+-- @status used; pending, while its window is open; unmatched; excluded, on an incident day; or old, past the row limit or retention.
 -- @interactions How many interactions could have moved it.
 -- @observed Its latest value; NULL while a value is awaited.
 -- @baseline What level, volume, trend, weekday and the questions asked account for.

@@ -1,15 +1,15 @@
 -- Grain: one row per current value of the KPI $name. A rate takes its latest row; a total adds up its amounts.
 -- An amount with an id of its own always counts, since ingest has replaced its earlier versions. Those without one are
 -- restated by the last file that gave the same subject and time: they count only if that file holds them too.
--- A stamp of exactly midnight UTC on every row is a calendar date, which means that date in $timezone.
+-- With $is_date, a stamp means that date in $timezone.
 create or replace temp table kpi_values as
 with rows_of_grain as (
     select
         tenant, value, timestamp, session_id, user_id, metadata, loaded_at, file, fingerprint, rowid as position,
         id is not null and not coalesce(prefix(id, lower(hex(fingerprint))), false) as has_id,
         if($grain = 'system', json_extract_string(metadata, $by::varchar), null) as part,
-        bool_and(timestamp = date_trunc('day', timestamp)) over () as is_date
-    from store.kpis
+        $is_date::boolean as is_date
+    from {kpis}
     where name = $name and isfinite(value)
         and $grain = case when session_id is not null then 'session' when user_id is not null then 'user' else 'system' end
 ),
@@ -49,7 +49,7 @@ judged_rows as (
 select
     tenant, sum(value order by position) filter (is_current) as value, max(timestamp) as timestamp,
     max(session_id) as session_id, arg_max(user_id, position) filter (is_current) as user_id, max(part) as part,
-    bool_or(is_date) as is_date, max(loaded_at) as loaded_at,
+    bool_or(is_date) as is_date,
     timezone(if(bool_or(is_date), 'UTC', $timezone), max(timestamp)) as local_time,
     count(*) filter (not is_current) as restated
 from judged_rows

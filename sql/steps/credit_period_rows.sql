@@ -1,8 +1,6 @@
--- Grain: one row per series and period of a system-wide KPI, in time order, with the cells up to $lags periods back.
-with cells as (
-    select cell, tenant, part, step, count(*) as size from turn_cells group by cell, tenant, part, step
-),
-periods as (
+-- Grain: one row per series and period of a system-wide KPI, in time order, with those of the frame `cells`
+-- up to $lags periods back. The interactions up to the period $expired have lost their text.
+with periods as (
     select
         tenant, part,
         coalesce(floor(epoch(local_time - $origin) / 3600 / $hours), date_diff('month', $origin, local_time))::bigint as step,
@@ -30,10 +28,12 @@ select
     case
         when len(list_filter($excluded::date[], lambda day: day < ends_at and day + 1 > starts_at)) > 0 then 'excluded'
         when timezone($timezone, ends_at) > now() then 'pending'
+        when step <= $expired::bigint then 'old'
         when size = 0 then 'unmatched'
         else 'used'
     end as status,
     value, size, cells, lags, volume, step, starts_at as local_time,
+    store.key_of(tenant, concat(part, chr(31), starts_at)) as kpi_row,
     dense_rank() over (order by tenant, part) as series
 from linked_periods
 order by step, series

@@ -9,5 +9,7 @@ select
     quantile_disc(hours, 0.5) as hours,
     coalesce(date_trunc('day', min(local_time)), timestamp '2000-01-01')::timestamp as origin,
     if(count(distinct local_time::time) = 1, min(local_time::time), null) as clock,
-    (select count(*) > count(distinct (tenant, part, timestamp)) from kpi_values where timestamp is not null) as is_split
+    (select count(*) > count(distinct (tenant, part, timestamp)) from kpi_values where timestamp is not null) as is_split,
+    (select bool_or(tenant <> '') from kpi_values) as by_tenant,
+    (select bool_or(part is not null) from kpi_values) as by_part
 from gaps

@@ -1,18 +1,16 @@
 -- Rank each interaction's signals, and keep the best as its reward. `graded_outcomes` holds what tools and follow-ups
--- say, and `kpi_rewards` what each KPI does. Trust comes first, then the kind of signal, then recency. A KPI is
+-- say, `credited_steps` what episodes do, and `kpi_rewards` what each KPI does.
+-- Trust comes first, then the kind of signal, then recency. A KPI is
 -- indirect, so it ranks after all feedback, and before a check that passed or a tool that merely ran.
 -- In an episode with a score, only a tool's error or a complaint outranks the step's share of that score.
-delete from store.signals;
-delete from store.rewards;
-
 create or replace temp macro calls_in(said) as (
     json_extract_string(said, '$.tool_calls[*].function.name'),
     list_transform(json_extract_string(said, '$.tool_calls[*].function.arguments'), lambda text: json(text))
 );
 
-insert into store.signals (tenant, interaction_id, place, reward, confidence, source, trusted, reason)
+create or replace temp table ranked_signals as
 with episode_steps as (
-    select (tenant, interaction_id) from store.step_credits
+    select (tenant, interaction_id) from credited_steps
 ),
 answered as (
     select
@@ -26,8 +24,8 @@ answered as (
             trim(o.correction, E' \t\r\n') = trim(coalesce(i.response, ''), E' \t\r\n'),
             coalesce(try(calls_in(o.correction::json) = calls_in(i.metadata)), false)
         ) as confirms
-    from store.outcomes as o
-    inner join store.interactions as i on i.tenant = o.tenant and i.id = o.interaction_id
+    from slice_outcomes as o
+    inner join slice_interactions as i on i.tenant = o.tenant and i.id = o.interaction_id
 ),
 kpi_verdicts as (
     select
@@ -58,7 +56,7 @@ signals as (
     where score is not null and is_repair
     union all
     select tenant, id, 1, 0.15, 'check', 5.5, false, 'the first draft passed its check', null, null
-    from store.interactions
+    from slice_interactions
     where format = 'inbox' and (metadata ->> 'passed') = 'true' and (metadata ->> 'drafts') = '1'
     union all
     select
@@ -73,7 +71,7 @@ signals as (
         tenant, interaction_id, reward, 1, 'episode', 4.5, trusted,
         'its episode scored ' || round(episode_score, 3) || if(better_id is null, '', ', and others did better here'),
         null, null
-    from store.step_credits
+    from credited_steps
     union all
     select tenant, interaction_id, reward, confidence, 'kpi', 5, true, reason, null, null
     from kpi_verdicts
@@ -84,16 +82,21 @@ select
     row_number() over (
         partition by s.tenant, s.interaction_id
         order by s.rank <= 4 and s.trusted desc, s.rank, s.trusted desc, s.given_at desc, s.position desc, s.reward
-    ),
+    ) as place,
     s.reward,
-    s.confidence * if(s.trusted, 1, 0.7),
+    s.confidence * if(s.trusted, 1, 0.7) as confidence,
     s.source,
     s.trusted,
     s.reason
 from signals as s
-semi join store.interactions as i on i.tenant = s.tenant and i.id = s.interaction_id;
+semi join live_interactions using (tenant, interaction_id);
 
-insert into store.rewards (tenant, interaction_id, reward, confidence, source, trusted, reason)
-select tenant, interaction_id, reward, confidence, source, trusted, reason
-from store.signals
+insert into store.hot_signals by name from ranked_signals;
+
+-- Learning takes them in this order, so that it is the same in every run.
+insert into store.hot_rewards by name
+select s.* exclude (place)
+from ranked_signals as s
+join live_interactions using (tenant, interaction_id)
 where place = 1
+order by position

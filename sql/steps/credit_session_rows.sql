@@ -1,9 +1,7 @@
 -- Grain: one row per session that has a value or is waiting for one, with its turns oldest first.
 -- Sessions of one user are adjacent. A missing row counts as $when_absent only once the export reaches past the window.
-with export as (
-    select least(now(), coalesce(max(timestamp), max(loaded_at))) as ends_at from kpi_values
-),
-sessions as (
+-- The frame `volumes` has each day's turns.
+with sessions as (
     select
         tenant, session_id, session,
         min(user_id) as user_id,
@@ -11,7 +9,8 @@ sessions as (
         max(timestamp) as ended_at,
         timezone($timezone, max(timestamp)) as local_time,
         max(timestamp) + $window::interval as closes_at,
-        bool_or(list_contains($excluded::date[], timezone($timezone, timestamp)::date)) as is_excluded
+        bool_or(list_contains($excluded::date[], timezone($timezone, timestamp)::date)) as is_excluded,
+        bool_or(expired) as expired
     from turns
     where session_id is not null
     group by tenant, session_id, session
@@ -25,14 +24,16 @@ valued_sessions as (
         case
             when s.session is null then 'unmatched'
             when s.is_excluded then 'excluded'
+            when s.expired and (v.value is not null or $when_absent is not null) then 'old'
             when s.closes_at > now() then 'pending'
             when v.value is not null then 'used'
             when $when_absent is null then 'unknown'
-            when coalesce(s.closes_at, s.ended_at) > (select ends_at from export) then 'pending'
+            when coalesce(s.closes_at, s.ended_at) > $export_end::timestamptz then 'pending'
             else 'used'
         end as status,
         v.value is null as is_absent,
-        sum(len(s.turns)) over (partition by tenant, s.local_time::date) as volume
+        coalesce(s.closes_at, s.ended_at) as closes_at,
+        (select max(size) from volumes as d where d.tenant = s.tenant and d.day = s.local_time::date) as volume
     from sessions as s
     full join kpi_values as v using (tenant, session_id)
 )
@@ -41,7 +42,8 @@ select
     if(is_absent and status <> 'used', null, value) as value,
     coalesce(len(turns), 0) as size, turns,
     list_transform(turns, lambda turn: (turns[-1] - turn) / 2) as ages,
-    volume::bigint as volume, local_time, tenant as series,
+    coalesce(volume, 0)::bigint as volume, local_time, tenant as series, closes_at,
+    store.key_of(tenant, session_id) as kpi_row, store.key_of(tenant, coalesce(user_id, session_id)) as group_key,
     dense_rank() over (order by tenant, coalesce('u' || user_id, 's' || session_id)) as "group"
 from valued_sessions
 where status <> 'unknown' and not (is_absent and status = 'excluded')

@@ -1,11 +1,8 @@
 -- Grain: one row per value of a user, and per user who is waiting for one, with its turns oldest first.
 -- A row covers the $window before it; without one, the time since the user's previous row.
 -- With $adds_up, the amounts that follow the same turn are one row.
-with export as (
-    select least(now(), coalesce(max(timestamp), max(loaded_at))) as ends_at from kpi_values
-),
-user_turns as (
-    select turn, tenant, user_id, timestamp
+with user_turns as (
+    select turn, tenant, user_id, timestamp, expired
     from turns
     where user_id is not null
         and not coalesce(list_contains($excluded::date[], timezone($timezone, timestamp)::date), false)
@@ -34,7 +31,8 @@ covered_turns as (
         min(t.timestamp) as first_at,
         max(t.timestamp) as last_at,
         list_contains($excluded::date[], s.local_time::date) as is_excluded,
-        false as is_absent
+        false as is_absent,
+        bool_or(t.expired) as expired
     from spans as s
     left join user_turns as t
         on t.tenant = s.tenant and t.user_id = s.user_id
@@ -44,7 +42,7 @@ covered_turns as (
     select
         tenant, user_id, max(timestamp), $when_absent::double,
         list(turn order by timestamp, turn), list(epoch(timestamp) order by timestamp, turn),
-        min(timestamp), max(timestamp), false, true
+        min(timestamp), max(timestamp), false, true, bool_or(expired)
     from user_turns
     anti join kpi_values using (tenant, user_id)
     group by tenant, user_id
@@ -71,10 +69,11 @@ judged_rows as (
         case
             when is_excluded then 'excluded'
             when turns is null then 'unmatched'
+            when expired and value is not null then 'old'
             when first_at + $window::interval > now() then 'pending'
             when not is_absent then 'used'
             when value is null then 'unknown'
-            when coalesce(last_at + $window::interval, last_at) > (select ends_at from export) then 'pending'
+            when coalesce(last_at + $window::interval, last_at) > $export_end::timestamptz then 'pending'
             else 'used'
         end as status
     from added_rows
@@ -85,6 +84,9 @@ select
     coalesce(len(turns), 0) as size, turns,
     list_transform(seconds, lambda second: coalesce((epoch(last_at) - second) / (7 * 86400), 0)) as ages,
     0 as volume, timezone($timezone, last_at) as local_time, tenant as series,
+    if(is_absent, coalesce(last_at + $window::interval, last_at), first_at + $window::interval) as closes_at,
+    store.key_of(tenant, concat(user_id, chr(31), epoch_us(timestamp))) as kpi_row,
+    store.key_of(tenant, user_id) as group_key,
     dense_rank() over (order by tenant, user_id) as "group"
 from judged_rows
 where status <> 'unknown'

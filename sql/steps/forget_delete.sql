@@ -1,10 +1,10 @@
--- Delete what forget_find.sql found, and the contexts in the frame `gone_contexts`.
-update store.outcomes set follow_up = null where rowid in (select outcome_row from quoting_outcomes);
-delete from store.outcomes where rowid in (select outcome_row from gone_outcomes);
-delete from store.kpis where rowid in (select kpi_row from gone_kpis);
-delete from store.interactions where is_gone('interaction', tenant, id);
+-- Delete what forget_find.sql found, once it is recalled, and the contexts in the frame `gone_contexts`.
+update store.hot_outcomes set follow_up = null where rowid in (select outcome_row from quoting_outcomes);
+delete from store.hot_outcomes where rowid in (select outcome_row from gone_outcomes);
+delete from store.hot_kpis where rowid in (select kpi_row from gone_kpis);
+delete from store.hot_interactions where is_gone('interaction', tenant, id);
 delete from store.documents where is_gone('document', tenant, id);
-delete from store.aliases where is_gone('interaction', interaction_tenant, interaction_id);
+delete from store.hot_aliases where is_gone('interaction', interaction_tenant, interaction_id);
 delete from store.bookmarks where file in (select file from gone_documents where format not in ('native', 'inbox'));
 
 delete from store.revisions
@@ -16,7 +16,7 @@ where is_gone('user', tenant, content ->> 'user_id') or is_gone('session', tenan
     or (kind = 'outcomes' and (tenant, id) in (select tenant, id from gone_outcomes where id is not null))
     or exists (from gone_texts where contains(content::varchar, trim(to_json(text)::varchar, '"')));
 
-delete from store.kpi_rows where is_gone('user', tenant, user_id) or is_gone('session', tenant, session_id);
+delete from store.hot_kpi_rows where is_gone('user', tenant, user_id) or is_gone('session', tenant, session_id);
 delete from store.learned_sessions
 where is_gone(if(prefix(session, 's:'), 'session', 'interaction'), tenant, session[3:]);
 
@@ -42,41 +42,16 @@ update store.versions set inputs = '' where exists (from gone_interactions) or e
     or exists (from reviewed);
 
 -- The next run works out these interactions' rewards from the feedback that is left.
-delete from store.step_credits where (tenant, interaction_id) in (select tenant, id from reviewed);
-delete from store.signals where (tenant, interaction_id) in (select tenant, id from reviewed);
-delete from store.rewards where (tenant, interaction_id) in (select tenant, id from reviewed);
+delete from store.hot_step_credits where (tenant, interaction_id) in (select tenant, id from reviewed);
+delete from store.hot_signals where (tenant, interaction_id) in (select tenant, id from reviewed);
+delete from store.hot_rewards where (tenant, interaction_id) in (select tenant, id from reviewed);
 delete from store.repairs where (tenant, interaction_id) in (select tenant, id from reviewed where had_words);
 delete from store.credit_runs where exists (from reviewed);
 
--- An app may have logged the passages that it retrieved.
-create or replace temp table logged_passages as
-select rowid as interaction_row, tenant, unnest(from_json(contexts, '["JSON"]'), max_depth := 1) as passage,
-    generate_subscripts(from_json(contexts, '["JSON"]'), 1) as place
-from store.interactions
-where json_type(contexts) = 'ARRAY' and exists (from gone_wordings);
+update store.hot_interactions as i set contexts = kept.passages from kept_passages as kept where i.rowid = kept.interaction_row;
 
-update store.interactions set contexts = kept.passages
-from (
-    select interaction_row, to_json(coalesce(list(passage order by place) filter (not is_erased), [])) as passages
-    from (
-        select *, exists (
-            from gone_wordings as d
-            where d.tenant in ('', p.tenant) and (
-                d.id in json_extract_string(passage, ['$', '$.id', '$.source', '$.document_id', '$.metadata.source'])
-                or (length(words) >= 20 and contains(d.text, words))
-            )
-        ) as is_erased
-        from (
-            select *, coalesce(
-                passage ->> 'text', passage ->> 'content', passage ->> 'page_content', passage ->> '$'
-            ) as words
-            from logged_passages
-        ) as p
-    )
-    group by interaction_row
-    having bool_or(is_erased)
-) as kept
-where interactions.rowid = kept.interaction_row;
+delete from store.kpi_models
+where turns is null or list_has_any(turns, (select list(store.key_of(tenant, id)) from gone_interactions));
 
 update store.rejects set raw = '', reason = 'it names something that was forgotten, so its text is not kept'
 where exists (from gone_texts where contains(raw, text));

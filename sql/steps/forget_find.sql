@@ -59,7 +59,7 @@ create or replace temp macro is_gone(what, its_tenant, name) as name is not null
 
 -- Feedback that left out its tenant is joined to no interaction, but it still holds the user's words.
 create or replace temp table gone_outcomes as
-select rowid as outcome_row, *
+select rowid as outcome_row, * exclude (rowid)
 from store.outcomes
 where is_gone('interaction', tenant, interaction_id) or is_named('user', tenant, user_id) or (
     suffix(interaction_id, '~ambiguous') and given_id in (select response_id from gone_interactions)

@@ -4,9 +4,9 @@ update {table} as o
 set tenant = i.tenant
 from (
     with names as (
-        select id as name, tenant, id from store.interactions
+        select id as name, tenant, id from store.hot_interactions
         union
-        select alias, interaction_tenant, interaction_id from store.aliases
+        select alias, interaction_tenant, interaction_id from store.hot_aliases
         union
         select unnest(aliases), tenant, id from staged_interactions
     )
@@ -14,7 +14,7 @@ from (
         name as id, min(tenant) as tenant,
         bool_or(metadata ilike '%tenant%' and tenant = store.tenant_in(metadata)) as implied
     from names
-    join store.interactions using (tenant, id)
+    join store.hot_interactions using (tenant, id)
     where name in (select interaction_id from {table} where tenant = '')
     group by name
     having count(distinct tenant) = 1 and min(tenant) <> ''

@@ -1,27 +1,28 @@
 -- A batch waits in temporary tables until it has passed its checks. `seq` is a row's place in the batch.
 create or replace temp table staged_interactions as
 select
-    * exclude (format, run_id, loaded_at), 0::bigint as seq, 1 as occurrence, false as doubtful, false as repeat,
+    * exclude (format, run_id, loaded_at, rowid, expired), 0::bigint as seq, 1 as occurrence, false as doubtful,
+    false as repeat,
     []::varchar[] as aliases, null::json as given_groups,
     null::struct(
         score double, correction varchar, comment varchar, follow_up varchar, tool_output varchar, trusted boolean,
         episode boolean
     ) as feedback
-from store.interactions limit 0;
+from store.hot_interactions limit 0;
 
 create or replace temp table staged_outcomes as
-select * exclude (format, run_id, loaded_at), 0::bigint as seq, 1 as occurrence, false as doubtful, false as repeat
-from store.outcomes limit 0;
+select * exclude (format, run_id, loaded_at, rowid), 0::bigint as seq, 1 as occurrence, false as doubtful, false as repeat
+from store.hot_outcomes limit 0;
 
 create or replace temp table staged_kpis as
-select * exclude (format, run_id, loaded_at), 0::bigint as seq, 1 as occurrence, false as repeat
-from store.kpis limit 0;
+select * exclude (format, run_id, loaded_at, rowid), 0::bigint as seq, 1 as occurrence, false as repeat
+from store.hot_kpis limit 0;
 
 create or replace temp table staged_documents as
 select * exclude (format, run_id, loaded_at), 0::bigint as seq, 1 as occurrence, false as repeat
 from store.documents limit 0;
 
-create or replace temp table staged_conversations as from store.conversations limit 0;
+create or replace temp table staged_conversations as select * exclude (rowid) from store.hot_conversations limit 0;
 
 create or replace temp table staged_rejects (file varchar, line bigint, reason varchar, raw varchar);
 
@@ -29,7 +30,7 @@ create or replace temp table staged_rejects (file varchar, line bigint, reason v
 create or replace temp macro row_id(id, fingerprint, occurrence) as
     coalesce(id, lower(hex(fingerprint)) || if(occurrence > 1, '-' || occurrence, ''));
 
--- The name in `store.sightings` of what a file's present bytes gave under other options.
+-- The name in `store.hot_sightings` of what a file's present bytes gave under other options.
 create or replace temp macro earlier_readings(file) as file || chr(31);
 
 create or replace temp macro merged_metadata(extras, metadata) as
@@ -127,6 +128,6 @@ create or replace temp macro plain_time(x) as
 create or replace temp macro revision(content) as json_merge_patch(
     '{}', content,
     '{"fingerprint":null,"seq":null,"occurrence":null,"doubtful":null,"repeat":null,"turn":null,"follows":null}',
-    '{"given_groups":null,"conversation":null,"last_message":null,"depth":null,"spans":null}',
+    '{"given_groups":null,"conversation":null,"last_message":null,"depth":null,"spans":null,"rowid":null,"expired":null}',
     if((content ->> 'conversation') is null, '{}', '{"messages":null}')
 );

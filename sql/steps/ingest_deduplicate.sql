@@ -19,14 +19,14 @@ qualify seq <> winner;
 create or replace temp table matched as
 select staged.seq, stored.rowid as stored_row, staged.repeat or staged.fingerprint = stored.fingerprint as same
 from staged_keys as staged
-join (select rowid, *, {name} as key_name from store.{kind}) as stored
+join (select rowid, tenant, id, fingerprint, format, {name} as key_name from {stored}) as stored
     on stored.tenant = staged.tenant and stored.id = staged.id and stored.key_name = staged.name
 where staged.seq not in (select seq from outdone)
     and ('{kind}' <> 'interactions' or coalesce(stored.format = 'inbox', false) = (getvariable('format') = 'inbox'))
 union all
 select staged.seq, null, true
 from staged_keys as staged
-semi join store.aliases
+semi join store.hot_aliases as aliases
     on aliases.tenant = staged.tenant and aliases.alias = staged.id
     and (aliases.merged or getvariable('format') <> 'native')
 where '{kind}' = 'interactions' and getvariable('format') <> 'inbox';
@@ -39,10 +39,10 @@ from staged_{kind} as staged
 where seq >= 0 and seq in (select seq from outdone where differs)
 union all
 select '{kind}', tenant, id, revision(to_json(stored)), getvariable('run_id')
-from store.{kind} as stored
+from {stored} as stored
 where rowid in (select stored_row from matched where same is not true and seq >= 0);
 
-delete from store.{kind} where rowid in (select stored_row from matched where same is not true);
+delete from {stored} where rowid in (select stored_row from matched where same is not true);
 delete from staged_{kind} where seq in (select seq from outdone union all select seq from matched where same);
 
 select count(distinct seq)

@@ -30,11 +30,11 @@ delete from staged_outcomes
 where is_forgotten('interaction', tenant, interaction_id) or is_forgotten('user', tenant, user_id) or (
     -- It may be about the erased call, unless a provider's id is an app's own too.
     has_tombstone('response', interaction_id) and interaction_id not in (
-        select id from store.interactions union all select row_id(id, fingerprint, occurrence) from staged_interactions
+        select id from store.hot_interactions union all select row_id(id, fingerprint, occurrence) from staged_interactions
     )
 ) or (
     tenant = '' and has_tombstone('stray', interaction_id) and interaction_id not in (
-        select id from store.interactions where tenant = ''
+        select id from store.hot_interactions where tenant = ''
         union all
         select row_id(id, fingerprint, occurrence) from staged_interactions where tenant = ''
     )

@@ -8,4 +8,4 @@ where r.kind = 'interactions' and r.run_id = getvariable('run_id') and (r.conten
     and staged.feedback is null;
 
 delete from staged_outcomes where (tenant, id) in (select tenant, id from stale);
-delete from store.outcomes where (tenant, id) in (select tenant, id from stale);
+delete from store.hot_outcomes where (tenant, id) in (select tenant, id from stale);

@@ -12,6 +12,6 @@ where feedback is not null;
 -- Feedback on an exported call belongs to the tenant of the served call that it was merged into.
 update staged_outcomes as staged
 set tenant = aliases.interaction_tenant
-from store.aliases
+from store.hot_aliases as aliases
 where aliases.tenant = staged.tenant and aliases.alias = staged.interaction_id
     and aliases.interaction_tenant <> aliases.tenant;

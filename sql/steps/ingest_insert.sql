@@ -1,5 +1,5 @@
 -- Move what is left in staged_{kind} to the warehouse, in the order in which it was read.
-insert into store.{kind} by name
+insert into {stored} by name
 select
     columns(lambda c: c not in (
         'id', 'file', 'seq', 'occurrence', 'doubtful', 'repeat', 'aliases', 'feedback', 'given_groups'

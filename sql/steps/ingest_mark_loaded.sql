@@ -1,5 +1,5 @@
 -- A row that is there already takes what this reading says about who may see it.
-update store.interactions as stored
+update store.hot_interactions as stored
 set public = coalesce(getvariable('public'), stored.public), serving = coalesce(staged.serving, stored.serving)
 from (select tenant, row_id(id, fingerprint, occurrence) as id, fingerprint, repeat, serving from staged_interactions) as staged
 where staged.tenant = stored.tenant and staged.id = stored.id and stored.format <> 'inbox'

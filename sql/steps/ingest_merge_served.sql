@@ -4,12 +4,12 @@
 create or replace temp table pairs as
 with served as (
     select rowid as served_row, tenant, id, query, response, timestamp, user_id, response_id
-    from store.interactions
+    from store.hot_interactions
     where format = 'inbox'
 ),
 copies as not materialized (
     select rowid as copy_row, tenant, id, query, response, timestamp, user_id, turn is not null as exported
-    from store.interactions
+    from store.hot_interactions
     where format <> 'inbox'
 ),
 copy_names as (
@@ -17,7 +17,7 @@ copy_names as (
     union all
     select copies.copy_row, copies.tenant, copies.id, aliases.alias, copies.exported, copies.query
     from copies
-    join store.aliases on aliases.interaction_tenant = copies.tenant and aliases.interaction_id = copies.id
+    join store.hot_aliases as aliases on aliases.interaction_tenant = copies.tenant and aliases.interaction_id = copies.id
 ),
 candidates as (
     select served_row, copy_row, s.tenant, s.id, c.tenant as copy_tenant, c.id as copy_id,
@@ -38,7 +38,7 @@ candidates as (
         on c.query = s.query and coalesce(c.response, '') = coalesce(s.response, '')
     where c.tenant in (s.tenant, '') and coalesce(c.user_id = s.user_id, true)
         and abs(epoch(c.timestamp) - epoch(s.timestamp)) <= 120
-        and (s.tenant, s.id) not in (select interaction_tenant, interaction_id from store.aliases where merged)
+        and (s.tenant, s.id) not in (select interaction_tenant, interaction_id from store.hot_aliases as aliases where merged)
 ),
 closest_copies as (
     select * from candidates
@@ -47,7 +47,7 @@ closest_copies as (
 select * from closest_copies
 qualify row_number() over (partition by copy_row order by distance, served_row) = 1;
 
-update store.interactions as served
+update store.hot_interactions as served
 set
     response = coalesce(served.response, copy.response),
     model = coalesce(served.model, copy.model),
@@ -60,20 +60,21 @@ set
     ),
     metadata = merged_metadata(copy.metadata, served.metadata)
 from pairs
-join store.interactions as copy on copy.rowid = pairs.copy_row
+join store.hot_interactions as copy on copy.rowid = pairs.copy_row
 where served.rowid = pairs.served_row;
 
-delete from store.interactions where rowid in (select copy_row from pairs);
+delete from store.hot_interactions where rowid in (select copy_row from pairs);
 
-update store.aliases
+update store.hot_aliases as aliases
 set interaction_tenant = pairs.tenant, interaction_id = pairs.id
 from pairs
 where aliases.interaction_tenant = pairs.copy_tenant and aliases.interaction_id = pairs.copy_id;
 
-delete from store.aliases where (tenant, alias) in (select copy_tenant, copy_id from pairs);
-insert into store.aliases select copy_tenant, copy_id, tenant, id, true from pairs;
+delete from store.hot_aliases where (tenant, alias) in (select copy_tenant, copy_id from pairs);
+insert into store.hot_aliases (tenant, alias, interaction_tenant, interaction_id, merged)
+select copy_tenant, copy_id, tenant, id, true from pairs;
 
-update store.outcomes
+update store.hot_outcomes as outcomes
 set tenant = pairs.tenant, interaction_id = pairs.id, given_id = coalesce(given_id, interaction_id)
 from pairs
 where outcomes.tenant = pairs.copy_tenant and outcomes.interaction_id = pairs.copy_id;

@@ -3,12 +3,12 @@
 create or replace temp table moving as
 select stored.id, min(staged.tenant) as tenant
 from staged_interactions as staged
-join store.interactions as stored
+join store.hot_interactions as stored
     on stored.tenant = '' and stored.id = staged.id and stored.timestamp is not distinct from staged.timestamp
 where stored.format = getvariable('format') and staged.tenant = (staged.metadata ->> 'tenant')
-    and (staged.tenant, staged.id) not in (select tenant, id from store.interactions where tenant <> '')
+    and (staged.tenant, staged.id) not in (select tenant, id from store.hot_interactions where tenant <> '')
 group by stored.id;
 
-update store.interactions as i set tenant = moving.tenant from moving where i.tenant = '' and i.id = moving.id;
-update store.outcomes as o set tenant = moving.tenant from moving where o.tenant = '' and o.interaction_id = moving.id;
-delete from store.aliases where interaction_tenant = '' and interaction_id in (select id from moving) and not merged;
+update store.hot_interactions as i set tenant = moving.tenant from moving where i.tenant = '' and i.id = moving.id;
+update store.hot_outcomes as o set tenant = moving.tenant from moving where o.tenant = '' and o.interaction_id = moving.id;
+delete from store.hot_aliases where interaction_tenant = '' and interaction_id in (select id from moving) and not merged;

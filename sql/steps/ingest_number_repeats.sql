@@ -22,7 +22,7 @@ from (
 where staged.seq = numbered.seq and numbered.occurrence > 1;
 
 -- A last line without its end is read again next time, so it must not count as seen before.
-insert into store.sightings
+insert into store.hot_sightings (file, fingerprint)
 select if(line <= getvariable('bookmarked_lines'), getvariable('file'), earlier_readings(getvariable('file'))), fingerprint
 from staged_{kind}
 where id is null and getvariable('bookmarked_lines') is not null;

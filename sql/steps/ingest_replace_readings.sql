@@ -2,7 +2,7 @@
 -- A reading for another tenant, or with another {label}, is a row of its own. The result is the number replaced.
 create or replace temp table misread as
 select rowid as stored_row, tenant, id
-from store.{kind}
+from {stored}
 where file = getvariable('file') and prefix(id, lower(hex(fingerprint)))
     and fingerprint in (select fingerprint from store.sightings where file = earlier_readings(getvariable('file')))
     and line between getvariable('rejudged_after') + 1 and getvariable('bookmarked_lines') + 1
@@ -13,10 +13,10 @@ where file = getvariable('file') and prefix(id, lower(hex(fingerprint)))
 
 insert into store.revisions (kind, tenant, id, content, run_id)
 select '{kind}', tenant, id, revision(to_json(stored)), getvariable('run_id')
-from store.{kind} as stored
+from {stored} as stored
 where rowid in (select stored_row from misread);
 
-delete from store.outcomes where (tenant, id) in (select tenant, 'inline:' || id from misread);
-delete from store.{kind} where rowid in (select stored_row from misread);
+delete from store.hot_outcomes where (tenant, id) in (select tenant, 'inline:' || id from misread);
+delete from {stored} where rowid in (select stored_row from misread);
 
 select count(*) from misread;

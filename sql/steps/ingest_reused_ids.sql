@@ -10,19 +10,19 @@ where regexp_replace(id, '~\d+$', '') = (metadata ->> 'response_id');
 create or replace temp table provider_ids as
 with stored as materialized (
     select
-        tenant, id, regexp_replace(id, '~[0-9a-f]{12}$', '') as response_id, format, file, line, timestamp, query, user_id,
-        turn,
+        tenant, id, regexp_replace(id, '~[0-9a-f]{12}$', '') as response_id, format, file, line, timestamp, user_id, turn,
+        if(expired, null, query) as query,
         -- Without a response id it was read by an earlier release, which may have read the answer differently.
         if((metadata ->> 'response_id') is null, null, response) as response
-    from store.interactions
+    from store.hot_interactions
     where regexp_replace(id, '~[0-9a-f]{12}$', '') in (select response_id from provider_calls)
 ),
 holders as materialized (
     select tenant, id as response_id, format, timestamp, query from stored where id = response_id
     union all
     select aliases.tenant, alias, format, timestamp, query
-    from store.aliases
-    join store.interactions as i on i.tenant = aliases.interaction_tenant and i.id = aliases.interaction_id
+    from store.hot_aliases as aliases
+    join store.hot_interactions as i on i.tenant = aliases.interaction_tenant and i.id = aliases.interaction_id
     where alias in (select response_id from provider_calls)
 ),
 candidates as (
@@ -30,7 +30,7 @@ candidates as (
     from provider_calls as c
     join stored as s
         on s.tenant = c.tenant and s.response_id = c.response_id and s.timestamp is not distinct from c.timestamp
-        and s.query = c.query
+        and coalesce(s.query = c.query, true)
     where s.user_id is not distinct from c.user_id and coalesce(s.response = c.response, true)
     union all
     -- The same line, read with other options.
@@ -97,5 +97,6 @@ where staged.seq = renamed.seq;
 -- Nor is a reused id another name of this call.
 update staged_interactions as staged
 set aliases = list_filter(aliases, lambda alias: alias <> stored.id)
-from store.interactions as stored
-where stored.tenant = staged.tenant and stored.id = (staged.metadata ->> 'response_id') and stored.query <> staged.query;
+from store.hot_interactions as stored
+where stored.tenant = staged.tenant and stored.id = (staged.metadata ->> 'response_id') and stored.query <> staged.query
+    and not stored.expired;

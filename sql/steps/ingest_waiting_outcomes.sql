@@ -7,7 +7,7 @@ from (
         when o.interaction_id in (select id from store.interactions) then 'elsewhere'
         else 'waiting'
     end as cause
-    from store.outcomes as o
-    anti join store.interactions as i on i.tenant = o.tenant and i.id = o.interaction_id
+    from store.hot_outcomes as o
+    anti join store.hot_interactions as i on i.tenant = o.tenant and i.id = o.interaction_id
     where o.run_id = getvariable('run_id') and o.fingerprint in (select fingerprint from staged_outcomes where seq >= 0)
 )

@@ -1,9 +1,9 @@
--- Grain: one row per interaction with a known good or bad response, oldest first; at most $limit of them.
+-- Grain: one row per interaction in `named` with a known good or bad response, oldest first; at most $limit of them.
 with latest_corrections as (
     select
         tenant, interaction_id, correction, trusted, coalesce(timestamp, loaded_at) as written_at,
         user_id, user_id is not null and not vouched as attributed
-    from store.outcomes
+    from slice_outcomes
     where trim(correction) <> ''
     qualify row_number() over (
         partition by tenant, interaction_id order by trusted desc, written_at desc, rowid desc
@@ -17,7 +17,7 @@ complaints as (
         bool_or(trusted) filter (coalesce(comment, tool_output, follow_up) is not null) as trusted,
         arg_max(tool_output, rowid) as tool_output,
         list(tool_output order by rowid) filter (tool_output is not null) as tool_outputs
-    from store.outcomes
+    from slice_outcomes
     group by tenant, interaction_id
 ),
 judged_interactions as (
@@ -54,15 +54,15 @@ judged_interactions as (
             if(r.source = 'tool', w.tool_output, w.complaint),
             null
         ) as complaint
-    from store.interactions as i
-    inner join store.rewards as r on r.tenant = i.tenant and r.interaction_id = i.id
+    from slice_interactions as i
+    inner join slice_rewards as r on r.tenant = i.tenant and r.interaction_id = i.id
     left join latest_corrections as c
         on c.tenant = i.tenant and c.interaction_id = i.id and (r.reward < 0.5 or r.source = 'correction')
     left join complaints as w on w.tenant = i.tenant and w.interaction_id = i.id
     left join store.repairs as p on p.tenant = i.tenant and p.interaction_id = i.id and r.reward < 0.5
-    left join store.step_credits as e on e.tenant = i.tenant and e.interaction_id = i.id
-    left join store.interactions as b on b.tenant = e.tenant and b.id = e.better_id and r.reward < 0.5
-    where trim(i.query) <> ''
+    left join slice_step_credits as e on e.tenant = i.tenant and e.interaction_id = i.id
+    left join slice_interactions as b on b.tenant = e.tenant and b.id = e.better_id and r.reward < 0.5
+    where trim(i.query) <> '' and (i.tenant, i.id) in (select (tenant, id) from named)
 ),
 kept_interactions as (
     select *

@@ -1,8 +1,8 @@
--- Grain: one row per interaction, oldest first; at most $limit: the corrected, then the rated, then the newest.
+-- Grain: one row per interaction, oldest first; at most $limit: those in `learned_from`, then the newest.
 -- A stranger chose its text if it came from an app or has an untrusted reward, unless its reward is trusted.
 with trusted_corrections as (
     select tenant, interaction_id, string_agg(correction, E'\n') as correction
-    from store.outcomes
+    from slice_outcomes
     where trusted and correction is not null
     group by tenant, interaction_id
 ),
@@ -14,10 +14,11 @@ kept_interactions as (
         not coalesce(r.trusted, i.format is distinct from 'inbox') as from_stranger,
         epoch(coalesce(i.timestamp, i.loaded_at)) as time,
         i.rowid as position
-    from store.interactions as i
-    left join store.rewards as r on r.tenant = i.tenant and r.interaction_id = i.id
+    from slice_interactions as i
+    left join slice_rewards as r on r.tenant = i.tenant and r.interaction_id = i.id
     left join trusted_corrections as c on c.tenant = i.tenant and c.interaction_id = i.id
-    order by c.correction is not null desc, r.reward is not null desc, time desc, position desc
+    where not i.expired
+    order by (i.tenant, i.id) in (select (tenant, id) from learned_from) desc, time desc, position desc
     limit $limit
 )
 select tenant, task, user_id, session_id, query, response, correction, system, public, from_stranger, time

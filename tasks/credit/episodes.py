@@ -21,7 +21,7 @@ from afterword.tasks.grading.match import MatchGrader
 from afterword.tasks.grading.moves import moves
 from afterword.tasks.models.embedder import Embedder
 from afterword.tasks.warehouse.connection import Connection, records
-from afterword.tasks.warehouse.conversations import histories
+from afterword.tasks.warehouse.conversations import SLICED, histories
 
 _LIKE_STATE, _WIDTH = 0.5, 0.1
 _SAME_MOVE = 0.5
@@ -46,10 +46,11 @@ class EpisodeStep:
     score: float
 
 
-def read_episodes(db: Connection, kpis: Sequence[Kpi], limit: int) -> list[EpisodeStep]:
+def read_episodes(db: Connection, kpis: Sequence[Kpi]) -> list[EpisodeStep]:
+    """Those of the slice."""
     db.register("kpi_scores", _kpi_scores(kpis))
-    rows, steps = records(db, sql_step("credit_episode_steps"), {"limit": limit}), []
-    for row, history in zip(rows, histories(db, rows), strict=True):
+    rows, steps = records(db, sql_step("credit_episode_steps")), []
+    for row, history in zip(rows, histories(db, rows, SLICED), strict=True):
         metadata, asker = mapping(json.loads(row["metadata"] or "null")), Scope(row["tenant"] or None, task=row["task"])
         step = Step(
             row["id"], row["query"], trusted=row["trusted"], asker=asker, history=history.recent(), metadata=metadata
@@ -132,9 +133,9 @@ def _kpi_scores(kpis: Sequence[Kpi]) -> pl.DataFrame:
     frames = [pl.DataFrame(schema=_KPI_SCORES | {"weight": pl.Float64})]
     for kpi in kpis:
         if kpi.grain == "session" and kpi.settings and kpi.settings.weight and kpi.rows is not None:
-            side = (pl.col("value") - pl.col("value").mean().over("tenant")).sign() * (
-                1 if kpi.settings.direction == "up" else -1
-            )
+            own = pl.col("value").mean().over("tenant")
+            mean = pl.col("tenant").replace_strict(dict(kpi.means), default=own) if kpi.means else own
+            side = (pl.col("value") - mean).sign() * (1 if kpi.settings.direction == "up" else -1)
             used, weight = kpi.rows.filter(status="used"), pl.lit(kpi.settings.weight, pl.Float64)
             frames.append(used.select("tenant", "session_id", score=(1 + side) / 2, weight=weight))
     weighted = (pl.col("score") * pl.col("weight")).sum() / pl.col("weight").sum()

@@ -3,10 +3,11 @@
 import json
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 
 from afterword.core.messages import Message
 from afterword.core.sharing.lexicon import NO_EVIDENCE
@@ -40,6 +41,20 @@ person: the user asks for a human
 other: none of these"""
 
 
+@dataclass(frozen=True)
+class Tones:
+    """What an encoder's vectors say about a follow-up."""
+
+    weights: Vectors
+    intercepts: Vectors
+    same_subject: float
+    """The encoder's similarity for two different questions about one thing."""
+
+    def chances(self, vectors: Vectors) -> Vectors:
+        """One column each for thanks, complaint, person and other."""
+        return np.asarray(softmax(vectors @ self.weights + self.intercepts, axis=1))
+
+
 class FollowUpGrader:
     def __init__(self, embedder: Embedder, judge: Llm | None = None) -> None:
         self._embedder = embedder
@@ -50,8 +65,8 @@ class FollowUpGrader:
     ) -> list[RewardSignal | None]:
         """Return None for a follow-up that says nothing about the response."""
         said = self._embedder.queries(follow_ups)
-        whole = self.chances(said)
-        clause = self.chances(self._embedder.queries([_main_clause(text) for text in follow_ups]))
+        whole = self.tones.chances(said)
+        clause = self.tones.chances(self._embedder.queries([_main_clause(text) for text in follow_ups]))
         repeats = (self._embedder.queries(queries) * said).sum(axis=1) >= self._same_question
         repeats &= np.array([len(query.split()) >= _SHORTEST_QUESTION or not query.isascii() for query in queries])
         kinds = [_kind(*row) for row in zip(whole, clause, repeats, strict=True)]
@@ -63,28 +78,19 @@ class FollowUpGrader:
                 graded[row] = _verdict(reply.text, graded[row]) if reply else graded[row]
         return graded
 
-    def chances(self, vectors: Vectors) -> Vectors:
-        """One column each for thanks, complaint, person and other."""
-        chances: Vectors = self._classifier.predict_proba(vectors)
-        return chances
-
     @cached_property
-    def _classifier(self) -> Any:
+    def tones(self) -> Tones:
         from sklearn.linear_model import LogisticRegression
 
         vectors = self._embedder.queries([text for text, _ in EXAMPLES])
         # Encoders differ in how far apart they put texts; the penalty is set relative to that spread.
         regression = LogisticRegression(C=30 / float(vectors.var(axis=0).sum()), max_iter=500)
-        return regression.fit(vectors, [_KINDS.index(k) for _, k in EXAMPLES])
-
-    @cached_property
-    def same_subject(self) -> float:
-        """The encoder's similarity for two different questions about one thing."""
-        return self._similarity(RELATED)
+        regression.fit(vectors, [_KINDS.index(k) for _, k in EXAMPLES])
+        return Tones(regression.coef_.T, regression.intercept_, self._similarity(RELATED))
 
     @cached_property
     def _same_question(self) -> float:
-        return (2 * self._similarity(REPHRASED) + self.same_subject) / 3
+        return (2 * self._similarity(REPHRASED) + self.tones.same_subject) / 3
 
     def _similarity(self, pairs: Sequence[tuple[str, str]]) -> float:
         first, second = (self._embedder.queries(texts) for texts in zip(*pairs, strict=True))

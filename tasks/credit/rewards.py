@@ -5,39 +5,31 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from afterword.core.summary import plural
 from afterword.sql import sql_step
 from afterword.tasks.credit.follow_ups import FollowUpGrader
 from afterword.tasks.credit.kpi.attribution import KpiCredit
 from afterword.tasks.credit.kpi.linking import Kpi
 from afterword.tasks.credit.kpi.panel import DRIVERS, Attribution, Panel
 from afterword.tasks.credit.scratch import ScratchTable
-from afterword.tasks.credit.summary import RULES, KpiSummary
+from afterword.tasks.credit.summary import RULES
 from afterword.tasks.credit.tool_results import RAN, RewardSignal, ToolFunction, grade_tool_call
 from afterword.tasks.warehouse.connection import Connection
 
 _KEPT = ("tenant", "interaction_id", "trusted", "given_at", "position", "source")
 _SIGNAL = {"reward": pl.Float64, "confidence": pl.Float64, "reason": pl.String, "is_weak": pl.Boolean}
 
-_CLEAR = """
-delete from store.credits;
-delete from store.step_credits;
-delete from store.kpi_rows;
-delete from store.kpi_fits;
-create or replace temp table kpi_rewards (
-    tenant varchar, interaction_id varchar, reward double, confidence double, weight double, reason varchar
-)
-"""
+_LIVE = "(tenant, interaction_id) in (select (tenant, interaction_id) from live_interactions)"
+_KNOWN_USER = "user_id is null or user_id in (from known_users)"
 
 
 def grade_outcomes(
     texts: ScratchTable, tool_function: ToolFunction | None, follow_ups: FollowUpGrader
 ) -> tuple[pl.DataFrame, list[str]]:
-    """Return a row for each text that says something about its interaction, and warnings.
+    """Return a row for each text that says something about its interaction, and how the user's function failed.
 
-    A tool result that the user's function fails on does not stop the run.
+    A tool result that it fails on does not stop the run.
     """
-    frames, failures, first = [_with_signals(texts.empty(), [])], 0, ""
+    frames, failures = [_with_signals(texts.empty(), [])], list[str]()
     for block in texts.blocks("reading outcomes"):
         results, said = block.filter(source="tool"), block.filter(source="follow_up")
         signals: list[RewardSignal | None] = []
@@ -46,16 +38,12 @@ def grade_outcomes(
                 signals.append(grade_tool_call(tool_function, query, response or "", output))
             except Exception as error:
                 signals.append(None)
-                failures, first = failures + 1, first or f"on {name} with {type(error).__name__}: {error}"
+                failures.append(failures[0] if failures else f"on {name} with {type(error).__name__}: {error}")
         frames.append(_with_signals(results, signals))
         if said.height:
             columns = (said[name].fill_null("").to_list() for name in ("query", "response", "text"))
             frames.append(_with_signals(said, follow_ups.grade(*columns)))
-    warning = (
-        f"`rewards.tool_function` failed on {plural(failures, 'tool result')}, first {first}. "
-        "They give no reward until the function is fixed."
-    )
-    return pl.concat(frames), [warning] if failures else []
+    return pl.concat(frames), failures
 
 
 def _with_signals(block: pl.DataFrame, signals: Sequence[RewardSignal | None]) -> pl.DataFrame:
@@ -65,43 +53,40 @@ def _with_signals(block: pl.DataFrame, signals: Sequence[RewardSignal | None]) -
 
 
 def store_rewards(
-    db: Connection,
-    keys: pl.DataFrame,
-    graded: pl.DataFrame,
-    steps: pl.DataFrame,
-    kpis: Sequence[tuple[Kpi, KpiCredit, KpiSummary]],
+    db: Connection, keys: pl.DataFrame, graded: pl.DataFrame, steps: pl.DataFrame, kpis: Sequence[tuple[Kpi, KpiCredit]]
 ) -> None:
-    """Replace every credit and reward. `keys` has each turn's tenant and interaction_id. Call in a transaction."""
-    db.execute(_CLEAR)
-    _insert(db, "store.step_credits", steps)
-    for kpi, result, summary in kpis:
-        fit = [kpi.name, kpi.grain, summary.status, summary.method, summary.timing, summary.p_value, summary.message]
-        db.execute("insert into store.kpi_fits values (?, ?, ?, ?, ?, ?, ?)", fit)
-        if kpi.rows is not None:
-            _insert(db, "store.kpi_rows", _rows(kpi.name, kpi.rows, kpi.panel, result.attribution))
+    """Add those of the slice, whose earlier ones are deleted. `keys` has each turn's tenant and interaction_id."""
+    _insert(db, "store.hot_step_credits", steps, _LIVE)
+    for kpi, result in kpis:
+        if kpi.grain != "system":
+            store_kpi_rows(db, kpi, result.attribution, _KNOWN_USER)
         if kpi.panel and result.attribution:
-            _insert(db, "store.credits", _credits(kpi.name, keys, kpi.panel, result.attribution))
+            _insert(db, "store.hot_credits", _credits(kpi.name, keys, kpi.panel, result.attribution), _LIVE)
         if kpi.settings and result.rewards is not None:
             _insert(db, "kpi_rewards", _rewards(kpi.name, keys, result, kpi.settings.weight))
-    db.execute(sql_step("credit_drop_forgotten"))
     db.register("graded_outcomes", graded)
+    db.register("credited_steps", steps)
     db.execute(sql_step("credit_rewards"))
-    db.unregister("graded_outcomes")
 
 
-def _insert(db: Connection, table: str, frame: pl.DataFrame) -> None:
+def store_kpi_rows(db: Connection, kpi: Kpi, attribution: Attribution | None, condition: str = "true") -> None:
+    if kpi.rows is not None:
+        _insert(db, "store.hot_kpi_rows", _rows(kpi.name, kpi.rows, kpi.panel, attribution), condition)
+
+
+def _insert(db: Connection, table: str, frame: pl.DataFrame, condition: str = "true") -> None:
     db.register("fresh_rows", frame)
-    db.execute(f"insert into {table} by name from fresh_rows")
+    db.execute(f"insert into {table} by name from fresh_rows where {condition}")
     db.unregister("fresh_rows")
 
 
 def _rows(name: str, rows: pl.DataFrame, panel: Panel | None, attribution: Attribution | None) -> pl.DataFrame:
-    kept = ("tenant", "kpi_row", "timestamp", "session_id", "user_id", "part", "status")
+    kept = ("tenant", "kpi_row", "timestamp", "session_id", "user_id", "part", "status", "^closes_at$")
     rows = rows.select(*kept, kpi=pl.lit(name), interactions="size", observed="value")
     if panel is None or attribution is None:
         return rows
     parts = panel.rows.select("kpi_row").with_columns(baseline=attribution.baseline, credited=attribution.credited)
-    return rows.join(parts, on="kpi_row", how="left")
+    return rows.join(parts, on="kpi_row", how="left", maintain_order="left")
 
 
 def _credits(name: str, keys: pl.DataFrame, panel: Panel, attribution: Attribution) -> pl.DataFrame:
@@ -117,7 +102,7 @@ def _credits(name: str, keys: pl.DataFrame, panel: Panel, attribution: Attributi
 
 
 def _rewards(name: str, keys: pl.DataFrame, result: KpiCredit, weight: float) -> pl.DataFrame:
-    how = f" (by {RULES[result.method]})" if result.method in RULES else ""
+    how = f" (by {RULES[result.verdict.method]})" if result.verdict.method in RULES else ""
     better, worse = (pl.lit(f"goes with a {word} {name}{how}") for word in ("better", "worse"))
     rewards = keys.with_columns(reward=result.rewards, confidence=result.confidences, weight=pl.lit(weight))
     reason = pl.when(pl.col("reward") > 0.5).then(better).otherwise(worse)

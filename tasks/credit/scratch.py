@@ -18,8 +18,6 @@ from afterword.tasks.warehouse.connection import Connection
 from afterword.tasks.warehouse.locks import locked
 
 _BLOCK = 8192
-_SAMPLE = 4096
-_SAMPLED_TOGETHER = 8
 
 
 @contextmanager
@@ -62,11 +60,3 @@ class ScratchTable:
                 if block.height:
                     yield block
                 advance(batch.num_rows)
-
-    def sample(self, wanted: NDArray[np.bool_]) -> pl.DataFrame:
-        """Some of the wanted turns, drawn in runs so that most keep their neighbours in the session."""
-        turns = np.flatnonzero(wanted)
-        runs = np.arange(len(turns)) // _SAMPLED_TOGETHER
-        chosen = np.zeros_like(wanted)
-        chosen[turns] = np.random.default_rng(0).permutation(runs[-1] + 1)[runs] < _SAMPLE // _SAMPLED_TOGETHER
-        return pl.concat(self.blocks("sampling interactions", chosen))

@@ -1,64 +1,65 @@
 """The credit stage: turn outcomes and KPIs into one reward per interaction."""
 
-from collections.abc import Sequence
 from datetime import UTC, datetime
-from pathlib import Path
 
-import polars as pl
-
-from afterword.checks.user_code import load_function
 from afterword.sql import sql_step
-from afterword.tasks.credit.episodes import credit_steps, read_episodes
-from afterword.tasks.credit.follow_ups import FollowUpGrader
+from afterword.tasks.credit.incremental import credit_changes
 from afterword.tasks.credit.kpi.attribution import credit_kpi
 from afterword.tasks.credit.kpi.fits import FitCache
-from afterword.tasks.credit.kpi.linking import Kpi, link_kpis
-from afterword.tasks.credit.rewards import grade_outcomes, store_rewards
-from afterword.tasks.credit.scratch import ScratchTable, scratch_folder
-from afterword.tasks.credit.summary import CreditSummary, summarise
+from afterword.tasks.credit.kpi.linking import link_kpis
+from afterword.tasks.credit.parts import Graders, Part
+from afterword.tasks.credit.rewards import store_kpi_rows, store_rewards
+from afterword.tasks.credit.scratch import scratch_folder
+from afterword.tasks.credit.summary import CreditSummary, KpiSummary, Tally, summarise
 from afterword.tasks.models.client import Llm
 from afterword.tasks.run import Run
-from afterword.tasks.warehouse.connection import Connection, transaction
+from afterword.tasks.warehouse.kpi_names import fold_kpi_names
+from afterword.tasks.warehouse.partitions.flushing import flush
+from afterword.tasks.warehouse.partitions.recalling import delete_where
+from afterword.tasks.warehouse.partitions.slices import take_slice
+from afterword.tasks.warehouse.partitions.summaries import by_file
+from afterword.tasks.warehouse.partitions.tables import CREDITED, LOGGED, count_rows, is_partitioned
+from afterword.tasks.warehouse.statements import transaction
 
-_REWARDS_BY_SOURCE = "select source, count(*) from store.rewards group by all order by all"
+_SOURCES = "select source, count(*) as rows from {rows} group by source"
+_REPLACED = "(tenant, interaction_id) not in (select (tenant, id) from expired_interactions)"
 
 
-def assign_credit(run: Run, judge: Llm | None = None) -> CreditSummary:
-    """Rebuild every credit and reward from what the warehouse holds now. The judge is used only if the settings ask.
-
-    The warehouse is locked while it is read and written, not while models run.
-    """
-    settings = run.settings.rewards
-    named = settings.tool_function
-    tool_function = load_function(named, run.workspace, setting="rewards.tool_function") if named else None
-    follow_ups = FollowUpGrader(run.embedder, judge if settings.judge else None)
+def assign_credit(run: Run, judge: Llm | None = None, *, full: bool = False) -> CreditSummary:
+    """Bring credits and rewards up to date: all in a small warehouse or with `full`, else those that changed."""
+    graders = Graders.open(run, judge)
     with scratch_folder(run) as folder:
         with run.warehouse() as db:
             started_at = datetime.now(UTC)
-            options = {"next_query": settings.next_query_is_follow_up}
-            texts = ScratchTable.write(db, sql_step("credit_outcome_texts"), folder / "outcomes.parquet", options)
-            kpis = link_kpis(db, run.settings.kpis)
-            keys, turns = _copy_turns(db, kpis, folder / "turns.parquet")
-            episodes = read_episodes(db, kpis, run.settings.optimize.max_interactions)
-        graded, warnings = grade_outcomes(texts, tool_function, follow_ups)
-        failed_calls = set(graded.filter(source="tool", reward=0).select("tenant", "interaction_id").iter_rows())
-        steps = credit_steps(episodes, failed_calls, run.embedder)
-        fits = FitCache(run.workspace.cache / "fits", run.embedder, turns)
-        fits.keep_only(run.settings.kpis)
-        credits = [credit_kpi(kpi, fits) for kpi in kpis]
-        summaries = list(map(summarise, kpis, credits))
-        with run.warehouse() as db, transaction(db):
-            store_rewards(db, keys, graded, steps, list(zip(kpis, credits, summaries, strict=True)))
-            db.execute("delete from store.credit_runs")
-            db.execute("insert into store.credit_runs values (?, ?)", [run.id, started_at])
-            by_source = dict(db.execute(_REWARDS_BY_SOURCE).fetchall())
-            [(interactions,)] = db.execute("select count(*) from store.interactions").fetchall()
-    return CreditSummary(interactions, sum(by_source.values()), by_source, summaries, warnings)
+            with transaction(db):
+                fold_kpi_names(db, run.settings.kpis)
+            flush(db)
+            part = None if is_partitioned(db) else Part.read(run, db, folder, link_kpis(db, run.settings.kpis))
+        kpis = _credit_whole(run, part, graders) if part else credit_changes(run, folder, graders, full=full)
+        with run.warehouse() as db:
+            flush(db)
+            with transaction(db):
+                db.execute("delete from store.kpi_fits; delete from store.credit_runs")
+                db.execute("insert into store.credit_runs values (?, ?)", [run.id, started_at])
+                for kpi in kpis:
+                    fit = [kpi.name, kpi.grain, kpi.status, kpi.method, kpi.timing, kpi.p_value, kpi.message]
+                    db.execute("insert into store.kpi_fits values (?, ?, ?, ?, ?, ?, ?)", fit)
+            sources = f"select source, sum(rows) from ({by_file(db, 'rewards', _SOURCES)}) group by all order by all"
+            by_source, interactions = dict(db.execute(sources).fetchall()), count_rows(db, "interactions")
+    return CreditSummary(interactions, sum(by_source.values()), by_source, kpis, graders.warnings())
 
 
-def _copy_turns(db: Connection, kpis: Sequence[Kpi], path: Path) -> tuple[pl.DataFrame, ScratchTable]:
-    """Each turn's key, and its texts. Both are empty unless a KPI has rows to share out."""
-    if not any(kpi.panel for kpi in kpis):
-        return pl.DataFrame(), ScratchTable(path, 0)
-    keys = pl.DataFrame(db.sql("select tenant, id as interaction_id from turns order by turn").to_arrow_table())
-    return keys, ScratchTable.write(db, sql_step("credit_turn_texts"), path)
+def _credit_whole(run: Run, part: Part, graders: Graders) -> list[KpiSummary]:
+    graded, steps = graders.grade(part)
+    fits = FitCache(run.workspace.cache / "fits", part.turns)
+    fits.keep_only(run.settings.kpis)
+    credits = [(kpi, credit_kpi(kpi, fits)) for kpi in part.kpis]
+    with run.warehouse() as db, transaction(db):
+        take_slice(db, LOGGED, None)
+        db.execute(sql_step("credit_begin_storing"))
+        for kind in CREDITED:
+            delete_where(db, kind, "true" if kind == "kpi_rows" else _REPLACED)
+        store_rewards(db, part.keys, graded, steps, credits)
+        for kpi, credit in (pair for pair in credits if pair[0].grain == "system"):
+            store_kpi_rows(db, kpi, credit.attribution)
+    return [summarise(kpi, credit.verdict, Tally.of(kpi)) for kpi, credit in credits]

@@ -6,13 +6,18 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Self
+
+import polars as pl
 
 from afterword.core.summary import plural
-from afterword.tasks.credit.kpi.attribution import FEWEST_FOR_A_RULE, FEWEST_TO_DECOMPOSE, KpiCredit
+from afterword.tasks.credit.kpi.attribution import FEWEST_FOR_A_RULE, FEWEST_TO_DECOMPOSE, Verdict
 from afterword.tasks.credit.kpi.linking import Kpi
+from afterword.tasks.credit.kpi.panel import Grain
 
 RULES = {"equal": "equal split", "last_touch": "last touch", "time_decay": "time decay"}
-_SHOWN = 3
+SHOWN = 3
+_SUBJECTS = {"session": "session", "user": "user and time", "system": "time"}
 _FINER = {
     "session": "Scores or follow-ups on single interactions would say more.",
     "user": "An export with a row per session (`session_id`) would say more.",
@@ -56,25 +61,53 @@ class CreditSummary:
         yield from self.warnings
 
 
-def summarise(kpi: Kpi, result: KpiCredit) -> KpiSummary:
-    counts = Counter(dict(kpi.rows["status"].value_counts().iter_rows()) if kpi.rows is not None else {})
+@dataclass(frozen=True)
+class Tally:
+    """A KPI's rows by status, and the first that matched no interaction."""
+
+    counts: Counter[str]
+    unmatched: pl.DataFrame | None
+    observations: int
+
+    @classmethod
+    def of(cls, kpi: Kpi) -> Self:
+        """For one that is linked with all its rows."""
+        if kpi.rows is None:
+            return cls(Counter(), None, 0)
+        counts = Counter(dict(kpi.rows["status"].value_counts().iter_rows()))
+        return cls(counts, kpi.rows.filter(status="unmatched").head(SHOWN), kpi.panel.observations if kpi.panel else 0)
+
+
+def summarise(kpi: Kpi, verdict: Verdict, tally: Tally) -> KpiSummary:
+    notes = [*_left_out(kpi, tally)]
+    if kpi.grain and kpi.restated:
+        notes.append(_restated_note(kpi.grain, kpi.restated, is_total=kpi.parameters["is_total"]))
     return KpiSummary(
         kpi.name,
         kpi.grain,
-        result.status,
-        result.method,
-        result.attribution.profile if result.attribution else None,
-        result.significance.p_value if result.significance else None,
-        used=counts["used"],
-        pending=counts["pending"],
-        unmatched=counts["unmatched"],
-        excluded=counts["excluded"],
-        message=_message(kpi, result),
-        notes=[*_left_out(kpi, counts), *kpi.notes],
+        verdict.status,
+        verdict.method,
+        verdict.profile,
+        verdict.significance.p_value if verdict.significance else None,
+        used=tally.counts["used"],
+        pending=tally.counts["pending"],
+        unmatched=tally.counts["unmatched"],
+        excluded=tally.counts["excluded"],
+        message=_message(kpi, verdict, tally.observations),
+        notes=[*notes, *kpi.notes],
     )
 
 
-def _message(kpi: Kpi, result: KpiCredit) -> str:
+def _restated_note(grain: Grain, count: int, *, is_total: bool) -> str:
+    if not is_total:
+        return f"Restated by a later row for the same {_SUBJECTS[grain]}: {plural(count, 'row')}."
+    return (
+        f"Restated by a later file for the same {'session and time' if grain == 'session' else _SUBJECTS[grain]}: "
+        f"{plural(count, 'row')}. If they are separate amounts, give each an `id`."
+    )
+
+
+def _message(kpi: Kpi, result: Verdict, count: int) -> str:
     if kpi.settings is None:
         key = kpi.name if re.fullmatch(r"[A-Za-z0-9_-]+", kpi.name) else json.dumps(kpi.name, ensure_ascii=False)
         return (
@@ -83,7 +116,6 @@ def _message(kpi: Kpi, result: KpiCredit) -> str:
         )
     if kpi.grain is None:
         return "declared, but it has no rows. Ingest its table; if you have, check its name and the `rejects` view."
-    count = kpi.panel.observations if kpi.panel else 0
     data, needed = plural(count, kpi.unit), FEWEST_TO_DECOMPOSE[kpi.grain]
     match result.status:
         case "too_few":
@@ -102,11 +134,11 @@ def _message(kpi: Kpi, result: KpiCredit) -> str:
     return _tested(kpi, result, count)
 
 
-def _tested(kpi: Kpi, result: KpiCredit, count: int) -> str:
-    assert result.significance and result.attribution and kpi.grain
+def _tested(kpi: Kpi, result: Verdict, count: int) -> str:
+    assert result.significance and result.profile and kpi.grain
     evidence = f"{plural(count, kpi.unit)}, permutation test p = {result.significance.p_value:.3f}"
     if result.significance.passed:
-        _, is_delayed, delay = result.attribution.profile.partition("delay_")
+        _, is_delayed, delay = result.profile.partition("delay_")
         late = f", {plural(int(delay), kpi.unit)} later" if is_delayed else ""
         level = "cohort-level association" if kpi.grain == "system" else "association"
         return f"explained by the responses{late} ({evidence}). Its credit is {level}, not proof of cause."
@@ -123,13 +155,14 @@ def _more(count: int, kpi: Kpi) -> str:
     return plural(count, f"more {kpi.unit}")
 
 
-def _left_out(kpi: Kpi, counts: Counter[str]) -> Iterator[str]:
+def _left_out(kpi: Kpi, tally: Tally) -> Iterator[str]:
+    counts = tally.counts
     if counts["pending"]:
         yield f"Pending until the window closes or the export catches up: {plural(counts['pending'], kpi.unit)}."
     if counts["excluded"]:
         yield f"Left out for incident days: {plural(counts['excluded'], 'row')}."
-    if counts["unmatched"] and kpi.rows is not None and kpi.grain:
-        first = kpi.rows.filter(status="unmatched").head(_SHOWN).select("session_id", "user_id", "part", "local_time")
+    if counts["unmatched"] and tally.unmatched is not None and kpi.grain:
+        first = tally.unmatched.select("session_id", "user_id", "part", "local_time")
         shown = ", ".join(
             session or user or " ".join(filter(None, [part, f"{time:%Y-%m-%d %H:%M}" if time else "no timestamp"]))
             for session, user, part, time in first.iter_rows()

@@ -30,6 +30,8 @@ from afterword.tasks.ingest.values import Values
 from afterword.tasks.run import Run
 from afterword.tasks.warehouse.connection import Connection, count, set_variables, transaction
 from afterword.tasks.warehouse.kpi_names import fold_kpi_names
+from afterword.tasks.warehouse.partitions.flushing import flush_if_due
+from afterword.tasks.warehouse.partitions.recalling import recall_where
 from afterword.tasks.warehouse.scrubbing import redact_revisions
 
 STDIN = "<stdin>"
@@ -96,10 +98,12 @@ class Loader:
                 batch.report.held = batch.counts.total()
             elif batch.counts.total():
                 if batch.counts["kpis"]:
-                    fold_kpi_names(self.db, self.run.settings.kpis, ["store.kpis", "staged_kpis"])
+                    fold_kpi_names(self.db, self.run.settings.kpis, staged=True)
                 merge_batch(batch, restating=restating)
                 if self.options.redact and batch.report.replaced:
                     redact_revisions(self.db)
+        if not self.dry_run:
+            flush_if_due(self.db)
 
     def _unread(self, name: str, files: Sequence[LogFile]) -> tuple[Bookmark, Extent]:
         """Where to start and where to end. A bookmark holds only for the same bytes, read in the same way."""
@@ -134,6 +138,7 @@ class Loader:
             return count(self.db, f"select count(*) from staged_{table} where coalesce(line <= ?, true)", lines)
 
         if not start.bytes:
+            recall_where(self.db, "sightings", "file in (getvariable('file'), earlier_readings(getvariable('file')))")
             self.db.execute(sql_step("ingest_keep_readings"))
         rejected = staged("rejects")
         rows = start.rows + rejected + sum(map(staged, FIELDS))

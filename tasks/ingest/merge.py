@@ -6,11 +6,13 @@ from afterword.core.histories import since_reply
 from afterword.core.messages import reactions_in
 from afterword.core.summary import plural
 from afterword.sql import sql_step
+from afterword.tasks.ingest.related import recall_related
 from afterword.tasks.ingest.rows import FIELDS
 from afterword.tasks.ingest.staging import Batch
 from afterword.tasks.ingest.summary import FileReport
 from afterword.tasks.warehouse.connection import Connection, count, records
-from afterword.tasks.warehouse.conversations import STAGED, STORED, histories, tidy
+from afterword.tasks.warehouse.conversations import HOT, STAGED, histories, tidy
+from afterword.tasks.warehouse.partitions.tables import writable
 from afterword.tasks.warehouse.tombstones import blank_erased_turns
 
 _LABELS = {"interactions": "model", "kpis": "name"}
@@ -33,11 +35,10 @@ def merge_batch(batch: Batch, *, restating: bool) -> None:
     read_before = count(db, "select count(*) from store.sightings where file = earlier_readings(?)", report.file)
     for kind in kinds:
         db.execute(_step("number_repeats", kind))
-        if read_before:
-            _adopt(db, kind, f"staged_{kind}")
-            report.replaced += count(
-                db, _step("replace_readings", kind).replace("{label}", _LABELS.get(kind, "tenant"))
-            )
+    recall_related(db, rereading=kinds if read_before else ["kpis"] * (restating and "kpis" in kinds))
+    for kind in kinds if read_before else ():
+        _adopt(db, kind, f"staged_{kind}")
+        report.replaced += count(db, _step("replace_readings", kind).replace("{label}", _LABELS.get(kind, "tenant")))
     _identify_calls(db)
     _leave_out_forgotten(batch)
     db.execute(sql_step("ingest_inline_outcomes"))
@@ -48,7 +49,7 @@ def merge_batch(batch: Batch, *, restating: bool) -> None:
             _insert(batch, kind, restating=restating)
     _join_up(db, report)
     if "interactions" in kinds:
-        tidy(db, STORED)
+        tidy(db, HOT)
     report.kinds = {kind: loaded for kind, loaded in report.kinds.items() if loaded}
     report.loaded = sum(report.kinds.values())
     report.duplicates += batch.counts.total() - report.loaded
@@ -90,11 +91,11 @@ def _insert(batch: Batch, kind: str, *, restating: bool) -> None:
         db.execute(sql_step("ingest_drop_stale_feedback"))
     if kind == "interactions":
         tidy(db, STAGED)
-        db.execute("insert into store.conversations from staged_conversations")
+        db.execute("insert into store.hot_conversations by name from staged_conversations")
     db.execute(_step("insert", kind) + ("" if batch.in_order else "order by line, seq"))
     report.kinds[kind] = _staged(db, kind)
     for waiting in _ADOPTED if kind == "interactions" else ():
-        _adopt(db, waiting, f"store.{waiting}")
+        _adopt(db, waiting, writable(waiting))
 
 
 def _adopt(db: Connection, kind: str, table: str) -> None:
@@ -115,7 +116,7 @@ def _join_up(db: Connection, report: FileReport) -> None:
     new_calls = report.kinds.get("interactions", 0)
     if new_calls:
         db.execute(sql_step("ingest_keep_aliases"))
-        both_sides = count(db, "select count(distinct format = 'inbox') from store.interactions") == 2
+        both_sides = count(db, "select count(distinct format = 'inbox') from store.hot_interactions") == 2
         merged = 0
         while both_sides and (pairs := count(db, sql_step("ingest_merge_served"))):
             merged += pairs
@@ -124,9 +125,9 @@ def _join_up(db: Connection, report: FileReport) -> None:
             report.note(f"{plural(merged, 'call')} seen both by the serving module and in a log became one each.")
         if count(db, "select count(turn) from staged_interactions"):
             _link_turns(db)
-    if count(db, "select count(*) from store.aliases"):
+    if count(db, "select count(*) from store.hot_aliases"):
         db.execute(sql_step("ingest_resolve_aliases"))
-    if count(db, "select count(response_id) from store.interactions"):
+    if count(db, "select count(response_id) from store.hot_interactions"):
         db.execute(sql_step("ingest_resolve_response_ids"))
     db.execute(sql_step("ingest_resolve_sessions"))
     if report.kinds.get("outcomes"):
@@ -136,7 +137,7 @@ def _join_up(db: Connection, report: FileReport) -> None:
 def _link_turns(db: Connection) -> None:
     """What the user or a tool said next is an outcome of the call before."""
     calls, reactions = records(db, sql_step("ingest_link_turns")), []
-    for call, history in zip(calls, histories(db, calls), strict=True):
+    for call, history in zip(calls, histories(db, calls, HOT), strict=True):
         said = since_reply(history)
         asked = not history or any(message.get("role") == "user" for message in said)
         outputs = reactions_in(said)["tool_output"]
@@ -163,7 +164,7 @@ def _note_waiting(db: Connection, report: FileReport) -> None:
 
 
 def _step(name: str, kind: str) -> str:
-    return sql_step(f"ingest_{name}").replace("{kind}", kind)
+    return sql_step(f"ingest_{name}").replace("{kind}", kind).replace("{stored}", writable(kind))
 
 
 def _staged(db: Connection, kind: str) -> int:

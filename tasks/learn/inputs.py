@@ -1,8 +1,10 @@
-"""Everything that a run learns from, read in one short visit to the warehouse."""
+"""Everything that a run learns from, as the warehouse holds it."""
 
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from importlib.metadata import version
+
+import polars as pl
 
 from afterword.checks.user_code import code_of
 from afterword.core.answer_keys import answer_key
@@ -22,14 +24,15 @@ from afterword.tasks.grading.kinds import with_kinds
 from afterword.tasks.grading.match import MatchGrader
 from afterword.tasks.learn.dataset.agents import as_agent_steps, with_agent_tasks
 from afterword.tasks.learn.examples.drafts import differ_in_case, example_id
+from afterword.tasks.learn.selection import select_steps
 from afterword.tasks.learn.utility.measurements import Measurement, read_measurements, setup_of
 from afterword.tasks.models.embedder import warn_of_language
 from afterword.tasks.run import Run
 from afterword.tasks.warehouse.catalogue import ContextRecord, read_records
-from afterword.tasks.warehouse.steps import load_steps
 from afterword.tasks.warehouse.tombstones import tombstones
 from afterword.tasks.warehouse.versions import VersionRecord, read_versions
 
+_SESSION = {"tenant": pl.String, "session": pl.String}
 _LEARNING_SETTINGS = {
     "models",
     "encoder",
@@ -108,10 +111,12 @@ def _mark(step: Step) -> str:
 def read_inputs(run: Run, documents: DocumentUpdate) -> Inputs:
     setup, helpers = setup_of(run.settings, run.workspace), (run.settings.models.writer, run.settings.models.judge)
     writing = digest(setup, [model and (model.model, model.base_url) for model in helpers], length=12)
+    steps = select_steps(run)
     with run.warehouse() as db:
-        steps, catalogue = load_steps(db, run.settings.optimize.max_interactions), read_records(db)
+        catalogue = read_records(db)
         measurements, versions = read_measurements(db, setup), read_versions(db)
-        learned = set(db.execute("select tenant, session from store.learned_sessions").fetchall())
+        db.register("sessions", pl.DataFrame([step.session for step in steps], _SESSION, orient="row"))
+        learned = set(db.execute("from store.learned_sessions semi join sessions using (tenant, session)").fetchall())
         tried = "select tenant, unnest(interactions) from store.failure_clusters where setup = ?"
         clustered = set(db.execute(tried, [writing]).fetchall())
         repaired = set(db.execute("select tenant, interaction_id from store.repairs").fetchall())

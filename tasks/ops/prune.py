@@ -11,6 +11,7 @@ from afterword.core.progress import log
 from afterword.core.summary import plural
 from afterword.tasks.ingest.bookmarks import find_bookmark, measure
 from afterword.tasks.models.cache import Cache
+from afterword.tasks.ops.expiry import expire_text
 from afterword.tasks.run import Run
 from afterword.tasks.warehouse.connection import Connection, private_file
 
@@ -25,6 +26,7 @@ class Pruned:
     cache_entries: int = 0
     files: int = 0
     """The caches of encoders that are no longer used, and the scratch files of killed runs."""
+    texts: int = 0
 
     def lines(self) -> Iterator[str]:
         parts = (
@@ -32,6 +34,7 @@ class Pruned:
             (self.reports, "old report", ""),
             (self.cache_entries, "cache entry", "cache entries"),
             (self.files, "unused file", ""),
+            (self.texts, "old row's text", "old rows' texts"),
         )
         if said := [plural(*part) for part in parts if part[0]]:
             yield f"Pruned {', '.join(said)}."
@@ -47,7 +50,7 @@ def prune(run: Run) -> Pruned:
 
 
 def _prune(run: Run) -> Pruned:
-    workspace, policy = run.workspace, run.settings.retention
+    workspace, policy, texts = run.workspace, run.settings.retention, expire_text(run)
     with run.warehouse() as db:
         old = [path for path in workspace.inbox.glob("*.jsonl") if _age(path) >= policy.inbox_days]
         segments = sum(_remove_if_drained(db, path) for path in old)
@@ -58,7 +61,7 @@ def _prune(run: Run) -> Pruned:
     embeddings = sorted(workspace.cache.glob("embeddings-*.sqlite"), key=_age)
     retired = _remove([path for path in embeddings[1:] if _age(path) > _RETIRED_ENCODER_DAYS])
     entries = sum(Cache(path).shrink(int(policy.cache_mb * 1e6)) for path in workspace.cache.glob("*.sqlite"))
-    return Pruned(segments, reports, entries, scratch + retired)
+    return Pruned(segments, reports, entries, scratch + retired, texts)
 
 
 def _remove_if_drained(db: Connection, path: Path) -> bool:

@@ -1,7 +1,7 @@
 """Open the warehouse. Writers take turns on a private file; readers get a snapshot of it."""
 
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,12 +14,15 @@ from afterword.storage.files import replacing
 from afterword.storage.workspace import Workspace
 from afterword.tasks.warehouse.locks import locked
 from afterword.tasks.warehouse.origin import note_origin
+from afterword.tasks.warehouse.partitions.cleaning import remove_retired, retired_files
+from afterword.tasks.warehouse.partitions.flushing import flush, flush_if_due
+from afterword.tasks.warehouse.partitions.tables import create_views, follow_move, locate_files
 from afterword.tasks.warehouse.schema import pending_migrations, upgrade
-
-Connection = duckdb.DuckDBPyConnection
+from afterword.tasks.warehouse.statements import Connection, count, literal, records, set_variables, transaction  # noqa
 
 # A fixed storage version lets analysts open the snapshot with an older DuckDB.
 _CONFIG: dict[str, Any] = {"storage_compatibility_version": "v1.2.0", "autoinstall_known_extensions": False}
+_SPARE_BYTES = 32 << 20
 _FRESH_SNAPSHOT = "Run `afterword credit` to write a fresh snapshot."
 
 
@@ -33,7 +36,7 @@ def open_warehouse(
 ) -> Iterator[Connection]:
     """Hold the write lock and yield an up-to-date connection; with `snapshot`, publish one afterwards.
 
-    A file keeps deleted rows in its free blocks; `rewrite` ends by replacing it with a copy of the live ones.
+    Files keep deleted rows in their free blocks and in partitions that were replaced; `rewrite` ends by removing both.
     Leave the block before model work, so that a long run blocks no ingest.
     """
     path = private_file(workspace)
@@ -44,16 +47,25 @@ def open_warehouse(
             if workspace.snapshot.exists():
                 _copy(workspace.snapshot, path)
         with _connect(path, read_only=False) as db:
+            locate_files(db, workspace)
             upgrade(db)
             yield db
-            if snapshot or rewrite:
-                db.execute("checkpoint")
-        if rewrite:
-            _rewrite(path)
+            if not (snapshot or rewrite):
+                return
+            flush(db) if rewrite else flush_if_due(db)
+            follow_move(db)
+            db.execute("checkpoint")
+            retired, is_sparse = retired_files(db, at_once=rewrite), _is_sparse(db)
+        if rewrite or is_sparse:
+            _rewrite(path, workspace)
             _drop_scratch(path)
             _drop_scratch(workspace.snapshot)
         if snapshot:
             _copy(path, workspace.snapshot)
+        if snapshot and (retired or rewrite):
+            with _connect(path, read_only=False) as db:
+                locate_files(db, workspace)
+                remove_retired(db, retired, thoroughly=rewrite)
 
 
 @contextmanager
@@ -75,6 +87,7 @@ def open_snapshot(workspace: Workspace) -> Iterator[Connection]:
         _drop_logs(workspace.snapshot)
     with _connect(workspace.snapshot, read_only=True) as db:
         pending_migrations(db)
+        locate_files(db, workspace)
         yield db
 
 
@@ -90,46 +103,18 @@ def open_latest_snapshot(workspace: Workspace) -> Iterator[Connection]:
             with suppress(OSError):
                 _drop_logs(workspace.snapshot)
             try:
-                db.execute(f"attach {_quoted(workspace.snapshot)} as warehouse (read_only); use warehouse")
+                db.execute(f"attach {literal(workspace.snapshot)} as warehouse (read_only); use warehouse")
             except duckdb.Error as error:
                 raise AfterwordError(f"Cannot open {workspace.snapshot}: {error}", _FRESH_SNAPSHOT) from error
+            locate_files(db, workspace)
             if pending_migrations(db):
                 folder = Path(scratch.enter_context(TemporaryDirectory(prefix="afterword-")))
                 copy = shutil.copyfile(workspace.snapshot, folder / "upgraded.duckdb")
-                db.execute(f"attach {_quoted(copy)} as upgraded; use upgraded; detach warehouse")
+                db.execute(f"attach {literal(copy)} as upgraded; use upgraded; detach warehouse")
                 upgrade(db)
         else:
             upgrade(db)
         yield db
-
-
-@contextmanager
-def transaction(db: Connection, *, keep: bool = True) -> Iterator[None]:
-    """Without `keep`, the block's writes are undone even if it succeeds."""
-    db.begin()
-    try:
-        yield
-    except BaseException:
-        db.rollback()
-        raise
-    db.execute("commit" if keep else "rollback")
-
-
-def records(db: Connection, query: str, parameters: Sequence[Any] | dict[str, Any] = ()) -> list[dict[str, Any]]:
-    result = db.execute(query, parameters)
-    columns = [column[0] for column in result.description]
-    return [dict(zip(columns, row, strict=True)) for row in result.fetchall()]
-
-
-def count(db: Connection, query: str, *parameters: Any) -> int:
-    [(number,)] = db.execute(query, parameters or None).fetchall()
-    return int(number)
-
-
-def set_variables(db: Connection, **values: Any) -> None:
-    """Steps with several statements cannot take parameters, so they read variables."""
-    for name, value in values.items():
-        db.execute(f"set variable {name} = ?", [value])
 
 
 def _copy(source: Path, target: Path) -> None:
@@ -151,20 +136,25 @@ def _drop_scratch(path: Path) -> None:
         shutil.rmtree(copy) if copy.is_dir() else copy.unlink(missing_ok=True)
 
 
-def _rewrite(path: Path) -> None:
+def _is_sparse(db: Connection) -> bool:
+    """The file does not shrink by itself once its rows have gone to the partitions."""
+    [size] = records(db, "from pragma_database_size() where database_name = current_database()")
+    return bool(size["free_blocks"] > size["used_blocks"] + _SPARE_BYTES // size["block_size"])
+
+
+def _rewrite(path: Path, workspace: Workspace) -> None:
     with replacing(path) as scratch, _connect(scratch, read_only=False) as db:
+        db.execute(f"attach {literal(path)} as old (read_only)")
+        last = count(db, "select coalesce(last_value, start_value) from duckdb_sequences() where database_name = 'old'")
+        db.execute(f"create schema store; create sequence store.rowids start {last + 1}")
         upgrade(db)
-        db.execute(f"attach {_quoted(path)} as old (read_only)")
         tables = "select table_name from duckdb_tables() where database_name = 'old' and schema_name = 'store'"
         with transaction(db):
             for (table,) in db.execute(tables).fetchall():
                 db.execute(f'delete from store."{table}"; insert into store."{table}" by name from old.store."{table}"')
+            locate_files(db, workspace)
+            create_views(db)
         db.execute("detach old; checkpoint")
-
-
-def _quoted(path: Path) -> str:
-    """ATTACH takes no parameters."""
-    return "'" + str(path).replace("'", "''") + "'"
 
 
 def _connect(path: Path, *, read_only: bool) -> Connection:

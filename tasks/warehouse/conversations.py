@@ -39,6 +39,9 @@ class Tables:
 
 
 STORED = Tables("store.interactions", "store.conversations", "rowid")
+"""For reading only."""
+HOT = Tables("store.hot_interactions", "store.hot_conversations", "rowid")
+SLICED = Tables("slice_interactions", "slice_conversations", "rowid")
 STAGED = Tables("staged_interactions", "staged_conversations", "seq")
 
 

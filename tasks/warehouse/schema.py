@@ -4,11 +4,11 @@ import re
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
 
-import duckdb
-
 from afterword.core.errors import AfterwordError
 from afterword.core.hashing import digest
 from afterword.sql import sql_files
+from afterword.tasks.warehouse.partitions.tables import create_views
+from afterword.tasks.warehouse.statements import Connection, literal
 
 _BOOKKEEPING = """
 create schema if not exists store;
@@ -38,7 +38,7 @@ def models() -> list[Model]:
     return [Model(name, select) for name, select in sql_files("models").items()]
 
 
-def upgrade(db: duckdb.DuckDBPyConnection) -> None:
+def upgrade(db: Connection) -> None:
     """All in one transaction, so that a crash leaves the earlier format whole."""
     db.begin()
     db.execute(_BOOKKEEPING)
@@ -47,12 +47,13 @@ def upgrade(db: duckdb.DuckDBPyConnection) -> None:
         db.execute("insert into store.migrations values (?, now())", [name])
     fingerprint = digest(sql_files("models"), list(sql_files("migrations")))
     if db.execute("select fingerprint from store.models").fetchall() != [(fingerprint,)]:
-        _create_views(db)
+        create_views(db)
+        _create_models(db)
         db.execute("delete from store.models; insert into store.models values (?)", [fingerprint])
     db.commit()
 
 
-def pending_migrations(db: duckdb.DuckDBPyConnection) -> list[str]:
+def pending_migrations(db: Connection) -> list[str]:
     """Refuses a warehouse that has migrations which this release does not know."""
     applied = {name for (name,) in db.execute("select name from store.migrations").fetchall()}
     if unknown := sorted(applied - sql_files("migrations").keys()):
@@ -63,18 +64,13 @@ def pending_migrations(db: duckdb.DuckDBPyConnection) -> list[str]:
     return [name for name in sql_files("migrations") if name not in applied]
 
 
-def _create_views(db: duckdb.DuckDBPyConnection) -> None:
+def _create_models(db: Connection) -> None:
     """Models read the private tables, and other views as `main.<view>`, which are created first."""
     by_name = {model.name: model for model in models()}
     needs = {name: re.findall(r"\bmain\.(\w+)", model.select) for name, model in by_name.items()}
     for name in TopologicalSorter(needs).static_order():
         model = by_name[name]
         db.execute(f'create or replace view main."{name}" as\n{model.select}')
-        db.execute(f'comment on view main."{name}" is {_literal(model.description)}')
+        db.execute(f'comment on view main."{name}" is {literal(model.description)}')
         for column, meaning in model.columns.items():
-            db.execute(f'comment on column main."{name}"."{column}" is {_literal(meaning)}')
-
-
-def _literal(text: str) -> str:
-    """COMMENT takes no parameters."""
-    return "'" + text.replace("'", "''") + "'"
+            db.execute(f'comment on column main."{name}"."{column}" is {literal(meaning)}')

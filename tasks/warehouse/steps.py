@@ -13,14 +13,31 @@ from afterword.core.steps import NO_ACTION, Action, Contrast, Step
 from afterword.core.text import is_label
 from afterword.core.tool_calls import ToolCall, calls_of, read_correction
 from afterword.sql import sql_step
-from afterword.tasks.warehouse.connection import Connection, records
-from afterword.tasks.warehouse.conversations import histories
+from afterword.tasks.warehouse.conversations import SLICED, histories
+from afterword.tasks.warehouse.partitions.slices import slice_named
+from afterword.tasks.warehouse.partitions.tables import is_partitioned
+from afterword.tasks.warehouse.statements import Connection, count, records
+
+_SLICED = ("interactions", "outcomes", "rewards", "step_credits")
+_FIRST = "select tenant, interaction_id from store.rewards order by source = 'correction' and trusted desc, rowid desc"
+_BETTER = "select tenant, better_id from slice_step_credits where better_id is not null"
 
 
 def load_steps(db: Connection, limit: int) -> list[Step]:
-    """Oldest first."""
+    """At most `limit`: trusted corrections, and then the newest. Oldest first."""
+    return read_steps(db, f"{_FIRST} limit {2 * limit}" if is_partitioned(db) else _FIRST, limit)
+
+
+def read_steps(db: Connection, names: str, limit: int | None = None) -> list[Step]:
+    """Those among the interactions that the query `names` gives, by tenant and id. Oldest first."""
+    db.execute(f"create or replace temp table named as from ({names}) as given(tenant, id)")
+    slice_named(db, "from named", _SLICED)
+    if count(db, f"select count(*) from ({_BETTER})"):
+        slice_named(db, f"from named union {_BETTER}", ("interactions",))
+    slice_named(db, "select '', 'conversation:' || conversation from slice_interactions", ("conversations",))
     rows = records(db, sql_step("learning_steps"), {"limit": limit, "cut_short": CUT_SHORT})
-    return _labelled([_step(row, history.recent()) for row, history in zip(rows, histories(db, rows), strict=True)])
+    said = histories(db, rows, SLICED)
+    return _labelled([_step(row, history.recent()) for row, history in zip(rows, said, strict=True)])
 
 
 def _labelled(steps: Sequence[Step]) -> list[Step]:

@@ -12,8 +12,9 @@ from afterword.core.progress import log
 from afterword.settings.ingest import ExportSettings
 from afterword.storage.workspace import Workspace
 from afterword.tasks.warehouse.connection import Connection, open_warehouse, records, transaction
-from afterword.tasks.warehouse.conversations import STORED, head_text, store, thread_of, tidy
+from afterword.tasks.warehouse.conversations import HOT, head_text, store, thread_of, tidy
 from afterword.tasks.warehouse.export import export_folder, known_exports
+from afterword.tasks.warehouse.partitions.tables import writable
 from afterword.tasks.warehouse.scrubbing import COLUMNS, keep_bookmark, scrub_export, scrub_segment, scrub_table
 
 _CHARACTERS_AT_ONCE = 32 << 20
@@ -33,7 +34,7 @@ def do_chores(workspace: Workspace, export: ExportSettings, *, holder: str) -> N
 
 def _remove_credentials(db: Connection, workspace: Workspace, export: ExportSettings) -> None:
     """The cache of model calls has answers under hashes, and no request."""
-    found = sum(scrub_table(db, f"store.{table}", columns) for table, columns in COLUMNS.items())
+    found = sum(scrub_table(db, writable(table), columns) for table, columns in COLUMNS.items())
     found += scrub_table(db, "store.runs", ["error", "summary"])
     for path in workspace.inbox.glob("*.jsonl"):
         if scrub_segment(path):
@@ -51,7 +52,7 @@ def _remove_credentials(db: Connection, workspace: Workspace, export: ExportSett
 
 def _share_histories(db: Connection) -> None:
     for numbers in _long_requests(db):
-        query = "select rowid, * from store.interactions where rowid in (select unnest(?))"
+        query = "select * from store.hot_interactions where rowid in (select unnest(?))"
         requests, heads = [], []
         for row in records(db, query, [numbers]):
             messages = json.loads(row["messages"])
@@ -61,16 +62,16 @@ def _share_histories(db: Connection) -> None:
                 heads.append((row["rowid"], head_text(history, row["system"])))
         db.register("heads", pl.DataFrame(heads, schema={"row": pl.Int64, "head": pl.String}, orient="row"))
         with transaction(db):
-            store(db, STORED, requests)
-            db.execute("update store.interactions as i set messages = head from heads where i.rowid = heads.row")
+            store(db, HOT, requests)
+            db.execute("update store.hot_interactions as i set messages = head from heads where i.rowid = heads.row")
     with transaction(db):
-        tidy(db, STORED)
+        tidy(db, HOT)
 
 
 def _long_requests(db: Connection) -> Iterator[list[int]]:
     sizes = """
         select rowid, sum(strlen(messages)) over (order by rowid) // ? as batch
-        from store.interactions where conversation is null and json_array_length(messages) > ?
+        from store.hot_interactions where conversation is null and json_array_length(messages) > ?
     """
     batches = db.execute(
         f"select list(rowid) from ({sizes}) group by batch order by batch", [_CHARACTERS_AT_ONCE, SHORT]

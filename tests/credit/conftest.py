@@ -3,6 +3,7 @@ import pytest
 
 from afterword.tasks.credit.stage import assign_credit
 from afterword.tasks.warehouse.connection import records
+from afterword.tasks.warehouse.partitions.tables import writable
 from tests.support.shortcuts import kept_open
 
 
@@ -22,7 +23,7 @@ class Desk:
             for name, rows in tables.items():
                 columns = {key: [row.get(key) for row in rows] for key in {key for row in rows for key in row}}
                 db.register("fresh", pa.table(columns))
-                db.execute(f"insert into store.{name} by name from fresh")
+                db.execute(f"insert into {writable(name)} by name from fresh")
         return self
 
     def credit(self, toml=None, judge=None):

@@ -87,7 +87,7 @@ def test_one_huge_value_does_not_drown_the_pattern(desk):
 def test_baseline_credits_and_unexplained_add_up_to_what_was_observed(desk, grain, method, kind, scale, seed):
     log = daily(35, seed=seed) if grain == "day" else episodes(50, key=grain, seed=seed)
     kept = np.random.default_rng(seed).random(len(log["interactions"])) < 0.8
-    desk.rows("delete from store.interactions; delete from store.kpis")
+    desk.rows("delete from store.hot_interactions; delete from store.hot_kpis")
     desk.add(
         interactions=[row for row, keep in zip(log["interactions"], kept, strict=True) if keep],
         kpis=[row | {"value": row["value"] * scale} for row in log["kpis"]],

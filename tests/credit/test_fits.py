@@ -15,8 +15,8 @@ RESULTS = "select * from credits join rewards using (interaction_id) order by in
 def fitted(workspace, desk, monkeypatch):
     """The panels that have been decomposed."""
     shutil.rmtree(workspace.cache / "fits", ignore_errors=True)
-    panels, build = [], fits.build_model
-    monkeypatch.setattr(fits, "build_model", lambda panel, *rest: panels.append(panel) or build(panel, *rest))
+    panels, build = [], fits.decompose
+    monkeypatch.setattr(fits, "decompose", lambda panel, *rest: panels.append(panel) or build(panel, *rest))
     return panels
 
 
@@ -44,7 +44,7 @@ def test_whatever_a_fit_rests_on_brings_a_new_one(workspace, desk, fitted):
         lambda: desk.add(kpis=[{**log["kpis"][0], "value": 0.123, "timestamp": at(50)}]),
         lambda: desk.add(outcomes=[{"interaction_id": log["interactions"][0]["id"], "score": 0.0, "trusted": True}]),
         lambda: desk.add(interactions=[turn("late", session_id="e0", timestamp=at(0, 4))]),
-        lambda: desk.rows("update store.interactions set response = 'No.' where id = 'late'"),
+        lambda: desk.rows("update store.hot_interactions set response = 'No.' where id = 'late'"),
         lambda: desk.credit(DECLARED + 'kind = "total"'),
         lambda: desk.credit(DECLARED + 'kind = "total"\n[encoder]\nquery_prefix = "query: "'),
         lambda: next((workspace.cache / "fits").iterdir()).write_bytes(b"PK\x03\x04 cut short"),

@@ -141,7 +141,7 @@ def use(workspace):
 def move_paths(workspace, folder):
     """The warehouse names the files that it was loaded from, and must not name this machine's."""
     texts = (
-        "select table_name, column_name from duckdb_columns()"
+        "select table_name, column_name from duckdb_columns() semi join duckdb_tables() using (table_oid)"
         " where schema_name = 'store' and data_type in ('VARCHAR', 'JSON')"
     )
     with open_warehouse(workspace, holder="fixture", snapshot=True, rewrite=True) as db:

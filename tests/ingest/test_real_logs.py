@@ -5,6 +5,7 @@ from itertools import product
 
 from afterword.tasks.ingest import bookmarks, fast_path
 from afterword.tasks.ingest.files import json_records, unpack
+from afterword.tasks.warehouse.partitions.tables import writable
 
 HI = {"query": "Hi", "response": "Hello"}
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
@@ -153,8 +154,10 @@ def test_the_fast_path_stores_exactly_what_the_python_path_stores(ingest, rows, 
         monkeypatch.setattr(fast_path, "has_fast_path", lambda plan, fast=fast: fast)
         assert ingest([HI | {"score": 0}] * 40 + log, allow=("all",)).loaded > 100
         tables = ("interactions", "outcomes")
-        stored.append([row for table in tables for row in rows(f"select * exclude (loaded_at) from store.{table}")])
-        rows("; ".join(f"delete from store.{table}" for table in (*tables, "bookmarks")))
+        stored.append(
+            [row for table in tables for row in rows(f"select * exclude (loaded_at, rowid) from store.{table}")]
+        )
+        rows("; ".join(f"delete from {writable(table)}" for table in (*tables, "bookmarks")))
     assert set(stored[0]) ^ set(stored[1]) == set()
 
 

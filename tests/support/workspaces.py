@@ -14,6 +14,7 @@ from afterword.tasks.models.embedder import Embedder
 from afterword.tasks.release.artifacts import add_version
 from afterword.tasks.release.versions import serve_version
 from afterword.tasks.warehouse.connection import open_warehouse
+from afterword.tasks.warehouse.partitions.tables import writable
 from tests.support.shortcuts import start_warehouse
 
 ROOT = Path(__file__).parents[2]
@@ -45,7 +46,9 @@ def insert(workspace, table, rows):
         db.begin()
         for row in rows:
             columns = ", ".join(f'"{name}"' for name in row)
-            db.execute(f"insert into store.{table} ({columns}) values ({', '.join('?' * len(row))})", [*row.values()])
+            db.execute(
+                f"insert into {writable(table)} ({columns}) values ({', '.join('?' * len(row))})", [*row.values()]
+            )
         db.commit()
 
 

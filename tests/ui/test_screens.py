@@ -46,12 +46,13 @@ def test_no_get_changes_anything_and_logged_markup_stays_text(page, named, works
 
 def test_the_overview_has_the_version_its_verdict_the_trends_and_the_measured_lift(page, app):
     page.change(
-        """insert into store.interactions (id, query, user_id, version, serving)
+        """insert into store.hot_interactions (id, query, user_id, version, serving)
         select 'x' || n, 'q', 'u' || n, 'v0002', json_object('arm', if(n < 10, 'control', 'current'), 'control', 0.5)
         from range(20) as t(n)"""
     )
     page.change(
-        "insert into store.rewards select '', 'x' || n, if(n < 10, .25, 1), 1, 'score', true, '' from range(20) t(n)"
+        "insert into store.hot_rewards select '', 'x' || n, if(n < 10, .25, 1), 1, 'score', true, '', n "
+        "from range(20) t(n)"
     )
     html = page.read("/")
     [(verdict, calls)] = app.sql(
@@ -72,7 +73,7 @@ def test_review_puts_the_most_asked_first_with_whole_texts_and_the_original_besi
 
 
 def test_contexts_are_searched_filtered_sorted_and_paged(page, app, named):
-    served = "insert into store.interactions (id, query, contexts) select ? || n, 'q', ? from range(?) as t(n)"
+    served = "insert into store.hot_interactions (id, query, contexts) select ? || n, 'q', ? from range(?) as t(n)"
     for name, times in (("cheque", 100), ("order", 1)):
         page.change(served, name, json.dumps([{"id": named[name]}]), times)
     page.change("delete from store.utilities")

@@ -7,7 +7,8 @@ from afterword.storage.workspace import Workspace
 from afterword.tasks.warehouse.connection import open_warehouse, records
 
 ROWS = """
-insert into store.interactions (tenant, id, timestamp, query, session_id, user_id, model, version, contexts, metadata)
+insert into store.hot_interactions
+(tenant, id, timestamp, query, session_id, user_id, model, version, contexts, metadata)
 values
     ('', 'a', '2025-03-01 09:00', 'Card?', 's1', 'u1', 'big', null, null,
         '{"cost": 0.25, "usage": {"input_tokens": 10}}'),
@@ -17,9 +18,10 @@ values
         '{"tool_calls": [{"function": {"name": "find"}}, {"function": {"name": "find"}}]}'),
     ('', 'd', '2025-03-02 10:00', 'Card?', 's3', 'u3', 'small', 'v1', null, null),
     ('acme', 'a', null, 'Loan?', null, null, 'small', null, null, null);
-insert into store.rewards (interaction_id, reward, confidence, source, reason)
+insert into store.hot_rewards (interaction_id, reward, confidence, source, reason)
 values ('a', 0, 1, 'correction', 'corrected'), ('b', 1, 1, 'score', 'scored 1'), ('c', 0, 1, 'tool', 'tool error');
-insert into store.credits (interaction_id, kpi, credit) values ('a', 'sales', -2), ('b', 'sales', 3), ('d', 'sales', 0);
+insert into store.hot_credits (interaction_id, kpi, credit)
+values ('a', 'sales', -2), ('b', 'sales', 3), ('d', 'sales', 0);
 insert into store.contexts (id, kind, text, sources, status)
 values ('short', 'instruction', repeat('x', 40), [], 'active'), ('long', 'document', repeat('x', 400), [], 'active'),
     ('old', 'document', 'x', [], 'retired');
@@ -27,7 +29,7 @@ insert into store.utilities (context_id, interaction_id, scorer, setup, good_gai
 values ('short', 'a', 'replay', '', 0.1), ('short', 'b', 'replay', '', 0.3), ('long', 'a', 'replay', '', 0.5);
 insert into store.versions (version, run_id, inputs, budget, verdict, reason, gate, contexts, tuning)
 values ('v1', '', '', 0, 'pass', '', '{"method": "replay", "gain": {"mean": 0.2}}', '{}', '{}');
-insert into store.outcomes (interaction_id, score) values ('a', 0), ('missing', 1);
+insert into store.hot_outcomes (interaction_id, score) values ('a', 0), ('missing', 1);
 insert into store.rejects (file, reason) values ('f', 'score is 4, but no'), ('f', 'score is 5, but no');
 """
 

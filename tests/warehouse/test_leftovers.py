@@ -41,7 +41,7 @@ def test_the_log_of_a_warehouse_that_was_moved_away_is_not_replayed_into_the_nex
     start_warehouse(workspace)
     with open_warehouse(workspace, holder="test", snapshot=True):
         path = private_file(workspace)
-    log = log_of(path, "insert into store.interactions (id, query) values ('i', 'Hi')")
+    log = log_of(path, "insert into store.hot_interactions (id, query) values ('i', 'Hi')")
     path.unlink()
     path.with_name(f"{path.name}.wal").write_bytes(log)
     with open_warehouse(workspace, holder="test") as db:

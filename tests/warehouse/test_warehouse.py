@@ -55,7 +55,10 @@ def test_a_query_is_written_as_parquet(loaded, cli, tmp_path):
 
 
 def test_a_wrong_or_writing_query_exits_with_2(loaded, cli):
-    for query, cause in (("select nothing from interactions", "nothing"), ("delete from store.outcomes", "read-only")):
+    for query, cause in (
+        ("select nothing from interactions", "nothing"),
+        ("delete from store.hot_outcomes", "read-only"),
+    ):
         result = cli("sql", query)
         assert (result.code, cause in result.err) == (2, True)
 

@@ -1,12 +1,15 @@
 """Return decomposition for system-wide KPIs, whose few rows can only tell cohorts of interactions apart."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import polars as pl
 from scipy.linalg import block_diag
 from scipy.sparse import csr_array
 
+from afterword.retrieval.arrays import Mask
 from afterword.tasks.credit.kpi.features import Features, prior_quality
-from afterword.tasks.credit.kpi.panel import DRIVERS, Attribution, Floats, Panel
+from afterword.tasks.credit.kpi.panel import DRIVERS, Attribution, Floats, Ints, Panel
 from afterword.tasks.credit.kpi.regression import (
     FOLDS,
     Significance,
@@ -16,7 +19,7 @@ from afterword.tasks.credit.kpi.regression import (
     permutation_test,
     residualise,
 )
-from afterword.tasks.credit.scratch import ScratchTable
+from afterword.tasks.credit.kpi.turns import Embeddings, Turns
 
 _ROWS_PER_FEATURE = 10
 _LONGEST_BLOCK = 7
@@ -24,20 +27,91 @@ _FEWEST_BLOCKS = 14
 _LEAST_VARIANCE = 0.05
 
 
+class CohortFeatures:
+    """Describes a response by how it differs from the usual one for its query, in uncorrelated units.
+
+    A day of hard questions then looks no different from a day of easy ones.
+    """
+
+    def __init__(self, turns: Turns, wanted: Mask) -> None:
+        sample, texts = turns.sample(wanted)
+        self._features = Features(sample, texts, turns.tones)
+        self._clusters = self._features.clusters(texts)
+        self.references = self._features.references
+        groups = self._features.coarse(sample, texts, self._clusters)
+        self.topics = groups["topic"].shape[1]
+        self._topic_shares = groups["topic"].mean(axis=0)
+        asked = np.hstack([groups["topic"], groups["query"]], dtype=np.float64)
+        answered = np.hstack([groups["signals"], groups["response"]], dtype=np.float64)
+        self._usual = np.linalg.solve(asked.T @ asked + 1e-2 * np.eye(asked.shape[1]), asked.T @ answered)
+        spread = np.maximum(answered.std(axis=0), 0.05)
+        advantage = answered - asked @ self._usual
+        variances, axes = np.linalg.eigh(np.cov((advantage / spread).T))
+        prior_weights = prior_quality(np.eye(answered.shape[1], groups["signals"].shape[1], dtype=np.float32))
+        self._whiten = np.hstack(
+            [
+                prior_weights / max((advantage @ prior_weights).std(), 0.05),
+                axes / np.sqrt(np.maximum(variances, _LEAST_VARIANCE)) / spread[:, None],
+            ]
+        )
+
+    def describe(self, block: pl.DataFrame, texts: Embeddings) -> Floats:
+        """Topic columns, the prior quality, then the response's other columns."""
+        groups = self._features.coarse(block, texts, self._clusters)
+        asked = np.hstack([groups["topic"], groups["query"]])
+        advantage = np.hstack([groups["signals"], groups["response"]]) - asked @ self._usual
+        return np.hstack([groups["topic"] - self._topic_shares, advantage @ self._whiten])
+
+    def sums(self, turns: Turns, cells: Ints, count: int) -> Floats:
+        """A row for each cell: how many of these turns it has, and then the sums of their descriptions."""
+        sums = np.zeros((count, 1 + self.topics + self._whiten.shape[1]))
+        for turn, described in turns.map("describing interactions", cells >= 0, self.describe):
+            members = csr_array((np.ones(len(turn)), (cells[turn], np.arange(len(turn)))), (count, len(turn)))
+            sums += members @ np.column_stack([np.ones(len(turn)), described])
+        return sums
+
+
+@dataclass(frozen=True)
+class CohortModel:
+    """Gives any turn of the panel's cells its credit."""
+
+    features: CohortFeatures
+    centre: Floats
+    coefficients: Floats
+    """A column for each fold."""
+    draws: Floats
+    cell_folds: Ints
+    baseline: Floats
+    credited: Floats
+    profile: str
+
+    def attribute(self, panel: Panel, turns: Turns) -> Attribution:
+        effect, error = np.zeros((2, len(panel.cells)))
+        for turn, described in turns.map("crediting interactions", panel.cells >= 0, self.features.describe):
+            answers = (described - self.centre)[:, self.features.topics :]
+            effect[turn] = (answers * self.coefficients[:, self.cell_folds[panel.cells[turn]]].T).sum(axis=1)
+            error[turn] = np.linalg.norm(answers @ self.draws, axis=1)
+        reach, driver = panel.per_turn(panel.reach(self.profile)), np.full(len(effect), list(DRIVERS).index("cohort"))
+        credits = effect * reach, error * reach
+        return Attribution(self.baseline, self.credited, *credits, effect, error, reach, self.profile, driver)
+
+
 class CohortDecomposition:
     """Keeps at most one feature per ten rows, chosen without the KPI.
 
     They are the prior quality, and the directions in which periods differ most in their topics and their responses.
+    It needs only the cells' `sums`, which add up over any parts of the log.
     """
 
-    def __init__(self, panel: Panel, features: Features, turns: ScratchTable) -> None:
-        self._panel, self._features, self._turns = panel, features, turns
-        self._fit_advantage()
-        sums = self._sum_features()
-        counts = panel.cell_sums()
-        expected = [weights @ counts for weights in panel.profiles.values()]
+    def __init__(self, panel: Panel, features: CohortFeatures, sums: Floats) -> None:
+        self._panel, self._features = panel, features
+        counts = panel.counts * (sums[:, 0] > 0)
+        sums = sums[:, 1:] * (counts / np.maximum(sums[:, 0], 1))[:, None]
+        self._centre = sums.sum(axis=0) / counts.sum()
+        sums -= counts[:, None] * self._centre
+        expected = [weights @ panel.counts for weights in panel.profiles.values()]
         self._covariates = np.column_stack([covariates(panel, panel.rows).toarray(), *_volumes(panel, expected)])
-        basis, topics = orthonormal_basis(self._covariates), self._topic_count
+        basis, topics = orthonormal_basis(self._covariates), features.topics
         by_period = residualise(basis, panel.profiles["last_touch"] @ sums)
         budget = panel.rows.height // _ROWS_PER_FEATURE
         topic_axes = _main_axes(by_period[:, :topics], budget // 4)
@@ -57,7 +131,8 @@ class CohortDecomposition:
             self._innovations(values, carry_over), controls, families, sizes=panel.rows["size"].to_numpy(), block=block
         )
 
-    def attribute(self, values: Floats) -> Attribution:
+    def fit(self, values: Floats, profile: str | None = None) -> CohortModel:
+        """Without a `profile`, the likeliest is chosen."""
         panel, carry_over = self._panel, self._autocorrelation(values)
         baseline_terms = self._innovations(self._covariates, carry_over)
         basis = orthonormal_basis(baseline_terms)
@@ -72,68 +147,19 @@ class CohortDecomposition:
                 freedom=len(target) - basis.shape[1],
             )
             for name, weights in panel.profiles.items()
+            if name == profile or profile not in panel.profiles
         }
         profile = max(fits, key=lambda name: fits[name].evidence)
         weights, topics = panel.profiles[profile], self._topics.shape[1]
         folds = np.arange(len(values)) * FOLDS // len(values)
         coefficients = fits[profile].cross_fit(folds)
         cell_folds = folds[panel.main_rows(profile)]
-        effect, error = self._predict(coefficients[topics:], fits[profile].error_draws()[topics:], cell_folds)
-        credited = weights @ panel.cell_sums(effect)
+        credited = weights @ (self._answers * coefficients[topics:, cell_folds].T).sum(axis=1)
         asked = ((weights @ self._topics) * coefficients[:topics, folds].T).sum(axis=1)
         level = np.linalg.lstsq(self._covariates, values - credited - asked, rcond=1e-8)[0]
-        reach = panel.per_turn(weights.sum(axis=0))
-        driver = np.full(len(effect), list(DRIVERS).index("cohort"))
         baseline = self._covariates @ level + asked
-        return Attribution(baseline, credited, effect * reach, error * reach, effect, error, reach, profile, driver)
-
-    def _fit_advantage(self) -> None:
-        """Learn to describe a response by how it differs from the usual one for its query, in uncorrelated units.
-
-        A day of hard questions then looks no different from a day of easy ones.
-        """
-        groups = self._features.coarse(self._features.sample)
-        self._topic_count = groups["topic"].shape[1]
-        self._topic_shares = groups["topic"].mean(axis=0)
-        asked = np.hstack([groups["topic"], groups["query"]], dtype=np.float64)
-        answered = np.hstack([groups["signals"], groups["response"]], dtype=np.float64)
-        self._usual = np.linalg.solve(asked.T @ asked + 1e-2 * np.eye(asked.shape[1]), asked.T @ answered)
-        spread = np.maximum(answered.std(axis=0), 0.05)
-        advantage = answered - asked @ self._usual
-        variances, axes = np.linalg.eigh(np.cov((advantage / spread).T))
-        prior_weights = prior_quality(np.eye(answered.shape[1], groups["signals"].shape[1], dtype=np.float32))
-        self._whiten = np.hstack(
-            [
-                prior_weights / max((advantage @ prior_weights).std(), 0.05),
-                axes / np.sqrt(np.maximum(variances, _LEAST_VARIANCE)) / spread[:, None],
-            ]
-        )
-
-    def _describe(self, block: pl.DataFrame) -> Floats:
-        """Topic columns, the prior quality, then the response's other columns."""
-        groups = self._features.coarse(block)
-        asked = np.hstack([groups["topic"], groups["query"]])
-        advantage = np.hstack([groups["signals"], groups["response"]]) - asked @ self._usual
-        return np.hstack([groups["topic"] - self._topic_shares, advantage @ self._whiten])
-
-    def _sum_features(self) -> Floats:
-        cells, counts = self._panel.cells, self._panel.cell_sums()
-        sums = np.zeros((len(counts), self._topic_count + self._whiten.shape[1]))
-        for block in self._turns.blocks("describing interactions", cells >= 0):
-            places = cells[block["turn"].to_numpy()], np.arange(block.height)
-            sums += csr_array((np.ones(block.height), places), (len(sums), block.height)) @ self._describe(block)
-        self._centre = sums.sum(axis=0) / counts.sum()
-        return np.asarray(sums - counts[:, None] * self._centre)
-
-    def _predict(self, coefficients: Floats, draws: Floats, cell_folds: np.ndarray) -> tuple[Floats, Floats]:
-        cells = self._panel.cells
-        effect, error = np.zeros((2, len(cells)))
-        for block in self._turns.blocks("crediting interactions", cells >= 0):
-            turn = block["turn"].to_numpy()
-            answers = (self._describe(block) - self._centre)[:, self._topic_count :] @ self._axes
-            effect[turn] = (answers * coefficients[:, cell_folds[cells[turn]]].T).sum(axis=1)
-            error[turn] = np.linalg.norm(answers @ draws, axis=1)
-        return effect, error
+        outputs = self._axes @ coefficients[topics:], self._axes @ fits[profile].error_draws()[topics:]
+        return CohortModel(self._features, self._centre, *outputs, cell_folds, baseline, credited, profile)
 
     def _autocorrelation(self, values: Floats) -> float:
         """The share of one period's deviation from the baseline that carries over to the next."""

@@ -1,16 +1,15 @@
 """Describe each interaction with numbers that a KPI can be regressed on."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 import polars as pl
 
 from afterword.retrieval.encoder import Vectors
-from afterword.tasks.credit.follow_ups import FollowUpGrader
+from afterword.tasks.credit.follow_ups import Tones
 from afterword.tasks.credit.kpi.neighbours import NeighbourFeatures, Neighbours
+from afterword.tasks.credit.kpi.turns import Embeddings
 from afterword.tasks.credit.tool_results import EMPTY, FAILED, grade_tool_output
-from afterword.tasks.models.embedder import Embedder
 
 # Groups that describe the question. They belong to the baseline, and earn no credit.
 CONTROLS = ("query", "topic", "usual_response", "subject")
@@ -19,7 +18,6 @@ Groups = dict[str, Vectors]
 
 _COMPONENTS = 96
 _CLUSTERS = 24
-_TOOL_CHARACTERS = 160
 
 # Each signal, and its part in the prior quality: which way it is expected to point.
 _PRIOR_WEIGHTS = {
@@ -44,16 +42,6 @@ _LEAST_SPREAD = 0.05
 
 
 @dataclass(frozen=True)
-class _Embeddings:
-    """A block's embeddings. A text that is absent is all zeros."""
-
-    query: Vectors
-    response: Vectors
-    follow_up: Vectors
-    tool_output: Vectors
-
-
-@dataclass(frozen=True)
 class _Pca:
     """The centre and main directions of one kind of text."""
 
@@ -75,20 +63,17 @@ class _Pca:
 class Features:
     """Learns its principal components and reference turns from a sample of the log, and never sees a KPI."""
 
-    def __init__(self, embedder: Embedder, sample: pl.DataFrame) -> None:
-        self._embedder = embedder
-        self._follow_ups = FollowUpGrader(embedder)
-        texts = self._embed(sample)
+    def __init__(self, sample: pl.DataFrame, texts: Embeddings, tones: Tones) -> None:
+        self._tones = tones
         self._queries, self._responses = _Pca.of(texts.query), _Pca.of(texts.response)
         reactions = _reactions(texts)
         self._reactions = _Pca.of(reactions[reactions.any(axis=1)])
-        self._neighbours = Neighbours(sample["turn"].to_numpy(), *self._project(texts))
+        self._neighbours = Neighbours(sample["key"].to_numpy(), *self._project(texts))
+        self.references = self._neighbours.turns
         self._scale = _Standardiser(self._measure(sample, _with_next_queries(sample, texts))[0])
-        self.sample = sample
 
-    def detailed(self, block: pl.DataFrame) -> Groups:
+    def detailed(self, block: pl.DataFrame, texts: Embeddings) -> Groups:
         """Many features, for KPIs with a row per session or user."""
-        texts = self._embed(block)
         (query, response), reactions = self._project(texts), _reactions(texts)
         measured, compared = self._measure(block, _with_next_queries(block, texts))
         signals = self._scale(measured)
@@ -106,10 +91,9 @@ class Features:
             "query_by_response": compared.pairs,
         }
 
-    def coarse(self, block: pl.DataFrame) -> Groups:
+    def coarse(self, block: pl.DataFrame, texts: Embeddings, clusters: tuple[Vectors, Vectors]) -> Groups:
         """Topic and response clusters, for KPIs with a row per period."""
-        texts = self._embed(block)
-        (query, response), (topics, kinds) = self._project(texts), self._clusters
+        (query, response), (topics, kinds) = self._project(texts), clusters
         return {
             "query": query,
             "topic": _nearest(query, topics),
@@ -117,43 +101,29 @@ class Features:
             "response": _nearest(response, kinds),
         }
 
-    @cached_property
-    def _clusters(self) -> tuple[Vectors, Vectors]:
-        query, response = self._project(self._embed(self.sample))
+    def clusters(self, texts: Embeddings) -> tuple[Vectors, Vectors]:
+        """The centres of the topics, and of the kinds of response."""
+        query, response = self._project(texts)
         return _centres(query), _centres(response)
 
-    def _embed(self, block: pl.DataFrame) -> _Embeddings:
-        query = self._embedder.queries(block["query"].to_list())
-
-        def optional(texts: pl.Series) -> Vectors:
-            vectors = np.zeros_like(query)
-            if present := texts.drop_nulls().to_list():
-                vectors[texts.is_not_null().to_numpy()] = self._embedder.queries(present)
-            return vectors
-
-        tool_output = block["tool_output"].str.head(_TOOL_CHARACTERS)
-        return _Embeddings(query, *map(optional, (block["response"], block["follow_up"], tool_output)))
-
-    def _project(self, texts: _Embeddings) -> tuple[Vectors, Vectors]:
+    def _project(self, texts: Embeddings) -> tuple[Vectors, Vectors]:
         return self._queries.project(texts.query), self._responses.project(texts.response)
 
-    def _measure(self, block: pl.DataFrame, texts: _Embeddings) -> tuple[Vectors, NeighbourFeatures]:
-        compared = self._neighbours.compare(block["turn"].to_numpy(), *self._project(texts))
-        return _measure_signals(block, texts, compared, self._follow_ups), compared
+    def _measure(self, block: pl.DataFrame, texts: Embeddings) -> tuple[Vectors, NeighbourFeatures]:
+        compared = self._neighbours.compare(block["key"].to_numpy(), *self._project(texts))
+        return _measure_signals(block, texts, compared, self._tones), compared
 
 
-def _measure_signals(
-    block: pl.DataFrame, texts: _Embeddings, compared: NeighbourFeatures, follow_ups: FollowUpGrader
-) -> Vectors:
+def _measure_signals(block: pl.DataFrame, texts: Embeddings, compared: NeighbourFeatures, tones: Tones) -> Vectors:
     """A few numbers that mean the same in any log, with NaN where there is no follow-up to measure."""
     followed = texts.follow_up.any(axis=1)
     absent = np.where(followed, 0, np.nan)
-    chances = follow_ups.chances(texts.follow_up) if followed.any() else np.ones((block.height, 4))
+    chances = tones.chances(texts.follow_up) if followed.any() else np.ones((block.height, 4))
     thanks, complaint, person, _ = np.maximum(chances, 1e-9).T
     graded = [None if output is None else grade_tool_output(output) for output in block["tool_output"]]
     columns = {
         # Past being on the subject, a response that is more like the query is no better.
-        "relevance": np.minimum(_cosines(texts.query, texts.response), follow_ups.same_subject),
+        "relevance": np.minimum(_cosines(texts.query, texts.response), tones.same_subject),
         "agreement": compared.pairs.sum(axis=1),
         "pairing": np.arcsinh(compared.pairing),
         "repetition": _likeness_to_earlier(texts.response, block["session"].to_numpy()),
@@ -162,7 +132,7 @@ def _measure_signals(
         "feedback": block["feedback"].to_numpy(),
         "followed": block["follow_up"].is_not_null().to_numpy(),
         "uptake": _cosines(texts.response, texts.follow_up) + absent,
-        "asked_again": np.maximum(_cosines(texts.query, texts.follow_up) - follow_ups.same_subject, 0) + absent,
+        "asked_again": np.maximum(_cosines(texts.query, texts.follow_up) - tones.same_subject, 0) + absent,
         "tone": np.log(thanks / complaint) + absent,
         "person": person + absent,
         "tool_used": [signal is not None for signal in graded],
@@ -204,12 +174,12 @@ def _likeness_to_earlier(responses: Vectors, sessions: np.ndarray) -> Vectors:
     return likeness**2
 
 
-def _reactions(texts: _Embeddings) -> Vectors:
+def _reactions(texts: Embeddings) -> Vectors:
     """The follow-up, else the tool's output."""
     return np.where(texts.follow_up.any(axis=1, keepdims=True), texts.follow_up, texts.tool_output)
 
 
-def _with_next_queries(block: pl.DataFrame, texts: _Embeddings) -> _Embeddings:
+def _with_next_queries(block: pl.DataFrame, texts: Embeddings) -> Embeddings:
     """Where no reaction was logged, the session's next query stands in as the follow-up."""
     goes_on = (pl.col("session") == pl.col("session").shift(-1)).fill_null(False)
     stands_in = block.select(goes_on & pl.col("follow_up").is_null() & pl.col("tool_output").is_null()).to_numpy()

@@ -1,4 +1,4 @@
-"""Decompose a KPI, unless nothing that its last decomposition rested on has changed."""
+"""Decompose a KPI over a whole warehouse, unless nothing that its last decomposition rested on has changed."""
 
 import hashlib
 import json
@@ -15,18 +15,15 @@ import polars as pl
 from afterword.core.hashing import digest
 from afterword.core.progress import log
 from afterword.storage.files import replacing
-from afterword.tasks.credit.kpi.cohorts import CohortDecomposition
-from afterword.tasks.credit.kpi.features import Features
-from afterword.tasks.credit.kpi.panel import Attribution, Floats, Panel
+from afterword.tasks.credit.kpi.cohorts import CohortDecomposition, CohortFeatures
+from afterword.tasks.credit.kpi.panel import Attribution, Panel, Scale
 from afterword.tasks.credit.kpi.regression import Significance
 from afterword.tasks.credit.kpi.sessions import SessionDecomposition
-from afterword.tasks.credit.scratch import ScratchTable
-from afterword.tasks.models.embedder import Embedder
+from afterword.tasks.credit.kpi.turns import Turns
 
 Fit = tuple[Significance, Attribution]
-"""The attribution is in the standard units of `standardise`."""
+"""The attribution is in the standard units of `Scale.of`."""
 
-_TAIL = 0.02
 _PER_ROW = ("baseline", "credited")
 _PER_TURN = ("credit", "credit_error", "effect", "error", "reach", "driver")
 
@@ -36,8 +33,7 @@ class FitCache:
     """Keeps each KPI's last fit in `folder`, for the turns that its rows cover. Other turns may come and go."""
 
     folder: Path
-    embedder: Embedder
-    turns: ScratchTable
+    turns: Turns
 
     def fit(self, name: str, panel: Panel) -> Fit:
         path, key = self._path(name), self._key(panel)
@@ -46,8 +42,11 @@ class FitCache:
             if kept := _read(path, key, panel):
                 return kept
         log.info("Tracing %r to interactions", name)
-        model, (values, _, _) = build_model(panel, self.embedder, self.turns), standardise(panel.values)
-        fit = model.test(values), model.attribute(values)
+        decomposition, values = decompose(panel, self.turns), Scale.of(panel.values)(panel.values)
+        if isinstance(decomposition, SessionDecomposition):
+            fit = decomposition.test(values), decomposition.fit(values)[1]
+        else:
+            fit = decomposition.test(values), decomposition.fit(values).attribute(panel, self.turns)
         _write(path, key, panel, fit)
         return fit
 
@@ -59,36 +58,28 @@ class FitCache:
         return self.folder / f"{digest(name)}.npz"
 
     def _key(self, panel: Panel) -> str:
-        """The numbers of turns, sessions, cells and rows shift as the log grows, so only their order counts."""
+        """The numbers of turns, sessions and cells shift as the log grows, so only their order counts."""
         inside, content = panel.cells >= 0, hashlib.sha256()
         used, cells = np.unique(panel.cells[inside], return_inverse=True)
-        arrays = [cells, _hashes(panel.rows.drop("kpi_row"))]
+        arrays = [cells, _hashes(panel.rows)]
         for weights in panel.profiles.values():
             covered = weights[:, used]
             arrays += [covered.data, covered.indices, covered.indptr]
         sessions = []
-        for block in self.turns.blocks("comparing interactions", inside):
+        for block in self.turns.table.blocks("comparing interactions", inside):
             arrays.append(_hashes(block.drop("turn", "session")))
             sessions.append(block["session"].to_numpy())
         for array in (*arrays, np.diff(np.concatenate(sessions)) != 0):
             content.update(array.tobytes())
-        encoder = self.embedder.fingerprint, self.embedder.settings.query_prefix
+        encoder = self.turns.embedder.fingerprint, self.turns.embedder.settings.query_prefix
         return digest(content.hexdigest(), panel.grain, panel.is_total, encoder, version("afterword"))
 
 
-def build_model(panel: Panel, embedder: Embedder, turns: ScratchTable) -> SessionDecomposition | CohortDecomposition:
-    features = Features(embedder, turns.sample(panel.cells >= 0))
-    return (CohortDecomposition if panel.grain == "system" else SessionDecomposition)(panel, features, turns)
-
-
-def standardise(values: Floats) -> tuple[Floats, float, float]:
-    """Return the values in standard units, and their mean and spread. One huge order must not set every credit."""
-    largest = float(np.abs(values).max())
-    kept = values / largest
-    low, high = np.quantile(kept, [_TAIL, 1 - _TAIL], method="nearest")
-    if high > low:
-        kept = np.clip(kept, low - (high - low) / 2, high + (high - low) / 2)
-    return (kept - kept.mean()) / kept.std(), float(kept.mean()) * largest, float(kept.std()) * largest
+def decompose(panel: Panel, turns: Turns) -> SessionDecomposition | CohortDecomposition:
+    if panel.grain != "system":
+        return SessionDecomposition(panel, turns)
+    features = CohortFeatures(turns, panel.cells >= 0)
+    return CohortDecomposition(panel, features, features.sums(turns, panel.cells, len(panel.counts)))
 
 
 def _hashes(frame: pl.DataFrame) -> np.ndarray:

@@ -36,11 +36,11 @@ class NeighbourFeatures:
 
 
 class Neighbours:
-    """Takes centred vectors in their main directions, with the number of each one's turn."""
+    """Takes centred vectors in their main directions, with the key of each one's turn."""
 
     def __init__(self, turns: np.ndarray, query: Vectors, response: Vectors) -> None:
-        chosen = np.random.default_rng(0).permutation(len(turns))[: min(_REFERENCES, len(turns) // 2 + 1)]
-        self._sampled, self._turns = turns, turns[chosen]
+        chosen = np.argsort(turns)[: min(_REFERENCES, len(turns) // 2 + 1)]
+        self._sampled, self.turns = turns, turns[chosen]
         self._queries, self._responses = normalise(query[chosen]), response[chosen]
         self._spreads = [np.sqrt((p**2).mean(axis=0) + (p**2).sum() / max(p.size, 1) / 2) for p in (query, response)]
         self._together = (query / self._spreads[0]).T @ (response / self._spreads[1]) / len(turns)
@@ -61,7 +61,7 @@ class Neighbours:
     def _likeness(self, turns: np.ndarray, query: Vectors, response: Vectors) -> tuple[Vectors, Vectors]:
         near = np.exp(_QUERY_SHARPNESS * (normalise(query) @ self._queries.T - 1))
         alike = np.exp(_RESPONSE_SHARPNESS * (normalise(response) @ normalise(self._responses).T - 1))
-        _, rows, columns = np.intersect1d(turns, self._turns, return_indices=True)
+        _, rows, columns = np.intersect1d(turns, self.turns, return_indices=True)
         near[rows, columns] = alike[rows, columns] = 0
         return near, alike
 

@@ -23,6 +23,7 @@ DRIVERS = {
     "cohort": "the cohort that it belongs to",
 }
 
+_TAIL = 0.02
 _LONGEST_DELAY_TRIED = 14
 _HALF_LIFE_IN_PERIODS = 1.5
 
@@ -41,6 +42,8 @@ class Panel:
     cells: Ints
     # For each way of weighing time, the weight in each row of each of a cell's interactions.
     profiles: dict[str, sparse.csc_array]
+    # How many interactions each cell holds, which in a large warehouse are more than the turns at hand.
+    counts: Floats
 
     @property
     def values(self) -> Floats:
@@ -59,15 +62,34 @@ class Panel:
         rows[weights.col[order]] = weights.row[order]
         return rows
 
-    def cell_sums(self, per_turn: Floats | None = None) -> Floats:
-        """Add a number up over each cell's interactions; without one, count them."""
-        inside = self.cells >= 0
-        count = next(iter(self.profiles.values())).shape[1]
-        sums = np.bincount(self.cells[inside], None if per_turn is None else per_turn[inside], minlength=count)
-        return sums.astype(float)
+    def reach(self, profile: str) -> Floats:
+        """For each cell, the weight of one of its interactions over all rows."""
+        return np.asarray(self.profiles[profile].sum(axis=0))
 
     def per_turn(self, per_cell: Floats) -> Floats:
         return np.where(self.cells >= 0, per_cell[self.cells], 0.0)
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Puts a KPI's values in standard units."""
+
+    largest: float
+    bounds: tuple[float, float] = (-np.inf, np.inf)
+    mean: float = 0.0
+    spread: float = 1.0
+
+    @classmethod
+    def of(cls, values: Floats) -> "Scale":
+        """One huge order must not set every credit."""
+        scale = cls(float(np.abs(values).max()))
+        low, high = np.quantile(scale(values), [_TAIL, 1 - _TAIL], method="nearest").tolist()
+        if high > low:
+            scale = replace(scale, bounds=(low - (high - low) / 2, high + (high - low) / 2))
+        return replace(scale, mean=float(scale(values).mean()), spread=float(scale(values).std()))
+
+    def __call__(self, values: Floats) -> Floats:
+        return np.asarray((np.clip(values / self.largest, *self.bounds) - self.mean) / self.spread)
 
 
 @dataclass(frozen=True)
@@ -89,8 +111,9 @@ class Attribution:
     # For each turn, a place in DRIVERS.
     driver: Ints | None = None
 
-    def in_units(self, level: float, scale: float) -> "Attribution":
+    def in_units(self, units: Scale) -> "Attribution":
         """Undo the standardising of the values."""
+        level, scale = units.mean * units.largest, units.spread * units.largest
         return replace(
             self,
             baseline=level + scale * self.baseline,
@@ -119,15 +142,17 @@ def session_panel(grain: Grain, rows: pl.DataFrame, turns: int, *, is_total: boo
         profiles[name] = sparse.csc_array((weights * scale[row], (row, turn)), shape=(rows.height, turns))
     cells = np.full(turns, -1)
     cells[turn] = turn
-    return Panel(grain, is_total, rows.drop("turns", "ages"), cells, profiles)
+    return Panel(grain, is_total, rows.drop("turns", "ages"), cells, profiles, (cells >= 0).astype(float))
 
 
-def period_panel(rows: pl.DataFrame, cells: Ints, *, is_total: bool) -> Panel:
-    """For system-wide rows, which list the `cells` in their window and how many periods back, `lags`, each lies."""
+def period_panel(rows: pl.DataFrame, sizes: Ints, *, is_total: bool) -> Panel:
+    """For system-wide rows, which list the `cells` in their window and how many periods back, `lags`, each lies.
+
+    `sizes` counts each cell's interactions. The panel has no turns yet.
+    """
     row = np.repeat(np.arange(rows.height), rows["cells"].list.len().to_numpy())
     cell, lag = rows["cells"].explode().to_numpy(), rows["lags"].explode().to_numpy()
-    cells = np.where(np.isin(cells, cell), cells, -1)
-    counts = np.bincount(cells[cells >= 0])
+    counts = np.where(np.isin(np.arange(len(sizes)), cell), sizes, 0.0)
     lags = np.arange(lag.max() + 1)
     shapes = {"equal": np.ones(len(lags)), "time_decay": 0.5 ** (lags / _HALF_LIFE_IN_PERIODS), "last_touch": lags == 0}
     shapes |= {f"delay_{delay}": lags == delay for delay in lags[1 : _LONGEST_DELAY_TRIED + 1]}
@@ -137,4 +162,4 @@ def period_panel(rows: pl.DataFrame, cells: Ints, *, is_total: bool) -> Panel:
         if not is_total:
             weights /= np.maximum(np.bincount(row, weights * counts[cell]), 1e-300)[row]
         profiles[name] = sparse.csc_array((weights, (row, cell)), shape=(rows.height, len(counts)))
-    return Panel("system", is_total, rows.drop("cells", "lags"), cells, profiles)
+    return Panel("system", is_total, rows.drop("cells", "lags"), np.zeros(0, int), profiles, counts)

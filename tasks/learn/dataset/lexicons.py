@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
+import polars as pl
+
 from afterword.core.contexts import Context, Scope
 from afterword.core.sharing.lexicon import Entity, Lexicon
 from afterword.core.steps import Step
@@ -12,7 +14,11 @@ from afterword.sql import sql_step
 from afterword.tasks.learn.dataset.counting import Counts, Logged, count, terms_in
 from afterword.tasks.models.names import find_names
 from afterword.tasks.run import Run
+from afterword.tasks.warehouse.partitions.slices import slice_named
 
+# Counting fewer interactions only makes fewer words general.
+_COUNTED = 50_000
+_NEWEST = f"select tenant, id from store.interactions order by rowid desc limit {_COUNTED}"
 _SHARED_DOCUMENTS = "select tenant, groups, title, text from store.documents where user_id is null"
 
 Audience = tuple[str, tuple[str, ...]]
@@ -44,7 +50,9 @@ class Lexicons:
     def gather(cls, run: Run, steps: Sequence[Step], reviewed: Iterable[Context]) -> "Lexicons":
         """`reviewed` are the contexts that a person wrote."""
         with run.warehouse() as db:
-            rows = db.execute(sql_step("sharing_texts"), {"limit": run.settings.optimize.max_interactions}).fetchall()
+            db.register("learned_from", pl.DataFrame([step.key for step in steps], ["tenant", "id"], orient="row"))
+            slice_named(db, f"from learned_from union ({_NEWEST})", ("interactions", "outcomes", "rewards"))
+            rows = db.execute(sql_step("sharing_texts"), {"limit": max(len(steps), _COUNTED)}).fetchall()
             documents = db.execute(_SHARED_DOCUMENTS).fetchall()
         logs: dict[str, list[Logged]] = defaultdict(list)
         for row in map(Logged._make, rows):

@@ -24,6 +24,7 @@ from afterword.tasks.release.artifacts import clear_leftovers, cut_retriever, lo
 from afterword.tasks.release.versions import stored_versions
 from afterword.tasks.warehouse.connection import Connection, records
 from afterword.tasks.warehouse.conversations import histories
+from afterword.tasks.warehouse.partitions import summaries
 from afterword.tasks.warehouse.tombstones import tombstones
 
 
@@ -155,7 +156,8 @@ def _keys_of(requests: Sequence[tuple[Sequence[Message], bool]], embed: Embed) -
 def empty_derived_files(workspace: Workspace) -> None:
     """The caches are keyed by hashes, so one user's entries cannot be picked out of them."""
     scratch = [path for folder in ("", "state", "overlay") for path in (workspace.root / folder).glob(".*.tmp*")]
-    for path in (*workspace.cache.glob("*"), *workspace.reports.glob("*"), *scratch):
+    caches = [path for path in workspace.cache.glob("*") if path.name != summaries.FOLDER]
+    for path in (*caches, *workspace.reports.glob("*"), *scratch):
         if path.is_dir():
             shutil.rmtree(path)
         else:

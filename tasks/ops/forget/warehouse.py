@@ -14,9 +14,12 @@ from afterword.sql import sql_step
 from afterword.tasks.learn.instructions.sampling import wording_hash
 from afterword.tasks.ops.forget.erasure import Erasure
 from afterword.tasks.warehouse.connection import Connection, records, transaction
-from afterword.tasks.warehouse.conversations import STORED, replace_histories, tidy
+from afterword.tasks.warehouse.conversations import HOT, STORED, replace_histories, tidy
+from afterword.tasks.warehouse.partitions.keys import hashed, links_of
+from afterword.tasks.warehouse.partitions.recalling import recall, recall_where
+from afterword.tasks.warehouse.partitions.tables import CREDITED, LOGGED, is_partitioned
 from afterword.tasks.warehouse.scrubbing import rewrite_texts
-from afterword.tasks.warehouse.tombstones import add_tombstones, blank_erased_turns, without_turns
+from afterword.tasks.warehouse.tombstones import add_tombstones, blank_erased_turns, tombstones, without_turns
 
 Histories = Sequence[tuple[Mapping[str, Any], History]]
 
@@ -25,18 +28,18 @@ _GENERATED = ("changes", "evidence", "answers", "preview")
 # As for `gone_texts`: anybody may say a shorter one.
 _SHORTEST_QUERY = 12
 _SCOPE = "tenant || chr(31) || coalesce('s' || session_id, 'u' || user_id, '')"
-_DERIVED_TABLES = """
-    select table_name, column_name from duckdb_columns()
-    where schema_name = 'store' and column_name in ('interaction_id', 'context_id') and table_name <> 'aliases'
+_COLUMNS = """
+    select table_name, column_name from duckdb_columns() semi join duckdb_tables() using (table_oid)
+    where schema_name = 'store'
 """
+_DERIVED_TABLES = f"{_COLUMNS} and column_name in ('interaction_id', 'context_id') and table_name <> 'hot_aliases'"
 # A turn is looked for by its query; by its response, if others may say that query too.
 _RECOGNISABLE_TURNS = """
     select tenant, query, coalesce(response, ''), if(query in (from gone_texts), query, response)
     from gone_interactions where query in (from gone_texts) or response in (from gone_texts)
 """
-_FREE_TEXT = """
-    select table_name, column_name from duckdb_columns()
-    where schema_name = 'store' and data_type = 'VARCHAR'
+_FREE_TEXT = f"""
+    {_COLUMNS} and data_type = 'VARCHAR'
         and column_name in ('reason', 'error', 'observed', 'message', 'nearest_document')
 """
 
@@ -62,10 +65,14 @@ def erase_rows(db: Connection, erasure: Erasure, histories: Histories, *, learne
     names = [record.context.id for record in erasure.contexts]
     db.register("gone_contexts", pl.DataFrame({"id": names}, schema={"id": pl.String}))
     with transaction(db):
-        replace_histories(db, STORED, histories)
+        _recall_touched(db, histories)
+        replace_histories(db, HOT, histories)
         db.execute(sql_step("forget_delete"))
-        tidy(db, STORED)
-        blank_erased_turns(db, STORED)
+        tidy(db, HOT)
+        if is_partitioned(db) and tombstones(db, "turn"):
+            quoting = f"select row from ({STORED.step('ingest_quoting_forgotten')})"
+            recall(db, links_of("interactions", f"rowid in ({quoting})"))
+        blank_erased_turns(db, HOT)
         db.execute(sql_step("forget_withhold_rejects").replace("{rejects}", "store.rejects"))
         for table, column in db.execute(_DERIVED_TABLES).fetchall():
             erased = "context_id in (from gone_contexts)"
@@ -77,6 +84,14 @@ def erase_rows(db: Connection, erasure: Erasure, histories: Histories, *, learne
             db.execute(f"delete from store.{table} where {erased}")
         _trim_contexts(db, erasure, dropped)
         _scrub_records(db, erasure, dropped)
+
+
+def _recall_touched(db: Connection, histories: Histories) -> None:
+    db.execute(sql_step("forget_passages"))
+    db.register("changed_histories", pl.DataFrame({"row": [row["row"] for row, _ in histories]}, {"row": pl.Int64}))
+    recall(db, hashed(sql_step("forget_touched")), (*LOGGED, *CREDITED))
+    # A session's row may name a user who has no interaction there.
+    recall_where(db, "kpi_rows", "is_gone('user', tenant, user_id)")
 
 
 def write_tombstones(db: Connection, erasure: Erasure) -> None:

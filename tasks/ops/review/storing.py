@@ -21,6 +21,8 @@ from afterword.tasks.run import Run, recorded_run
 from afterword.tasks.warehouse.catalogue import store_records
 from afterword.tasks.warehouse.connection import Connection, open_snapshot, records, set_variables, transaction
 from afterword.tasks.warehouse.locks import locked
+from afterword.tasks.warehouse.partitions.keys import hashed
+from afterword.tasks.warehouse.partitions.recalling import recall
 from afterword.tasks.warehouse.schema import pending_migrations
 
 # A correction's event and note do not name their decision. They are made within this many seconds of it.
@@ -121,6 +123,7 @@ def _store(run: Run, decision: Decision) -> None:
         set_variables(db, run_id=run.id, undone=kept.undoes, sent_within=_SENT_WITHIN)
         db.execute(sql_step("review_store"))
         for undone in records(db, "from store.decisions where id = ? and context_id is null", [kept.undoes]):
+            recall(db, hashed("select tenant, interaction_id from store.decisions where id = getvariable('undone')"))
             db.execute(sql_step("review_take_back"))
             erase_notes(run.workspace, undone)
 
