@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -18,7 +19,9 @@ from afterword.tasks.ingest.files.log_file import LogFile
 from afterword.tasks.ingest.files.unpack import MAX_RECORD_BYTES, blocks, lines
 from afterword.tasks.ingest.formats.native import TablePlan
 from afterword.tasks.ingest.rows import ALSO_METADATA, FIELDS, each
+from afterword.tasks.ingest.spreading import BLOCK_BYTES, Block, stage_blocks
 from afterword.tasks.ingest.staging import Batch
+from afterword.tasks.models.workers import Workers
 
 # DuckDB copies rows again unless each thread is given a whole row group, so blocks and tasks are large.
 _FAST_BLOCK_BYTES = 100 << 20
@@ -38,10 +41,17 @@ def has_fast_path(plan: TablePlan) -> bool:
     return plan.kind in ("interactions", "outcomes") and flat and not converted and not renamed
 
 
-def stage_lines(batch: Batch, file: LogFile, plan: TablePlan, start: Bookmark, extent: Extent) -> int:
+def stage_lines(batch: Batch, file: LogFile, plan: TablePlan, start: Bookmark, extent: Extent, workers: Workers) -> int:
     """Stage what lies between the bookmark and the extent's end. Return the number of whole lines in the file."""
-    done = start.lines
-    if has_fast_path(plan):
+    done, fast = start.lines, has_fast_path(plan)
+
+    def numbered() -> Iterator[Block]:
+        nonlocal done
+        for data in blocks(file.path, start.bytes, extent.size, BLOCK_BYTES):
+            yield partial(_stage_bytes, file.name, data, done, plan)
+            done += data.count(b"\n") + (not data.endswith(b"\n"))
+
+    if fast and not workers.remote:
         with ThreadPoolExecutor(1) as thread:  # The next block is read and split while DuckDB works on this one.
             split = _in_row_groups(blocks(file.path, start.bytes, extent.size, _FAST_BLOCK_BYTES))
             coming = thread.submit(next, split, None)
@@ -50,10 +60,15 @@ def stage_lines(batch: Batch, file: LogFile, plan: TablePlan, start: Bookmark, e
                 _stage_block(batch, file.name, block, done, plan)
                 done += len(block.raw)
     else:
-        for data in blocks(file.path, start.bytes, extent.size):
-            batch.add(read_lines(file.name, enumerate(lines(data), start=done + 1), each(plan.rows)))
-            done += data.count(b"\n") + (not data.endswith(b"\n"))
+        stage_blocks(batch, numbered(), workers, among_lines=fast)
     return done - (extent.whole < extent.size)
+
+
+def _stage_bytes(name: str, data: bytes, done: int, plan: TablePlan, batch: Batch) -> None:
+    if has_fast_path(plan):
+        _stage_block(batch, name, _Block.split(data), done, plan)
+    else:
+        batch.add(read_lines(name, enumerate(lines(data), start=done + 1), each(plan.rows)))
 
 
 @dataclass(frozen=True)

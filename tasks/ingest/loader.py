@@ -24,6 +24,7 @@ from afterword.tasks.ingest.formats.native import fixed_fields
 from afterword.tasks.ingest.merge import merge_batch
 from afterword.tasks.ingest.normalise import Normaliser
 from afterword.tasks.ingest.rows import FIELDS, Item, Record, Reject, Row, guarded
+from afterword.tasks.ingest.spreading import stage_records, workers_for
 from afterword.tasks.ingest.staging import Batch
 from afterword.tasks.ingest.summary import FileReport, batch_name
 from afterword.tasks.ingest.values import Values
@@ -120,8 +121,13 @@ class Loader:
     def _load_batch(self, files: Sequence[LogFile], report: FileReport, start: Bookmark, extent: Extent) -> None:
         head = files[0]
         batch = self.begin(report, Values(self.options, report.note, lambda: self._items(files), head.delimiter))
-        lines = stage_lines(batch, head, head.plan, start, extent) if head.by_line and head.plan else None
-        if lines is None:
+        workers = workers_for(extent.size - start.bytes, self.run.workers)
+        lines = None
+        if head.plan and head.by_line:
+            lines = stage_lines(batch, head, head.plan, start, extent, workers)
+        elif head.plan and workers.remote and not head.plan.holds_conversations:
+            stage_records(batch, head.records(), head.plan, workers)
+        else:
             batch.add(self._items(files))
         checks = judge_batch(batch, self.run.workspace, resumed=bool(start.bytes))
         set_variables(self.db, rejudged_after=start.lines, same_bytes=extent.continues)

@@ -2,9 +2,11 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
+import pyarrow as pa
 
 from afterword.core.credentials import without_credentials
 from afterword.core.summary import plural
@@ -39,6 +41,17 @@ _ARRIVING = {
 _ARRIVING["documents"]["groups"] = pl.List(pl.String)
 
 
+@dataclass(frozen=True)
+class Staged:
+    """What a block of a native table has given in another process."""
+
+    tables: dict[str, pa.Table]
+    counts: Counter[str]
+    in_order: bool
+    notes: list[str]
+    stray_scores: list[float]
+
+
 class Batch:
     """The rows that load together or not at all, and the report on them."""
 
@@ -54,7 +67,7 @@ class Batch:
         self._first_noted: dict[str, tuple[str, int]] = {}
         self._rows: defaultdict[str, list[Fields]] = defaultdict(list)
         self._rejects: list[tuple[str, int, str, str]] = []
-        self._waiting = self._characters = self._skipped = 0
+        self._waiting = self._characters = self._skipped = self._last_seq = 0
         db.execute(sql_step("ingest_begin"))
 
     def add(self, items: Iterable[Item], *, among_lines: bool = False) -> None:
@@ -87,6 +100,26 @@ class Batch:
             sql_step(f"ingest_stage_{kind}").replace("{arriving}", query), parameters
         ).fetchall()
         return int(count)
+
+    def staged(self) -> Staged:
+        self.db.execute("set arrow_lossless_conversion = true")  # Arrow has no type of its own for a fingerprint.
+        names = (*FIELDS, "conversations", "rejects")
+        tables = {name: self.db.sql(f"from staged_{name}").to_arrow_table() for name in names}
+        return Staged(tables, self.counts, self.in_order, self.report.notes, self.normaliser.values.stray_scores)
+
+    def include(self, staged: Staged, *, among_lines: bool) -> None:
+        """Add a block as if it had been staged here. Rows that are numbered by their lines keep their `seq`."""
+        shift = f"replace (seq + {0 if among_lines else self.counts.total()} as seq)"
+        for name, table in staged.tables.items():
+            if len(table):
+                self.db.register("arriving", table)
+                self.db.execute(f"insert into staged_{name} select * {shift if name in FIELDS else ''} from arriving")
+        self.counts.update(staged.counts)
+        self.rejected += len(staged.tables["rejects"])
+        self.in_order &= staged.in_order
+        self.normaliser.values.stray_scores += staged.stray_scores
+        for text in staged.notes:
+            self.report.note(text)
 
     def settle(self, *, dry_run: bool) -> None:
         """Call once all rows are staged. The fingerprints are made by then, so no id depends on what this changes."""
@@ -128,7 +161,8 @@ class Batch:
     def _sequence_number(self, line: int) -> int:
         """A line's number is in the high bits of `seq`, since one line may hold several rows."""
         self.in_order = False
-        return (line << 20) + self.counts.total() % (1 << 20)
+        self._last_seq = max(line << 20, self._last_seq + 1)
+        return self._last_seq
 
     def _storable(self, text: str) -> str:
         return storable(redact(text) if self.options.redact else text)

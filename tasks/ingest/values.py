@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta, tzinfo
 from decimal import Decimal
-from functools import cached_property, lru_cache
+from functools import lru_cache, partial
 from typing import Any, cast
 from zoneinfo import ZoneInfo
 
@@ -66,13 +66,19 @@ class Values:
         note: Callable[[str], None],
         survey: Callable[[], Iterable[Item]] = tuple,
         delimiter: str | None = None,
+        settled: dict[tuple[str, ...], str | None] | None = None,
     ) -> None:
         """`survey` reads the whole batch again; it is called only if a cell is ambiguous."""
         self._conventions, self._note, self._survey, self._delimiter = conventions, note, survey, delimiter
+        self._settled = dict(settled or {})
         self._zone = ZoneInfo(conventions.timezone)
         self._known_number = lru_cache(1024)(self._number)  # A column of scores has few values.
         self.stray_scores: list[float] = []
         """Scores beyond 0 to 1, where no scale was declared."""
+
+    def apart(self) -> Callable[..., "Values"]:
+        """Makes, from a `note` and a `survey`, one for another process that knows what is settled so far."""
+        return partial(Values, self._conventions, delimiter=self._delimiter, settled=self._settled)
 
     def time(self, value: Any) -> int | None:
         return None if is_missing(value) else microseconds(value, self._zone, self._choose_order)
@@ -135,13 +141,18 @@ class Values:
             "Give --decimal point or --decimal comma.",
         )
 
-    @cached_property
+    @property
     def _evident_order(self) -> str | None:
-        return _agreed(map(_date_orders, self._cells("timestamp")))
+        return self._evident(_date_orders, "timestamp")
 
-    @cached_property
+    @property
     def _evident_mark(self) -> str | None:
-        return _agreed(map(decimal_marks, self._cells("value", "score")))
+        return self._evident(decimal_marks, "value", "score")
+
+    def _evident(self, readings: Callable[[str], list[str]], *names: str) -> str | None:
+        if names not in self._settled:
+            self._settled[names] = _agreed(map(readings, self._cells(*names)))
+        return self._settled[names]
 
     def _cells(self, *names: str) -> Iterator[str]:
         cells = (row.fields.get(name) for row in self._survey() if isinstance(row, Row) for name in names)
