@@ -32,7 +32,9 @@ _SAMPLE = """
     where not expired and epoch(timestamp) between {start} and {end}
     order by store.key_of(tenant, id) limit 4096
 """
-_NEW_TURNS = "select turn from turns join slice_interactions as i using (tenant, id) where i.rowid > ? and i.rowid <= ?"
+_NEW_TURNS = """
+    select t.turn from turns as t join slice_interactions as i using (tenant, id) where i.rowid > ? and i.rowid <= ?
+"""
 # A cell is credited again once its weight in the rows, or the rows' pull on it, has changed by this share.
 _CHANGE = 0.02
 # A session counts on the day that it ends, and `traffic` knows times to a quarter of an hour.
@@ -155,7 +157,7 @@ class PeriodTracker(Tracker):
         pull = panel.profiles[profile].T @ panel.values if isinstance(self._fit, Rule) else np.zeros(len(names))
         now = np.column_stack([panel.reach(profile), pull, panel.counts > 0])
         before = np.array([self._model.credited.get(name, np.zeros(3)) for name in names])
-        changed = ~np.isclose(now, before, rtol=_CHANGE, atol=0).all(axis=1)
+        changed = np.asarray(~np.isclose(now, before, rtol=_CHANGE, atol=0).all(axis=1))
         credited = dict(zip(names, np.where(changed[:, None], now, before), strict=True))
         self._model = replace(self._model, credited=credited)
         spans = cells.filter(changed).group_by("step").agg(pl.col("start").min(), pl.col("end").max()).sort("step")

@@ -120,6 +120,6 @@ class SubjectTracker(Tracker):
             decomposition = sessions.SessionDecomposition(panel, turns)
             verdict, (fit, attribution) = tested(decomposition.test(values)), decomposition.fit(values)
         else:
-            fit = Rule.fit(verdict.method, panel, values)
+            fit = Rule.fit(str(verdict.method), panel, values)
             attribution = fit.attribute(panel, values)
         return SubjectModel(self._basis, Scoring.fit(kpi, verdict, scale, attribution), fit, means)

@@ -7,6 +7,7 @@ import threading
 import time
 from collections import Counter
 from contextlib import closing
+from contextvars import copy_context
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,10 +18,12 @@ from afterword.retrieval.artifact import read_manifest
 from afterword.storage.workspace import Workspace
 from afterword.tasks.models.backend import Continuation
 from afterword.tasks.models.embedder import _workers_encoder
+from tests.credit.logs import episodes
 from tests.support.app import App, corrected, knows_topics, rated
 from tests.support.clusters import RAY_ENV, WORKER_KEY, ray_cluster
 from tests.support.fake_endpoint import Raw
 from tests.support.servers import CHAT_MODEL, eventually, free_port
+from tests.support.workspaces import write_jsonl
 
 pytestmark = pytest.mark.usefixtures("prefect")
 
@@ -94,21 +97,28 @@ def echo(request):
     return request["messages"][0]["content"]
 
 
-def learn(folder, endpoint, toml):
-    """Return all that a run on a fixed log leaves behind."""
-    from afterword.flows.optimize import optimize_flow
+def learn(folder, endpoint, scale):
+    """Return all that a night on a fixed log leaves behind."""
+    from afterword.flows.nightly import nightly_flow
+    from afterword.flows.runs import SERVERLESS
 
     folder.mkdir()
-    app = App(Workspace(folder), endpoint, folder)
-    app.configure(f"[instructions]\ncandidates = 2\n{toml}", target=f"concurrency = {IN_FLIGHT}")
+    app, desk = App(Workspace(folder), endpoint, folder), episodes(45)
+    toml = "[instructions]\ncandidates = 2\n[optimize]\nmax_interactions = 100\n[kpis.resolved]\n"
+    app.configure(f'{toml}[ingest.sources.desk]\nlocation = "../desk*"\n{scale}', target=f"concurrency = {IN_FLIGHT}")
+    for name, rows in desk.items():
+        write_jsonl(folder.parent / f"desk-{name}.jsonl", [row | {"timestamp": str(row["timestamp"])} for row in rows])
     app.log([*corrected("loans", 16, "mortgage desk"), *rated(22, topics=["cards", "pin", "rates"])])
     endpoint.requests.clear()
-    summary = optimize_flow(str(folder), 200) if toml else app.optimize(200)
+    summary = copy_context().run(lambda: (SERVERLESS.set(not scale), nightly_flow(str(folder), 200))[1])
     [cache] = app.workspace.cache.glob("embeddings-*")
     with closing(sqlite3.connect(cache)) as db:
         vectors = dict(db.execute("select key, value from entries"))
     return {
         "summary": (summary.status, summary.calls, summary.gate.verdict),
+        "log": app.sql("select id, query, response, timestamp, line from interactions order by all"),
+        "rewards": app.sql("from rewards order by all"),
+        "credits": app.sql("select interaction_id, round(credit, 5), driver from credits order by all"),
         "contexts": app.sql("select id, kind, text, status from contexts order by all"),
         "utilities": app.sql("select context_id, interaction_id, utility from utilities order by all"),
         "artifact": read_manifest(app.workspace.artifacts / "v0001").checksums,
@@ -116,8 +126,12 @@ def learn(folder, endpoint, toml):
     }
 
 
-def test_ray_learns_the_same_as_one_process_although_a_worker_is_killed(connected, endpoint, prefect, tmp_path):
+def test_two_nodes_and_a_bucket_give_what_one_process_does_although_a_worker_is_killed(
+    connected, endpoint, prefect, tmp_path, bucket, partitioned, monkeypatch
+):
     cluster, killed, once = connected, [], threading.Lock()
+    for module in ("ingest.spreading", "credit.kpi.turns"):
+        monkeypatch.setattr(f"afterword.tasks.{module}._WORTH_A_TASK", 0)
 
     def kill_midway(request):
         if len(endpoint.requests) >= 30 and once.acquire(blocking=False):
@@ -130,17 +144,21 @@ def test_ray_learns_the_same_as_one_process_although_a_worker_is_killed(connecte
     alone = learn(tmp_path / "alone", endpoint, "")
     paid = Counter(map(str, endpoint.requests))
     endpoint.reply = kill_midway
-    spread = learn(tmp_path / "spread", endpoint, on(cluster.address))
+    spread = learn(tmp_path / "spread", endpoint, on(cluster.address) + f'warehouse = "{bucket.url}"\n')
 
     assert killed
+    assert {name.partition("/")[0] for name in bucket.contents()} >= {"interactions", "credits"}
     assert alone["utilities"]
     assert "instruction" in {kind for _, kind, *_ in alone["contexts"]}
     assert spread == alone
     assert 1 <= (Counter(map(str, endpoint.requests)) - paid).total() <= IN_FLIGHT
 
-    [flow_run] = prefect.flow_runs(Workspace(tmp_path / "spread"))
-    wanted = {"embed", "target calls", "writer calls", "prune"}
-    eventually(lambda: {run["step"] for run in prefect.task_runs(flow_run)} >= wanted, seconds=60, pause=0.5)
+    def steps():
+        flow_runs = prefect.flow_runs(Workspace(tmp_path / "spread"))
+        return {run["step"] for flow_run in flow_runs for run in prefect.task_runs(flow_run)}
+
+    wanted = {"read rows", "crediting interactions", "thin steps", "embed", "target calls", "writer calls", "prune"}
+    eventually(lambda: steps() >= wanted, seconds=60, pause=0.5)
     stored = prefect.stored()
     assert b"target calls" in stored
     assert b"the currency rate looks wrong" not in stored

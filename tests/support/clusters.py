@@ -39,11 +39,11 @@ WORKER_KEY = "sk-only-on-workers"
 class Cluster:
     address: str
     client_address: str
-    head: psutil.Process
+    nodes: list[psutil.Process]
 
     def workers_in(self, task):
         found = []
-        for process in self.head.children(recursive=True):
+        for process in (child for node in self.nodes for child in node.children(recursive=True)):
             with suppress(psutil.Error):
                 if " ".join(process.cmdline()).startswith(f"ray::{task}"):
                     found.append(process)
@@ -52,28 +52,39 @@ class Cluster:
 
 @contextmanager
 def ray_cluster(home):
-    """Two workers. `home` must be a short path, since it holds sockets."""
+    """Two nodes with a worker each. `home` must be a short path, since it holds sockets."""
     # Without this file the head asks the clouds' metadata addresses where it is, even with statistics off.
     (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
     models = os.environ.get("HF_HOME") or str(Path.home() / ".cache" / "huggingface")
     env = os.environ | RAY_ENV | {"HOME": str(home), "PYTHONPATH": str(ROOT), "OPENAI_API_KEY": WORKER_KEY}
     env |= {"AFTERWORD_CACHE": str(machine_cache()), "HF_HOME": models, "HF_HUB_OFFLINE": "1"}
     env["GRPC_ENABLE_FORK_SUPPORT"] = "0"  # As docs/scale.md advises: an aborted connection takes 40 seconds to fail.
-    port, client_port, log = free_port(), free_port(), home / "log"
-    command = [Path(sys.executable).with_name("ray"), "start", "--head", "--block", f"--port={port}", "--num-cpus=2"]
-    command += ["--node-ip-address=127.0.0.1", "--include-dashboard=false", "--disable-usage-stats", "--no-monitor"]
-    command += [f"--temp-dir={home}", "--object-store-memory=100000000", f"--ray-client-server-port={client_port}"]
+    address, client_port = f"127.0.0.1:{(port := free_port())}", free_port()
+    head = ["--head", f"--port={port}", f"--ray-client-server-port={client_port}", f"--temp-dir={home}"]
+    head += ["--include-dashboard=false", "--no-monitor"]
+    with (
+        _ray_node(home / "head", env, head) as first,
+        _ray_node(home / "node", env, [f"--address={address}"]) as second,
+    ):
+        yield Cluster(address, f"ray://127.0.0.1:{client_port}", [first, second])
+
+
+@contextmanager
+def _ray_node(log, env, options):
+    command = [Path(sys.executable).with_name("ray"), "start", "--block", "--num-cpus=1", "--disable-usage-stats"]
+    command += ["--node-ip-address=127.0.0.1", "--object-store-memory=100000000", *options]
+    command += ["--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"]
     with (
         log.open("wb") as output,
         subprocess.Popen(command, stdout=output, stderr=output, env=env | {"PYTHONUNBUFFERED": "1"}) as ray,
     ):
-        head = psutil.Process(ray.pid)
+        node = psutil.Process(ray.pid)
         try:
             eventually(lambda: ray.poll() is not None or "Ray runtime started" in log.read_text(), seconds=120)
             assert ray.poll() is None, log.read_text()
-            yield Cluster(f"127.0.0.1:{port}", f"ray://127.0.0.1:{client_port}", head)
+            yield node
         finally:
-            for process in [*head.children(recursive=True), head] if ray.poll() is None else []:
+            for process in [*node.children(recursive=True), node] if ray.poll() is None else []:
                 with suppress(psutil.Error):
                     process.kill()
 

@@ -149,7 +149,7 @@ def credit_kpi(kpi: Kpi, fits: FitCache) -> KpiCredit:
         significance, attribution = fits.fit(kpi.name, panel)
         verdict = tested(significance)
     else:
-        attribution = Rule.fit(verdict.method, panel, scale(panel.values)).attribute(panel, scale(panel.values))
+        attribution = Rule.fit(str(verdict.method), panel, scale(panel.values)).attribute(panel, scale(panel.values))
     return Scoring.fit(kpi, verdict, scale, attribution).credit(attribution)
 
 

@@ -101,10 +101,11 @@ def _surveyed(db: Connection, kpi: Kpi, settings: KpiSettings, facts: dict[str, 
     return replace(kpi, volumes=_select(db, f"{days} from ({_traffic(db, None)}) group by all", parameters))
 
 
-def _traffic(db: Connection, by: str | None) -> str:
+def _traffic(db: Connection, by: str | None, *, hourly: bool = False) -> str:
     """A query that counts the whole warehouse's interactions, without reading them again."""
     part = f"json_extract_string(metadata, {literal(by)})" if by else "null::varchar"
-    return by_file(db, "interactions", sql_step("credit_traffic").replace("{part}", part))
+    query = sql_step("credit_traffic").replace("{hours}", "0" if hourly else "6").replace("{part}", part)
+    return by_file(db, "interactions", query)
 
 
 def link_slice(db: Connection, kpi: Kpi) -> Kpi:
@@ -143,7 +144,8 @@ def link_periods(db: Connection, kpi: Kpi, timed: str | None = None) -> Kpi:
         "by_tenant": bool(spacing["by_tenant"]),
         "by": kpi.parameters["by"] if spacing["by_part"] else None,
     }
-    placed = sql_step("credit_period_cells").replace("{timed}", timed or _traffic(db, parameters["by"]))
+    timed = timed or _traffic(db, parameters["by"], hourly=period == "hour")
+    placed = sql_step("credit_period_cells").replace("{timed}", timed)
     counted = _select(db, _CELLS.replace("{placed}", placed), parameters)
     cells = counted.filter(expired=False).with_row_index("cell")
     db.register("cells", cells)

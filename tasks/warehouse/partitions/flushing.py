@@ -46,7 +46,7 @@ _RELEASE = """
     delete from store.recalled where kind = '{kind}' and rowid in (from unchanged)
 """
 _NEW_ROWS = """
-    create or replace temp table new_{kind} as
+    create or replace temp table unflushed_{kind} as
     select rowid, {month} as month, (row_number() over (partition by month order by rowid) - 1) // {size} as part
     from store.hot_{kind}
     where rowid not in (select rowid from store.recalled where kind = '{kind}')
@@ -111,8 +111,8 @@ def _plan(db: Connection, kind: str, root: str | None) -> Iterator[tuple[list[Pa
     month = f"strftime({'coalesce(timestamp, loaded_at)' if kind in _DATED else 'now()'}, '%Y-%m')"
     db.execute(_NEW_ROWS.format(kind=kind, month=month, size=_FILE_ROWS))
     left = partitions(db, kind)
-    for month, part, rows in db.execute(f"select month, part, count(*) from new_{kind} group by all").fetchall():
-        numbers = f"select rowid from new_{kind} where month = {literal(month)} and part = {part}"
+    for month, part, rows in db.execute(f"select month, part, count(*) from unflushed_{kind} group by all").fetchall():
+        numbers = f"select rowid from unflushed_{kind} where month = {literal(month)} and part = {part}"
         queries = [f"select * from store.hot_{kind} where rowid in ({numbers})"]
         small = [file for file in left if file.month == month and file.rows < _SMALL_ROWS and rows < _FILE_ROWS][-1:]
         for file in small:

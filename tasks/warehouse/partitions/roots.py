@@ -25,8 +25,8 @@ def writing(workspace: Workspace, root: str | None, name: str) -> Iterator[Path]
     scratch = workspace.state / ".partition.tmp"
     try:
         yield scratch
-        with opened_store(root) as (files, folder):
-            files.put_file(str(scratch), f"{folder}/{name}")
+        with opened_store(root) as (files, prefix):
+            files.put_file(str(scratch), f"{prefix}/{name}")
     finally:
         scratch.unlink(missing_ok=True)
 
