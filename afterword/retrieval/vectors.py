@@ -1,9 +1,8 @@
 """Find the rows with the highest inner product: exactly in a small index, through inverted lists in a large one."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,7 +10,7 @@ import faiss
 import numpy as np
 
 from afterword.core.progress import log
-from afterword.retrieval.arrays import Rows, worth_mapping
+from afterword.retrieval.arrays import Rows, load_array, worth_mapping
 from afterword.retrieval.encoder import Vectors
 from afterword.retrieval.scopes import Selection
 
@@ -21,6 +20,7 @@ RECALL_FILE = "recall.json"
 _EXACT = "vectors.faiss"
 _LISTS = "lists.faiss"
 _CODES = "codes.faiss"
+_SKETCHES, _AXES = "sketches.faiss", "axes.npy"
 _RECALL_AT = 10
 # Above the 0.95 that is promised, since it is measured on a sample.
 _WANTED_RECALL = 0.97
@@ -31,10 +31,31 @@ _RESCORED_SPARES = 8
 _CODES_FROM = 2000
 _SHORTLIST_SPARES = 24
 _BLOCK = 65_536
+_SKETCH_WIDTH = 128
+_SKETCH_SPARES = 52
+# Sketches cost time where they fail, so they are saved only if they settle this share of searches.
+_LEAST_SETTLED = 0.75
+
+
+class _Codes:
+    """The rows in 8 bits a value, a quarter of the memory. With `axes`, their sketches instead, which are narrower."""
+
+    def __init__(self, index: Any, axes: Vectors | None = None) -> None:
+        self.index = index
+        self._axes = axes
+        self._spares = _SHORTLIST_SPARES if axes is None else _SKETCH_SPARES
+        # The quantiser keeps each dimension's minimum, then its range. A value is off by at most half of 255 steps.
+        self._half_steps = faiss.vector_to_array(index.sq.trained)[index.d :] / 510
+
+    def shortlist(self, vector: Vectors, depth: int) -> tuple[Rows, float]:
+        """Return the likely best rows, and a score that no other row exceeds."""
+        query = _padded(vector[None]) if self._axes is None else _sketch(vector, self._axes)[None]
+        rough, rows = self.index.search(query, depth + self._spares)
+        return rows[rows >= 0], float(rough[0, -1]) + float(np.abs(query[0]) @ self._half_steps) + 1e-5
 
 
 class VectorSearch:
-    def __init__(self, exact: Any, lists: Any = None, codes: Any = None) -> None:
+    def __init__(self, exact: Any, lists: Any = None, codes: Sequence[_Codes] = ()) -> None:
         self._exact = exact
         self._lists = lists
         self._codes = codes
@@ -77,8 +98,9 @@ class VectorSearch:
                 return self._best(vector, rows, depth)
         if selection is not None:
             return self._best(vector, selection.rows, depth)
-        if self._codes is not None and (proven := self._from_codes(vector, depth)):
-            return proven
+        for codes in self._codes:
+            if proven := self._from_codes(codes, vector, depth):
+                return proven
         with one_thread():
             scores, rows = self._exact.search(vector[None], depth)
         return scores[0][rows[0] >= 0], rows[0][rows[0] >= 0]
@@ -89,21 +111,14 @@ class VectorSearch:
         kept = kept[np.lexsort((rows[kept], -scores[kept]))]
         return scores[kept], rows[kept]
 
-    def _from_codes(self, vector: Vectors, depth: int) -> tuple[Vectors, Rows] | None:
-        """Shortlist by 8-bit codes, a quarter of the memory. None where a row outside it might be among the best."""
-        query = _padded(vector[None])
+    def _from_codes(self, codes: _Codes, vector: Vectors, depth: int) -> tuple[Vectors, Rows] | None:
+        """None where a row outside the shortlist might be among the best."""
         with one_thread():
-            [rough], [rows] = self._codes.search(query, min(depth + _SHORTLIST_SPARES, len(self)))
-        if len(rows := rows[rows >= 0]) < depth:
+            rows, ceiling = codes.shortlist(vector, depth)
+        if len(rows) < depth:
             return None
-        ceiling = float(rough[-1] + np.abs(query[0]) @ self._half_steps) + 1e-5
         scores, rows = self._best(vector, rows, depth)
-        return (scores, rows) if scores[-1] > ceiling else None
-
-    @cached_property
-    def _half_steps(self) -> Vectors:
-        """The quantiser keeps each dimension's minimum, then its range. A value is off by at most half of 255 steps."""
-        return np.asarray(faiss.vector_to_array(self._codes.sq.trained)[self._codes.d :] / 510)
+        return (scores, rows) if float(scores[-1]) > ceiling else None
 
     def _from_lists(self, vector: Vectors, depth: int, selection: Selection | None) -> Rows:
         parameters = None
@@ -124,6 +139,15 @@ class VectorSearch:
             return
         if len(self) >= _CODES_FROM:
             faiss.write_index(_quantised(self.matrix), str(folder / _CODES))
+            if self._exact.d >= 2 * _SKETCH_WIDTH:
+                self._save_sketches(folder, self._probes(probes))
+
+    def _save_sketches(self, folder: Path, probes: Vectors) -> None:
+        axes = _main_axes(self.matrix)
+        codes = _Codes(_quantised(np.array([_sketch(row, axes) for row in self.matrix])), axes)
+        if np.mean([bool(self._from_codes(codes, probe, _RECALL_AT)) for probe in probes]) >= _LEAST_SETTLED:
+            faiss.write_index(codes.index, str(folder / _SKETCHES))
+            np.save(folder / _AXES, axes)
 
     def _save_lists(self, folder: Path, probes: Vectors | None) -> bool:
         log.info("Building approximate search over %s vectors", f"{len(self):,}")
@@ -156,8 +180,26 @@ class VectorSearch:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        lists, codes = (_read(folder / name) if (folder / name).exists() else None for name in (_LISTS, _CODES))
-        return cls(_read(folder / _EXACT), lists, codes)
+        codes = [_Codes(_read(folder / _SKETCHES), load_array(folder / _AXES))] if (folder / _AXES).exists() else []
+        codes += [_Codes(_read(folder / _CODES))] if (folder / _CODES).exists() else []
+        return cls(_read(folder / _EXACT), _read(folder / _LISTS) if (folder / _LISTS).exists() else None, codes)
+
+
+def _main_axes(matrix: Vectors) -> Vectors:
+    """The rows' principal directions, and the last dimension, where a query is large in order to pick up a bias."""
+    axes = np.zeros((_SKETCH_WIDTH - 1, matrix.shape[1]), dtype=np.float32)
+    moments = (matrix.T @ matrix)[:-1, :-1].astype(np.float64)
+    axes[:-1, :-1], axes[-1, -1] = np.linalg.eigh(moments)[1].T[1 - len(axes) :], 1
+    return axes
+
+
+def _sketch(vector: Vectors, axes: Vectors) -> Vectors:
+    """A vector along `axes`, then the length of its rest. Two sketches' inner product is at least their vectors'."""
+    sketch = np.empty(_SKETCH_WIDTH, dtype=np.float32)
+    sketch[:-1] = along = axes.dot(vector)
+    # A little is added, so that rounding never shortens the rest.
+    sketch[-1] = max(1.00001 * float(vector.dot(vector)) - float(along.dot(along)), 0) ** 0.5
+    return sketch
 
 
 def _quantised(matrix: Vectors) -> Any:

@@ -159,3 +159,20 @@ def test_an_artifact_without_documents_loads_no_document_search(tmp_path):
     )
     result = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True, check=True)
     assert result.stdout.split() == ["example"]
+
+
+@pytest.mark.parametrize(("noise", "is_sketched"), [(0.1, True), (20, False)], ids=["few directions", "all directions"])
+def test_search_is_exact_and_uses_sketches_only_where_they_settle_it(tmp_path, noise, is_sketched):
+    random = np.random.default_rng(0)
+    topics = random.normal(size=(3030, 12)) @ random.normal(size=(12, 384))
+    keys, near = np.split(normalise(topics + noise * random.normal(size=topics.shape)), [3000])
+    # These three lie outside the main directions, where only the length of their rest speaks for them.
+    keys[:3] = normalise(random.normal(size=(3, 384)))
+    biases = random.normal(size=3000) / 20
+    entries = [Entry(Context(str(n), "example", "q"), key[None], biases[n]) for n, key in enumerate(keys)]
+    ContextIndex.build(entries).save(tmp_path / "index", near.repeat(4, axis=0))
+    index = ContextIndex.load(tmp_path / "index")
+    assert (tmp_path / "index" / "sketches.faiss").exists() == is_sketched
+    for query in (*near, *keys[:3], *normalise(near[:3] + 1.1 * keys[:3])):
+        scores = [context.score for context in index.search(Query("q", query), 5)]
+        assert scores == pytest.approx(np.sort(keys @ query + biases)[::-1][:5], abs=1e-6)
