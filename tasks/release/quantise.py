@@ -26,7 +26,7 @@ _PROBE_WORDS = 24
 
 def quantised_encoder(exported: Path) -> Path:
     """Return the folder of the int8 copy of an exported encoder, which is made once."""
-    folder = exported / "streamlined"
+    folder = exported / "single-texts"
     if not (folder / MODEL_FILE).exists():
         with replacing(folder / TOKENIZER_FILE) as scratch:
             scratch.write_bytes((exported / TOKENIZER_FILE).read_bytes())

@@ -10,6 +10,8 @@ import numpy as np
 import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
+from afterword.retrieval.encoder import normalise
+
 # Two lengths at which the model is run to see which sizes depend on the text.
 _LENGTHS = (7, 11)
 _LONGEST_CHECKED = 1024
@@ -18,14 +20,16 @@ _ARRANGING = ("Reshape", "Transpose", "Identity", "Cast", "Mul", "Div")
 
 
 def for_single_texts(model: Any, longest: int) -> Any:
-    """Return a model that gives the same vector for one unpadded text of up to `longest` tokens.
+    """Return a model that gives the same unit vector for one unpadded text of up to `longest` tokens.
 
     A rewrite is left out where its result cannot be shown to be the same.
     """
     if longest > _LONGEST_CHECKED:
         return model
     single = _rewritten(model, longest, _fix_shapes, _drop_nan_guards, partial(_drop_masks, longest=longest))
-    return _rewritten(single, longest, _fuse_attention)
+    for step in (_fuse_attention, _look_up_once, _pool_by_mean):
+        single = _rewritten(single, longest, step)
+    return single
 
 
 def _rewritten(model: Any, longest: int, *steps: Callable[[Any], None]) -> Any:
@@ -33,7 +37,7 @@ def _rewritten(model: Any, longest: int, *steps: Callable[[Any], None]) -> Any:
     with suppress(Exception):  # ONNX Runtime's errors share no base class.
         for step in (*steps, _prune):
             step(changed)
-        before, after = (_values(version, outputs, (3, longest)) for version in (model, changed))
+        before, after = (normalise(np.array(_values(version, outputs, (3, longest)))) for version in (model, changed))
         if np.allclose(before, after, atol=1e-5):
             return changed
     return model
@@ -91,6 +95,25 @@ def _fuse_attention(model: Any) -> None:
         )
         model.graph.value_info.append(helper.make_tensor_value_info(joined.output[0], TensorProto.FLOAT, None))
     model.opset_import.append(helper.make_opsetid(_CONTRIB, 1))
+
+
+def _look_up_once(model: Any) -> None:
+    """Every token of a single text has the same type, so one row of that table does for all."""
+    tables = {tensor.name for tensor in model.graph.initializer}
+    lookups = [node for node in model.graph.node if node.op_type == "Gather" and node.input[0] in tables]
+    for node, rows in zip(lookups, _values(model, [n.input[1] for n in lookups], _LENGTHS[:1])[0], strict=True):
+        if rows.shape == (1, _LENGTHS[0]) and not rows.any():
+            node.input[1] = f"{node.output[0]}/row"
+            model.graph.initializer.append(numpy_helper.from_array(rows[:, :1], node.input[1]))
+
+
+def _pool_by_mean(model: Any) -> None:
+    """Pooling needs no mask, and the encoder scales the vector itself."""
+    *_, tokens = (node.output[0] for node in model.graph.node if node.op_type == "LayerNormalization")
+    output = model.graph.output[0].name
+    pooling = next(node for node in model.graph.node if output in node.output)
+    model.graph.initializer.append(numpy_helper.from_array(np.array([1], np.int64), axes := f"{output}/axes"))
+    pooling.CopyFrom(helper.make_node("ReduceMean", [tokens, axes], [output], keepdims=0))
 
 
 def _prune(model: Any) -> None:

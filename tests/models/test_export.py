@@ -71,8 +71,9 @@ def test_an_exported_encoder_gives_the_models_vectors_with_its_own_prompts(works
     assert own.settings.query_prefix == "find this "
 
 
-def test_the_encoder_that_serves_has_its_attention_fused_and_gives_the_same_vectors(workspace, tmp_path):
-    modules = [Transformer(saved(bert(BertModel), tmp_path / "bert")), Pooling(8)]
+@pytest.mark.parametrize("pooling", ["mean", "cls"])
+def test_the_encoder_that_serves_has_its_attention_fused_and_gives_the_same_vectors(workspace, tmp_path, pooling):
+    modules = [Transformer(saved(bert(BertModel), tmp_path / "bert")), Pooling(8, pooling)]
     SentenceTransformer(modules=modules, device="cpu").save(str(tmp_path / "model"), create_model_card=False)
     embedder, texts = Embedder(workspace, EncoderSettings(model=str(tmp_path / "model"))), ["my card is lost", "card"]
 
@@ -80,6 +81,7 @@ def test_the_encoder_that_serves_has_its_attention_fused_and_gives_the_same_vect
 
     operators = {node.op_type for node in onnx.load(folder / MODEL_FILE).graph.node}
     assert operators & {"MultiHeadAttention", "Softmax"} == {"MultiHeadAttention"}
+    assert ("ReduceMean" in operators) == (pooling == "mean")
     np.testing.assert_allclose(OnnxEncoder(folder).encode(texts), embedder.queries(texts), atol=0.02)
 
 
