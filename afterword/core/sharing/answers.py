@@ -177,11 +177,11 @@ class Answer:
             return False
         results = (text_of(turn.get("content")) for turn in messages if turn.get("role") in _TOOL_ROLES)
         told = {word.key for text in results for word in words_of(marked(text, self._lexicon))} & self.keys
-        return bool(told - self._prompted - {word.key for word in words_of(self._asked)})
+        return bool(told and told - self._prompted - {word.key for word in words_of(self._asked)})
 
     def _repeated_phrases(self, source: Sequence[Sentence]) -> list[tuple[str, str]]:
-        said = {pair for sentence in source for pair in sentence.new_phrases()}
-        return list({pair for sentence in self.sentences for pair in sentence.new_phrases() if pair in said})
+        own = {pair for sentence in self.sentences for pair in sentence.new_phrases()}
+        return list(own and own & {pair for sentence in source for pair in sentence.new_phrases()})
 
     @cached_property
     def _earlier(self) -> list[Sentence]:

@@ -42,7 +42,8 @@ def values_in(code: str) -> Callable[[Token], bool]:
 
 
 def _is_json(text: str) -> bool:
+    bare = text.strip().strip("`").removeprefix("json")
     try:
-        return isinstance(json.loads(text.strip().strip("`").removeprefix("json")), dict | list)
+        return bare.lstrip().startswith(("{", "[")) and isinstance(json.loads(bare), dict | list)
     except (ValueError, RecursionError):
         return False

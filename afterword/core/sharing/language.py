@@ -54,7 +54,8 @@ class Language:
     def is_sensitive(self, tokens: Sequence[Token], place: int) -> bool:
         if tokens[place].key.startswith(self._sensitive_stems):
             return True
-        return ends_with(tokens, place + 1, self.sensitive) or _phrase(tokens[place : place + 2]) in self.sensitive
+        begins = place + 1 < len(tokens) and f"{tokens[place].key}-{tokens[place + 1].key}" in self.sensitive
+        return begins or ends_with(tokens, place + 1, self.sensitive)
 
     @cached_property
     def _endings(self) -> list[tuple[str, str]]:
@@ -67,6 +68,8 @@ class Language:
 
 def ends_with(tokens: Sequence[Token], end: int, phrases: Words) -> bool:
     """Whether the tokens before `end` finish with one of the phrases, which have three tokens at most."""
+    if end < 1 or tokens[end - 1].key not in _tails(phrases):
+        return False
     phrase = ""
     for place in range(end - 1, max(end - 4, -1), -1):
         phrase = f"{tokens[place].key}-{phrase}" if phrase else tokens[place].key
@@ -82,11 +85,15 @@ def holds(tokens: Sequence[Token], phrases: Words) -> bool:
 def language_of(sentences: Sequence[Sequence[Token]]) -> Language:
     """The one that has the most of the text's function words. English words turn up in all, so each includes them."""
     keys = [token.key for tokens in sentences for token in tokens]
-    return max(_languages(), key=lambda pair: sum(map(pair[0].__contains__, keys)))[1]
+    languages = _languages()
+    counts = [0 if own.isdisjoint(keys) else sum(map(own.__contains__, keys)) for own, _ in languages]
+    return languages[counts.index(max(counts))][1]
 
 
-def _phrase(tokens: Sequence[Token]) -> str:
-    return "-".join(token.key for token in tokens)
+@cache
+def _tails(phrases: Words) -> Words:
+    """Whatever may be the last token of one of them."""
+    return frozenset(phrase.split("-", cuts)[-1] for phrase in phrases for cuts in range(phrase.count("-") + 1))
 
 
 @cache

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from enum import Enum, auto
+from enum import IntEnum, auto
 from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
@@ -23,7 +23,7 @@ _COMMA = re.compile("[,;\uff0c\u3001]")
 _STREET_WORDS = 3
 
 
-class Mark(Enum):
+class Mark(IntEnum):
     FUNCTION = auto()
     KNOWN = auto()
     """Enough askers used it, or the operator did."""
@@ -57,13 +57,11 @@ class Word(NamedTuple):
 @dataclass(frozen=True)
 class Sentence:
     words: Sequence[Word]
+    content: Sequence[Word]
+    """Without the function words."""
     language: Language
     lexicon: Lexicon
     is_question: bool
-
-    @property
-    def content(self) -> list[Word]:
-        return [word for word in self.words if word.mark is not Mark.FUNCTION]
 
     @property
     def is_personal(self) -> bool:
@@ -82,15 +80,7 @@ class Sentence:
 def marked(text: str, lexicon: Lexicon) -> list[Sentence]:
     found = sentences(text)
     language = language_of(found)
-    return [
-        Sentence(
-            _Marker(text, tokens, language, lexicon).words(),
-            language,
-            lexicon,
-            bool(_QUESTION.match(text, tokens[-1].end)) or tokens[-1].key in ("吗", "か"),
-        )
-        for tokens in found
-    ]
+    return [_Marker(text, tokens, language, lexicon).sentence() for tokens in found]
 
 
 def words_of(found: Iterable[Sentence]) -> Iterator[Word]:
@@ -102,40 +92,47 @@ class _Marker:
 
     def __init__(self, text: str, tokens: list[Token], language: Language, lexicon: Lexicon) -> None:
         self._text, self._tokens, self._language, self._lexicon = text, tokens, language, lexicon
+        self._gaps = ["", *[text[first.end : second.start] for first, second in pairwise(tokens)]]
         content = [place for place, token in enumerate(tokens) if token.key not in language.function]
         self._in_known_phrase = {
-            place for pair in pairwise(content) if phrase(*(tokens[at].key for at in pair)) in lexicon for place in pair
+            place for a, b in pairwise(content) if phrase(tokens[a].key, tokens[b].key) in lexicon for place in (a, b)
         }
         self._personal = holds(tokens, language.personal) if any(token.shape == "number" for token in tokens) else False
         self._alone = len(content) == 1
         self._address = {place for end in content if self._is_street(end) for place in self._address_around(end)}
 
-    def words(self) -> list[Word]:
+    def sentence(self) -> Sentence:
+        words, last = self._words(), self._tokens[-1]
+        content = [word for word in words if word.mark is not Mark.FUNCTION]
+        asks = bool(_QUESTION.match(self._text, last.end)) or last.key in ("吗", "か")
+        return Sentence(words, content, self._language, self._lexicon, asks)
+
+    def _words(self) -> list[Word]:
         words: list[Word] = []
         secret, clause = False, 0
-        for place, token in enumerate(self._tokens):
-            joined = bool(words) and self._gap(place) in (" ", "-", "")
+        for place, (token, gap) in enumerate(zip(self._tokens, self._gaps, strict=True)):
+            joined = place > 0 and gap in (" ", "-", "")
             content = token.key not in self._language.function
             secret = content and (self._is_secret(place) or (secret and joined and token.shape == "word"))
             mark = Mark.IDENTIFIER if secret else self._mark(place, joined and words[-1].mark is Mark.NAME)
-            clause += bool(_COMMA.search(self._gap(place)))
+            clause += gap != " " and bool(_COMMA.search(gap))
             words.append(Word(token, mark, self._is_proper(place), clause))
-        return [self._beside_proper_nouns(words, place) for place in range(len(words))]
+        return [self._beside_proper_nouns(words, at) if w.token.text.istitle() else w for at, w in enumerate(words)]
 
     def _beside_proper_nouns(self, words: Sequence[Word], place: int) -> Word:
-        """An everyday word is none where it is part of a name, as in Andre Price."""
+        """A capitalised everyday word is none where it is part of a name, as in Andre Price."""
         word = words[place]
-        if word.mark in (Mark.KNOWN, Mark.COMMON) and word.token.text.istitle() and place not in self._in_known_phrase:
+        if word.mark in (Mark.KNOWN, Mark.COMMON) and place not in self._in_known_phrase:
             for other in (place - 1, place + 1):
                 named = 0 <= other < len(words) and words[other].mark in (Mark.RARE, Mark.NAME)
-                if place and named and words[other].token.text.istitle() and self._gap(max(place, other)) == " ":
+                if place and named and words[other].token.text.istitle() and self._gaps[max(place, other)] == " ":
                     return word._replace(mark=Mark.RARE)
         return word
 
     def _mark(self, place: int, after_name: bool) -> Mark:
         token, language, lexicon = self._tokens[place], self._language, self._lexicon
         if token.key in language.function:
-            return Mark.NAME if self._is_first_name(place) else Mark.FUNCTION
+            return Mark.NAME if token.text.istitle() and self._is_first_name(place) else Mark.FUNCTION
         if self._is_announced_name(place, after_name):
             return Mark.NAME
         published = token.key in lexicon.published
@@ -161,7 +158,7 @@ class _Marker:
         if language.is_sensitive(self._tokens, place):
             return Mark.KNOWN if lexicon.askers.get(key, 0) >= ENOUGH_FOR_SENSITIVE else Mark.SENSITIVE
         counted = forms(self._tokens, place)
-        if any(form in lexicon for form in counted):
+        if any(map(lexicon.__contains__, counted)):
             return Mark.KNOWN
         return Mark.COMMON if any(map(language.is_common, (key, *counted))) else Mark.RARE
 
@@ -182,13 +179,13 @@ class _Marker:
         pair, language = self._tokens[place : place + 2], self._language
         named = len(pair) == 2 and all(len(token.text) > 2 and token.text.istitle() for token in pair)
         cues = language.introductions, language.greetings
-        return named and self._gap(place) == " " and any(ends_with(self._tokens, place, cue) for cue in cues)
+        return named and self._gaps[place] == " " and any(ends_with(self._tokens, place, cue) for cue in cues)
 
     def _is_announced_name(self, place: int, after_name: bool) -> bool:
         token, language = self._tokens[place], self._language
         if token.shape == "character":
             return any(ends_with(self._tokens, place - back, language.introductions) for back in range(3)) and not any(
-                self._gap(at) for at in range(max(place - 1, 1), place + 1)
+                self._gaps[at] for at in range(max(place - 1, 1), place + 1)
             )
         if token.shape != "word":
             return False
@@ -200,11 +197,11 @@ class _Marker:
         if ends_with(self._tokens, place, language.introductions):
             return capitalised or not plain
         greeted = capitalised and ends_with(self._tokens, place, language.greetings)
-        return greeted and (self._gap(place) == " " or not (plain or token.key in self._lexicon))
+        return greeted and (self._gaps[place] == " " or not (plain or token.key in self._lexicon))
 
     def _is_secret(self, place: int) -> bool:
         """After "my password is", only what many say there too, such as "wrong", is taken for no password."""
-        token, language, gap = self._tokens[place], self._language, self._gap(place)
+        token, language, gap = self._tokens[place], self._language, self._gaps[place]
         stated = place > 0 and self._tokens[place - 1].key in language.copulas
         if not ends_with(self._tokens, place - stated, language.secrets):
             return False
@@ -233,7 +230,10 @@ class _Marker:
 
     def _is_proper(self, place: int) -> bool:
         """At the start of a sentence, a name shows by what follows it: a comma, or a word such as "is"."""
-        token, after = self._tokens[place], self._tokens[place + 1 : place + 2]
+        token = self._tokens[place]
+        if place and token.text.islower() and token.text.isascii():
+            return False
+        after = self._tokens[place + 1 : place + 2]
         if token.text.lower() == token.text.upper():
             return token.text.isalpha()
         if token.text.isupper():
@@ -242,9 +242,6 @@ class _Marker:
             subject = any(other.key in self._language.copulas or other.key == "has" for other in after)
             return self._text.startswith(",", token.end) or (subject and token.text.istitle() and token.key[-1] != "s")
         return token.text.istitle() and not self._language.capitalises_nouns
-
-    def _gap(self, place: int) -> str:
-        return self._text[self._tokens[place - 1].end : self._tokens[place].start] if place else ""
 
 
 def _is_code(number: str) -> bool:

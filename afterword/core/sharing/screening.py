@@ -43,13 +43,16 @@ def screen(exchange: Exchange, lexicon: Lexicon, seed: str, for_strangers: Lexic
     answer = Answer(exchange, text, lexicon, plainly, hidden_in(plainly) if for_strangers else hidden)
     if answer.is_private():
         return Shown(query)
-    chance = random.Random(seed)
-    stand_ins = {key: stand_in(word, chance) for key, word in answer.copied_values.items()}
+    stand_ins = _stand_ins(answer, random.Random(seed)) if answer.copied_values else {}
     # What the answer shows anyway need not be left out of a question, and code would seem to have invented it.
     asking = words_of(sentence for sentence in asked if sentence.is_question or answer.is_code)
     shown = {word.key: word.token.text for word in asking if word in hidden and word.key in answer.keys} | stand_ins
     copying = render(exchange.query, asked, hidden, shown) if shown else query
     return Shown(query, (copying, render(text, answer.sentences, frozenset(), stand_ins)))
+
+
+def _stand_ins(answer: Answer, chance: random.Random) -> dict[str, str]:
+    return {key: stand_in(word, chance) for key, word in answer.copied_values.items()}
 
 
 def _screen_step(exchange: Exchange, scrubbed: Scrubbed, chance: random.Random) -> Shown:
@@ -64,7 +67,7 @@ def _screen_step(exchange: Exchange, scrubbed: Scrubbed, chance: random.Random) 
     speaks = bool(text) and not answer.is_private()
     if has_pictures(exchange) or not (speaks or exchange.tool_calls):
         return Shown(state(scrubbed))
-    stand_ins = {key: stand_in(word, chance) for key, word in answer.copied_values.items()} if speaks else {}
+    stand_ins = _stand_ins(answer, chance) if speaks else {}
     given = "\n".join([exchange.query, *private_texts(exchange, lexicon)])
     wording = scrubbed.for_action(exchange.tool_calls, answer.keys if speaks else set(), stand_ins, given, chance)
     calls = tuple(tool_call(name_of(call), wording.arguments(call)) for call in exchange.tool_calls)

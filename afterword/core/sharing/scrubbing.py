@@ -46,12 +46,15 @@ def hidden_in(found: Sequence[Sentence], *, strictly: bool = False) -> set[Word]
     for sentence in found:
         shown = _shown(sentence, min(allowance, _NEW_IN_A_SENTENCE), strictly)
         allowance -= min(allowance, len(sentence.new_phrases(shown)))
-        hidden.update(set(sentence.content).difference(shown))
+        if len(shown) < len(sentence.content):
+            hidden.update(set(sentence.content).difference(shown))
     return hidden
 
 
 def render(text: str, found: Sequence[Sentence], hidden: Set[Word], stand_ins: Mapping[str, str]) -> str:
     """A sentence with nothing left to show goes whole, since even its function words may tell something."""
+    if not (hidden or stand_ins):
+        return text
     parts, end, last = [], 0, ""
     for sentence in found:
         empty = bool(sentence.content) and all(w in hidden and w.key not in stand_ins for w in sentence.content)

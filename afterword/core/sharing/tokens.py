@@ -15,7 +15,9 @@ Shape = Literal["word", "character", "number", "email", "link"]
 _LETTER = rf"(?:[^\W\d_{UNSPACED}]|[{MARKS}])"
 _ALNUM = rf"(?:[^\W_{UNSPACED}]|[{MARKS}])"
 _TOKEN = re.compile(
-    r"(?P<escape>\\[nrt])"
+    # Most tokens are plain words, and need not be tried as anything else.
+    r"[A-Za-z]++(?=[\s,?!]|\.?\Z|\.\s)"
+    r"|(?P<escape>\\[nrt])"
     rf"|(?P<character>[{UNSPACED}])"
     r"|(?P<email>[A-Za-z\d][A-Za-z\d._%+-]{0,63}@[A-Za-z\d-]{1,63}(?:\.[A-Za-z\d-]{1,63}){0,8})"
     rf"""|(?P<link>(?i:https?://|www\.)[^\s"'<>{UNSPACED}]*[A-Za-z\d/]"""
@@ -51,13 +53,16 @@ def sentence_texts(text: str) -> Iterator[str]:
 
 def _sentences(text: str) -> Iterator[list[Token]]:
     tokens: list[Token] = []
+    last_end = 0
     for match in _TOKEN.finditer(text):
-        if match.lastgroup == "escape":
+        found, shape, (start, end) = match[0], match.lastgroup or "word", match.span()
+        if shape == "escape":
             continue
-        if tokens and _SENTENCE_END.search(text, tokens[-1].end, match.start()):
+        if tokens and text[last_end:start] != " " and _SENTENCE_END.search(text, last_end, start):
             yield tokens
             tokens = []
-        tokens.append(Token(match[0], match[0].casefold(), match.lastgroup, *match.span()))  # type: ignore[arg-type]
+        tokens.append(Token(found, found.casefold(), shape, start, end))  # type: ignore[arg-type]
+        last_end = end
     if tokens:
         yield tokens
 
