@@ -26,6 +26,8 @@ from afterword.tasks.release.gate.verdict import (
 )
 from afterword.tasks.run import Run
 
+_FIRST_COMPARED = 8
+
 
 @dataclass(frozen=True)
 class Decision:
@@ -134,4 +136,6 @@ class _Judging:
 
 
 def _same_prompts(sides: Sides, steps: Sequence[Step]) -> bool:
-    return [t.messages for t in sides.serving(steps)] == [t.messages for t in sides.candidate(steps)]
+    """The first few steps nearly always show a difference."""
+    batches = filter(None, (steps[:_FIRST_COMPARED], steps[_FIRST_COMPARED:]))
+    return all([t.messages for t in sides.serving(b)] == [t.messages for t in sides.candidate(b)] for b in batches)
