@@ -1,7 +1,7 @@
 """Each step's nearest other steps, in time that grows little faster than the log."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import faiss
 import numpy as np
@@ -11,6 +11,7 @@ from afterword.retrieval.encoder import Vectors
 
 _EXACT_UP_TO = 20_000
 _PROBES = 12
+_SURVEYED = 48
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,52 @@ class Neighbours:
         first = np.empty(among.shape, dtype=bool)
         np.put_along_axis(first, order, np.diff(np.take_along_axis(among, order, axis=1), prepend=-1) != 0, axis=1)
         return first[:, 1:]
+
+
+@dataclass(frozen=True)
+class Survey:
+    """One wide search, from which the neighbours among any of its steps are read. Few must be searched for again."""
+
+    wide: Neighbours
+    """A step that was not taken has the row -1."""
+
+    @classmethod
+    def of(cls, vectors: Vectors, partitions: Rows) -> Self:
+        return cls(find_neighbours(vectors, partitions, _SURVEYED))
+
+    def take(self, rows: Rows) -> Self:
+        places = np.full(len(self.wide.rows) + 1, -1)
+        places[rows] = np.arange(len(rows))
+        return type(self)(Neighbours(places[self.wide.rows[rows]], self.wide.similarity[rows]))
+
+    def neighbours(
+        self,
+        vectors: Vectors,
+        partitions: Rows,
+        count: int = 32,
+        *,
+        among: Mask | None = None,
+        of: Mask | None = None,
+        least: float = -1,
+    ) -> Neighbours:
+        """As `find_neighbours`, in the same partitions or finer ones. Those under `least` may be missing."""
+        found, own = self.wide.rows, np.arange(len(vectors))[:, None]
+        among, of = (np.ones(len(own), dtype=bool) if mask is None else mask for mask in (among, of))
+        fit = (found >= 0) & (found != own) & among[found] & of[:, None] & (partitions[found] == partitions[own])
+        rows, similarity = np.where(fit, found, own), np.where(fit, self.wide.similarity, -1)
+        # As in a search, the first rows among equals are kept, and the last of those leads.
+        nearest = _ranked(Neighbours(rows, similarity), rows, count)
+        nearest = _ranked(nearest, -nearest.rows, count)
+        farthest = self.wide.similarity[:, -1]
+        if (short := of & (fit.sum(axis=1) < count) & (farthest > -1) & (farthest >= least)).any():
+            again = find_neighbours(vectors, partitions, count, among=among, of=short)
+            nearest.rows[short], nearest.similarity[short] = again.rows[short], again.similarity[short]
+        return nearest
+
+
+def _ranked(near: Neighbours, ties: Rows, count: int) -> Neighbours:
+    order = np.lexsort((ties, -near.similarity))[:, :count]
+    return Neighbours(np.take_along_axis(near.rows, order, axis=1), np.take_along_axis(near.similarity, order, axis=1))
 
 
 def find_neighbours(

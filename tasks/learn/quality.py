@@ -48,10 +48,7 @@ class Assessment:
 
 
 def assess(allowed: TuningSettings, inputs: Inputs, data: Dataset, measurements: Sequence[Measurement]) -> Assessment:
-    drafts = [
-        draft if draft.known else replace(draft, known=inputs.superseded(ContextRecord(draft.context, "active")))
-        for draft in draft_examples(data, inputs.catalogue)
-    ]
+    drafts = [_held_against_documents(draft, inputs) for draft in draft_examples(data, inputs.catalogue)]
     rows_of = defaultdict(list)
     for draft in drafts:
         rows_of[draft.context.id].append(draft.row)
@@ -69,3 +66,8 @@ def assess(allowed: TuningSettings, inputs: Inputs, data: Dataset, measurements:
         return estimate_quality(data, votes, recency_decay=recency_decay, extra=distilled.tally, shaped=shaped) * fits
 
     return Assessment(data, drafts, distilled, quality_at, shapes, faulty)
+
+
+def _held_against_documents(draft: Draft, inputs: Inputs) -> Draft:
+    superseded = None if draft.known else inputs.superseded(ContextRecord(draft.context, "active"))
+    return replace(draft, known=superseded) if superseded else draft

@@ -32,7 +32,7 @@ class Dataset(EmbeddedSteps):
         return self.trust.neighbours
 
     def with_answers(self, steps: Sequence[Step], good: Rows) -> "Dataset":
-        return replace(self, steps=steps, good=good, known_trust=self.trust)
+        return replace(self, steps=steps, good=good, origin=(self, np.arange(len(self))), known_trust=self.trust)
 
     @cached_property
     def votes(self) -> NeighbourVotes:

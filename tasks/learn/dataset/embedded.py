@@ -1,9 +1,9 @@
 """Steps with their embeddings, as arrays that line up row by row."""
 
-from collections.abc import Iterable, Sequence, Set
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Sequence, Set
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,7 @@ from afterword.core.sharing.abuse import moments
 from afterword.core.steps import Key, Step
 from afterword.retrieval.arrays import Rows
 from afterword.retrieval.encoder import Vectors
+from afterword.retrieval.neighbours import Survey
 from afterword.retrieval.query import Query, embed_conversations
 from afterword.retrieval.state import embed_states
 from afterword.tasks.grading.grader import numbered
@@ -19,6 +20,8 @@ from afterword.tasks.grading.match import MatchGrader
 from afterword.tasks.grading.moves import moves
 from afterword.tasks.learn.dataset.answers import NONE, Answers
 from afterword.tasks.models.embedder import Embedder
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,8 @@ class EmbeddedSteps:
     bad: Rows
     answers: Answers
     query_vectors: Vectors
+    origin: "tuple[EmbeddedSteps, Rows] | None" = field(default=None, repr=False)
+    """The steps that these were taken from, and their rows there."""
 
     @classmethod
     def embed(cls, steps: Sequence[Step], embedder: Embedder, grader: MatchGrader) -> Self:
@@ -55,7 +60,25 @@ class EmbeddedSteps:
         steps = [self.steps[row] for row in kept]
         vectors = self.vectors[kept]
         asked = vectors if self.query_vectors is self.vectors else self.query_vectors[kept]
-        return type(self)(steps, vectors, self.good[kept], self.bad[kept], self.answers, asked)
+        return type(self)(steps, vectors, self.good[kept], self.bad[kept], self.answers, asked, (self, kept))
+
+    @cached_property
+    def survey(self) -> Survey:
+        return self.origin[0].survey.take(self.origin[1]) if self.origin else Survey.of(self.vectors, self.partitions)
+
+    def each(self, work: Callable[[Step], Result]) -> Sequence[Result]:
+        """What a function of a step alone gives for each. It is worked out once, however often the step is taken."""
+        if self.origin:
+            whole, rows = self.origin
+            known, own = whole.each(work), zip(rows.tolist(), self.steps, strict=True)
+            return [known[row] if step is whole.steps[row] else work(step) for row, step in own]
+        if work not in self._worked_out:
+            self._worked_out[work] = list(map(work, self.steps))
+        return self._worked_out[work]
+
+    @cached_property
+    def _worked_out(self) -> dict[object, list[Any]]:
+        return {}
 
     def query(self, row: int, excluded: Set[str] = frozenset()) -> Query:
         query = query_for(self.steps[row], self.query_vectors[row], excluded)

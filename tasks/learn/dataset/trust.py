@@ -10,7 +10,7 @@ from afterword.core.sharing.lexicon import terms
 from afterword.core.steps import Step
 from afterword.retrieval.arrays import Mask, Rows
 from afterword.retrieval.encoder import Vectors
-from afterword.retrieval.neighbours import Neighbours, find_neighbours
+from afterword.retrieval.neighbours import Neighbours
 from afterword.tasks.learn.dataset.answers import NONE
 from afterword.tasks.learn.dataset.embedded import EmbeddedSteps
 
@@ -36,7 +36,7 @@ class Trust:
 
 def weigh_trust(data: EmbeddedSteps) -> Trust:
     trusted, vectors, partitions = data.authority > 0, data.vectors, data.partitions
-    near_trusted = find_neighbours(vectors, partitions, among=trusted)
+    near_trusted = data.survey.neighbours(vectors, partitions, among=trusted)
     voice = np.array(
         [1 if step.trusted or step.asker.user_id else _WITHOUT_USER for step in data.steps], dtype=np.float32
     )
@@ -46,10 +46,10 @@ def weigh_trust(data: EmbeddedSteps) -> Trust:
     # What a stranger typed counts only where it is, word for word, a trusted answer to a like query.
     confirmed = ((data.good[near_trusted.rows] == data.good[:, None]) & (near_trusted.similarity >= ALIKE)).any(1)
     speaking = ~trusted & ~contradicted & (confirmed | ~data.corrected)
-    crowd = find_neighbours(vectors, partitions, among=speaking, of=speaking)
+    crowd = data.survey.neighbours(vectors, partitions, among=speaking, of=speaking)
     earlier = _echoes(data, crowd) & (crowd.rows < np.arange(len(data))[:, None])
     counted = trusted | (speaking & (earlier.sum(axis=1) < _BURST))
-    near_counted = find_neighbours(vectors, partitions, among=counted, of=~trusted)
+    near_counted = data.survey.neighbours(vectors, partitions, among=counted, of=~trusted)
     voice *= np.minimum(_BURST / (1 + _echoes(data, near_counted).sum(axis=1)), 1)
     rows = np.where(trusted[:, None], near_trusted.rows, near_counted.rows)
     similarity = np.where(trusted[:, None], near_trusted.similarity, near_counted.similarity)

@@ -1,6 +1,7 @@
 """Turn each good response into a draft example: its id, its wording, and who may be given it."""
 
-from collections.abc import Iterator, Mapping, Set
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -69,35 +70,31 @@ def draft_examples(data: Dataset, catalogue: Mapping[str, ContextRecord]) -> Ite
     """An example is named for its text as it was logged, so its id outlasts a change in what may be shown."""
     decided = [known for known in catalogue.values() if known.review or known.barred or known.held]
     by_id = {_shared_id(known.context.id): known for known in decided}
-    by_source = {
-        (known.context.scope.tenant, source, answer_key(known.context.action)): known
-        for known in decided
-        if known.context.action and not known.authored
-        for source in known.context.sources
-    }
-    # Queries that differ only in a name or a number look the same to a reviewer.
-    by_wording = {
-        (known.context.scope, canonical(known.context.text), answer_key(known.context.action)): known
-        for known in decided
-        if known.barred
-    }
+    by_source: dict[Hashable, dict[str, ContextRecord]] = defaultdict(dict)
+    by_wording: dict[Hashable, dict[str, ContextRecord]] = defaultdict(dict)
+    for record in decided:
+        context, answer = record.context, answer_key(record.context.action)
+        for source in context.sources if context.action and not record.authored else ():
+            by_source[context.scope.tenant, source][answer] = record
+        # Queries that differ only in a name or a number look the same to a reviewer.
+        if record.barred:
+            by_wording[context.scope, canonical(context.text)][answer] = record
     named = {_shared_id(name): known.context.action for name, known in catalogue.items()}
     lacked = _lacked_tools(data)
-    for row, step in enumerate(data.steps):
-        if not step.good:
+    for row, (step, plain) in enumerate(zip(data.steps, data.each(_plain), strict=True)):
+        if not plain:
             continue
-        scope = step.shared_scope
-        text, response = step.example or (step.shown_query, step.good.text)
-        calls, details = step.example_calls if step.example else step.good.tool_calls, _details(step, lacked[row])
-        usual, unusual = (example_id(scope, step.situation, step.good.written, exact=e) for e in (False, True))
-        exact = unusual in named or differ_in_case(step.good.written, named.setdefault(usual, step.good.written))
-        context = Context(
-            unusual if exact else usual, "example", text, response, (), 0, scope, details, tool_calls=calls
-        )
+        context, exact_id = plain
+        scope, text, written = context.scope, context.text, step.good.written
+        if exact := exact_id in named or differ_in_case(written, named.setdefault(context.id, written)):
+            context = replace(context, id=exact_id)
+        if lacked.get(row):
+            context = replace(context, details={**context.details, LACKED: sorted(lacked[row])})
         known = catalogue.get(step.id) or by_id.get(context.id)
-        known = known or by_source.get((scope.tenant, step.id, answer_key(step.good.written)))
-        if not known and OMITTED not in text:
-            known = by_wording.get((scope, canonical(text), answer_key(context.action)))
+        if not known and (sourced := by_source.get((scope.tenant, step.id))):
+            known = sourced.get(answer_key(written))
+        if not known and OMITTED not in text and (worded := by_wording.get((scope, canonical(text)))):
+            known = worded.get(answer_key(context.action))
         restriction = _restriction(step, backed=data.votes.backed[row])
         if known and (known.authored or known.held):
             # An edit of one user's example is still that user's, and so is one that a rollback holds.
@@ -107,14 +104,14 @@ def draft_examples(data: Dataset, catalogue: Mapping[str, ContextRecord]) -> Ite
                 replace(
                     known.context,
                     text=text if known.authored and not step.shows_state else known.context.text,
-                    details={**known.context.details, **details},
+                    details={**known.context.details, **context.details},
                 ),
                 None,
                 known,
             )
         elif known:
             # A review speaks for the example whoever gave it. An approval shares the answer that the reviewer saw.
-            response = response if step.example else known.context.response or response
+            response = context.response if step.example else known.context.response or context.response
             context = replace(context, id=known.context.id, response=response)
             yield Draft(row, context, None if known.vouched else restriction, known)
         elif restriction and not step.suspect and (own := scope.kept_to(step.asker.user_id, step.asker.session_id)):
@@ -135,9 +132,20 @@ def draft_examples(data: Dataset, catalogue: Mapping[str, ContextRecord]) -> Ite
             yield Draft(row, context, restriction)
 
 
-def _lacked_tools(data: Dataset) -> list[set[str]]:
-    """For each step. Without its tool an agent makes an excuse, which is no example for one that has the tool."""
-    lacked: list[set[str]] = [set() for _ in data.steps]
+def _plain(step: Step) -> tuple[Context, str] | None:
+    """Its example before other steps or a review bear on it, and its exact id."""
+    if not step.good:
+        return None
+    scope, example = step.shared_scope, step.example
+    text, response = example or (step.shown_query, step.good.text)
+    calls = step.example_calls if example else step.good.tool_calls
+    usual, exact = (example_id(scope, step.situation, step.good.written, exact=e) for e in (False, True))
+    return Context(usual, "example", text, response, (), 0, scope, _details(step), tool_calls=calls), exact
+
+
+def _lacked_tools(data: Dataset) -> dict[int, set[str]]:
+    """By row. Without its tool an agent makes an excuse, which is no example for one that has the tool."""
+    lacked = {}
     calling, near = np.array([bool(step.good.tool_calls) for step in data.steps], dtype=bool), data.neighbours
     counted = (near.similarity >= ALIKE) & (calling & data.votes.backed)[near.rows]
     vouched = np.array([step.reviewed == "vouched" for step in data.steps], dtype=bool)
@@ -147,9 +155,9 @@ def _lacked_tools(data: Dataset) -> list[set[str]]:
     return lacked
 
 
-def _details(step: Step, lacked: Set[str]) -> dict[str, Any]:
+def _details(step: Step) -> dict[str, Any]:
     tools = sorted({*step.good.tools, *(tools_called(step.messages) if step.shows_state else ())})
-    named = {STATE: step.shows_state, TOOLS: tools, LACKED: sorted(lacked)}
+    named = {STATE: step.shows_state, TOOLS: tools}
     return {QUESTION: question_key(step.situation)} | {name: value for name, value in named.items() if value}
 
 

@@ -1,6 +1,5 @@
 """Curate drafts into the pool: merge duplicates, settle contradictions, retire the harmful, and keep within the cap."""
 
-from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -10,8 +9,8 @@ from afterword.core.contexts import LACKED, VOUCHED
 from afterword.core.messages import text_of
 from afterword.core.text import canonical, estimate_tokens
 from afterword.retrieval.encoder import Vectors
-from afterword.retrieval.neighbours import find_neighbours
 from afterword.settings import Settings
+from afterword.tasks.grading.grader import numbered
 from afterword.tasks.learn.dataset.answers import NONE
 from afterword.tasks.learn.dataset.dataset import Dataset
 from afterword.tasks.learn.examples.drafts import Draft
@@ -139,8 +138,8 @@ def _settle_near_duplicates(examples: Sequence[Example], data: Dataset, similari
     if not live:
         return
     rows = np.array([example.draft.row for example in live])
-    scopes: dict[Hashable, int] = defaultdict(lambda: len(scopes))
-    near = find_neighbours(data.vectors[rows], np.array([scopes[e.draft.context.scope] for e in live]), count=8)
+    scopes = numbered(example.draft.context.scope for example in live)
+    near = data.survey.take(rows).neighbours(data.vectors[rows], scopes, 8, least=similarity)
     same = data.answers.agreement(data.good[rows], data.good[rows[near.rows]]) >= _SAME_ANSWER
     corrects = data.answers.agreement(data.good[rows], data.bad[rows[near.rows]]) >= _SAME_ANSWER
     stronger = (near.similarity >= similarity) & (near.rows < np.arange(len(live))[:, None])

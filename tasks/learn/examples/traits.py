@@ -35,7 +35,7 @@ def formats_of(data: Dataset) -> Rows:
     asked = np.array([step.response_format is not None for step in data.steps])
     formats[is_json & asked] = JSON_ON_REQUEST
     unasked = ~asked & (data.good != NONE)
-    near = find_neighbours(data.vectors, data.partitions, _NEAREST, among=unasked, of=unasked & is_json)
+    near = data.survey.neighbours(data.vectors, data.partitions, _NEAREST, among=unasked, of=unasked & is_json)
     for partition in np.unique(data.partitions[unasked & is_json]):
         rows = np.flatnonzero(unasked & (data.partitions == partition))
         if is_json[near.rows[rows[is_json[rows]]]].mean() < _USUAL:

@@ -48,7 +48,10 @@ def tune_retriever(run: Run, split: Split, candidate: Candidate, utilities: Util
     data = mend(split.train, measurements) if utilities.measurements else candidate.data
     candidate = replace(candidate, measurements=measurements)
     tuning, adapter = _validated(run, split.inputs, candidate, data)
+    ranks_alike = tuning.mixes == candidate.tuning.mixes and adapter is candidate.adapter and not tuning.rewriting
     candidate = replace(candidate, tuning=tuning, adapter=adapter)
+    if ranks_alike and not utilities.measurements:
+        return candidate
     return fit(run, split.inputs, candidate, assess(run.settings.tuning, split.inputs, data, measurements))
 
 
