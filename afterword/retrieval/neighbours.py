@@ -9,8 +9,9 @@ import numpy as np
 from afterword.retrieval.arrays import Mask, Rows
 from afterword.retrieval.encoder import Vectors
 
-_EXACT_UP_TO = 20_000
-_PROBES = 12
+_EXACT_UP_TO = 12_000
+_LIST_SIZE, _PROBES = 250, 12
+_MOST_SCORES = 4_000_000
 _SURVEYED = 48
 
 
@@ -97,14 +98,30 @@ def find_neighbours(
 
 
 def _search(vectors: Vectors, queries: Vectors, count: int) -> tuple[Vectors, Rows]:
-    lists = f"IVF{len(vectors) // 250},Flat"
-    index: Any = faiss.index_factory(
-        vectors.shape[1], "Flat" if len(vectors) <= _EXACT_UP_TO else lists, faiss.METRIC_INNER_PRODUCT
-    )
-    if not index.is_trained:
-        index.cp.max_points_per_centroid = 40
-        index.train(vectors)
-        index.nprobe = _PROBES
-    index.add(vectors)
-    scores, found = index.search(queries, count)
+    if len(vectors) > _EXACT_UP_TO and len(vectors) * len(queries) > _EXACT_UP_TO**2:
+        return _search_lists(vectors, queries, count)
+    scores, found = faiss.knn(queries, vectors, count, faiss.METRIC_INNER_PRODUCT)
     return scores, found
+
+
+def _search_lists(vectors: Vectors, queries: Vectors, count: int) -> tuple[Vectors, Rows]:
+    """Score each inverted list for all its queries by one product of matrices. FAISS would take them one by one."""
+    lists = len(vectors) // _LIST_SIZE
+    index: Any = faiss.index_factory(vectors.shape[1], f"IVF{lists},Flat", faiss.METRIC_INNER_PRODUCT)
+    index.cp.max_points_per_centroid = 40
+    index.train(vectors)
+    homes, probed = (index.quantizer.search(side, most)[1] for side, most in ((vectors, 1), (queries, _PROBES)))
+    best: Any = faiss.ResultHeap(len(queries), count, keep_max=True)
+    for members, asking in zip(_rows_with_each(homes, lists), _rows_with_each(probed, lists), strict=True):
+        if len(members) and len(asking):
+            keys = vectors[members].T
+            for block in np.array_split(asking, -(-len(asking) * len(members) // _MOST_SCORES)):
+                best.add_result_subset(block, queries[block] @ keys, members)
+    best.finalize()
+    return best.D, best.I
+
+
+def _rows_with_each(numbers: Rows, count: int) -> list[Rows]:
+    """For each number under `count`, the rows that hold it."""
+    order = np.argsort(numbers, axis=None, kind="stable")
+    return np.split(order // numbers.shape[1], np.searchsorted(numbers.ravel()[order], np.arange(count)))[1:]

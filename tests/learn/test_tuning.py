@@ -11,7 +11,7 @@ from afterword.settings.batch import TuningSettings
 from afterword.tasks.grading.match import MatchGrader
 from afterword.tasks.learn.dataset.answers import Answers
 from afterword.tasks.learn.dataset.embedded import EmbeddedSteps
-from afterword.tasks.learn.tune.network import train_adapter
+from afterword.tasks.learn.tune.network import gradients, train_adapter
 from afterword.tasks.learn.tune.tuning import choose_tuning
 from afterword.tasks.learn.tune.validation import Validation
 from tests.support.app import rated
@@ -52,6 +52,22 @@ def test_a_network_in_use_is_dropped_only_where_it_is_clearly_worse(harm, has_ne
     quality, adapter = np.ones(400, np.float32), Adapter(noise[0], harm * noise[1])
     arguments = faint_signal(), TuningSettings(), lambda _: quality, lambda _: adapter, {}
     assert choose_tuning(*arguments, has_network=has_network)[0].network == chosen
+
+
+def test_the_gradients_are_those_that_torch_derives():
+    torch = pytest.importorskip("torch")
+    random = np.random.default_rng(0)
+    down, up, vectors = (random.normal(size=shape) for shape in ((8, 5), (5, 8), (20, 8)))
+    weights, utility, comparable = random.random(20), random.random((20, 20)), random.random((20, 20)) < 0.5
+    comparable[0] = False
+    layers = [torch.tensor(layer, requires_grad=True) for layer in (down, up)]
+    x, w = torch.tensor(vectors), torch.tensor(weights)
+    adapted = torch.nn.functional.normalize(x + (x @ layers[0]).relu() @ layers[1])
+    scores = (adapted @ adapted.T / 0.05 + w.log()).masked_fill(torch.tensor(~comparable), -1e4)
+    expected = (scores.softmax(dim=1) * torch.tensor(utility)).sum(dim=1)
+    (-(w * (expected + 0.02).log()).sum() / w.sum()).backward()
+    for own, layer in zip(gradients(Adapter(down, up), vectors, weights, utility, comparable), layers, strict=True):
+        np.testing.assert_allclose(own, layer.grad, atol=1e-9)
 
 
 def test_the_network_is_trained_again_when_a_tenth_is_new_although_the_log_is_capped(app):
