@@ -1,7 +1,7 @@
 """Turn each good response into a draft example: its id, its wording, and who may be given it."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -66,19 +66,34 @@ def differ_in_case(code: str, other: str) -> bool:
     return code != other and canonical(code) == canonical(other) and answer_key(code) != answer_key(other)
 
 
+class _Decisions:
+    """The examples that a review, a document or a rollback has decided on."""
+
+    def __init__(self, records: Iterable[ContextRecord]) -> None:
+        decided = [known for known in records if known.review or known.barred or known.held]
+        self._by_id = {_shared_id(known.context.id): known for known in decided}
+        self._by_source: dict[Hashable, dict[str, ContextRecord]] = defaultdict(dict)
+        self._by_wording: dict[Hashable, dict[str, ContextRecord]] = defaultdict(dict)
+        for known in decided:
+            context, answer = known.context, answer_key(known.context.action)
+            for source in context.sources if context.action and not known.authored else ():
+                self._by_source[context.scope.tenant, source][answer] = known
+            # Queries that differ only in a name or a number look the same to a reviewer.
+            if known.barred:
+                self._by_wording[context.scope, canonical(context.text)][answer] = known
+
+    def about(self, example: Context, step: Step) -> ContextRecord | None:
+        known, scope, text = self._by_id.get(example.id), example.scope, example.text
+        if not known and (sourced := self._by_source.get((scope.tenant, step.id))):
+            known = sourced.get(answer_key(step.good.written))
+        if not known and OMITTED not in text and (worded := self._by_wording.get((scope, canonical(text)))):
+            known = worded.get(answer_key(example.action))
+        return known
+
+
 def draft_examples(data: Dataset, catalogue: Mapping[str, ContextRecord]) -> Iterator[Draft]:
     """An example is named for its text as it was logged, so its id outlasts a change in what may be shown."""
-    decided = [known for known in catalogue.values() if known.review or known.barred or known.held]
-    by_id = {_shared_id(known.context.id): known for known in decided}
-    by_source: dict[Hashable, dict[str, ContextRecord]] = defaultdict(dict)
-    by_wording: dict[Hashable, dict[str, ContextRecord]] = defaultdict(dict)
-    for record in decided:
-        context, answer = record.context, answer_key(record.context.action)
-        for source in context.sources if context.action and not record.authored else ():
-            by_source[context.scope.tenant, source][answer] = record
-        # Queries that differ only in a name or a number look the same to a reviewer.
-        if record.barred:
-            by_wording[context.scope, canonical(context.text)][answer] = record
+    decisions = _Decisions(catalogue.values())
     named = {_shared_id(name): known.context.action for name, known in catalogue.items()}
     lacked = _lacked_tools(data)
     for row, (step, plain) in enumerate(zip(data.steps, data.each(_plain), strict=True)):
@@ -90,11 +105,7 @@ def draft_examples(data: Dataset, catalogue: Mapping[str, ContextRecord]) -> Ite
             context = replace(context, id=exact_id)
         if lacked.get(row):
             context = replace(context, details={**context.details, LACKED: sorted(lacked[row])})
-        known = catalogue.get(step.id) or by_id.get(context.id)
-        if not known and (sourced := by_source.get((scope.tenant, step.id))):
-            known = sourced.get(answer_key(written))
-        if not known and OMITTED not in text and (worded := by_wording.get((scope, canonical(text)))):
-            known = worded.get(answer_key(context.action))
+        known = catalogue.get(step.id) or decisions.about(context, step)
         restriction = _restriction(step, backed=data.votes.backed[row])
         if known and (known.authored or known.held):
             # An edit of one user's example is still that user's, and so is one that a rollback holds.
