@@ -1,5 +1,8 @@
 """Learn from the warehouse, gate the result and publish it."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -60,7 +63,7 @@ def optimize(
     """
     started, budget = datetime.now(UTC), run.models.budget
     inbox = credit = stored = None
-    with locked(run.workspace, "optimize", holder=f"run {run.id}"), open_replayer(run) as replayer:
+    with locked(run.workspace, "optimize", holder=f"run {run.id}"), open_replayer(run) as replayer, _rare_collections():
         store_waiting(run)
         renew_withdrawals(run)
         cleaned = tasks.apply_sharing_rules(run)
@@ -87,3 +90,14 @@ def optimize(
     if publish or (cleaned and not deferred):
         tasks.update_store(run)
     return summary
+
+
+@contextmanager
+def _rare_collections() -> Iterator[None]:
+    """A run builds millions of objects that it keeps, and Python would search them for cycles again and again."""
+    usual = gc.get_threshold()
+    gc.set_threshold(50_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)

@@ -17,8 +17,9 @@ from afterword.settings import Settings
 from afterword.settings.reading import read_settings
 from afterword.storage.workspace import Workspace
 from afterword.tasks.models.workers import IN_PROCESS, Workers
-from afterword.tasks.warehouse.connection import Connection, open_warehouse
+from afterword.tasks.warehouse.connection import open_warehouse
 from afterword.tasks.warehouse.locks import alive, living_runs
+from afterword.tasks.warehouse.statements import Connection
 
 if TYPE_CHECKING:
     from afterword.tasks.models.client import Models

@@ -10,7 +10,8 @@ from afterword.sql import sql_step
 from afterword.storage.workspace import Workspace
 from afterword.tasks.release.report import charts
 from afterword.tasks.release.report.facts import Row, read_lists
-from afterword.tasks.warehouse.connection import Connection, open_latest_snapshot, records
+from afterword.tasks.warehouse.connection import open_latest_snapshot
+from afterword.tasks.warehouse.statements import Connection, records
 
 _SERVED = "select context_id, count(*) as times from main.exposures group by context_id"
 _STAMP = """

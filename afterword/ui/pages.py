@@ -20,8 +20,8 @@ from afterword.tasks.ops.review.reading import Filters, Order, Row
 from afterword.tasks.ops.review.waiting import ReviewSession, open_review
 from afterword.tasks.release.report.facts import learning_runs, queries_of, read_lists
 from afterword.tasks.release.versions import compare_versions, stored_version, stored_versions
-from afterword.tasks.warehouse.connection import records
 from afterword.tasks.warehouse.conversations import histories
+from afterword.tasks.warehouse.statements import records
 from afterword.ui.playground import try_out
 from afterword.ui.site import Visit, Visiting
 

@@ -18,7 +18,7 @@ from afterword.storage.workspace import Workspace
 from afterword.tasks.ops.review.calls import TypedCall, as_typed
 from afterword.tasks.release.report.rendering import environment
 from afterword.tasks.release.versions import Difference
-from afterword.tasks.warehouse.connection import Connection
+from afterword.tasks.warehouse.statements import Connection
 from afterword.ui.access import Access
 from afterword.ui.background import LearningRun, Slow, Writer
 from afterword.ui.figures import Figures, count_figures, stamp_of

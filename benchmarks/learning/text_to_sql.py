@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 import afterword
-from afterword.tasks.warehouse.connection import open_warehouse, records
+from afterword.tasks.warehouse.connection import open_warehouse
+from afterword.tasks.warehouse.statements import records
 from benchmarks.learning.harness import (
     LARGE,
     MEDIUM,

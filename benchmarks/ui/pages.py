@@ -27,8 +27,9 @@ from afterword.storage.workspace import Workspace
 from afterword.tasks.models.embedder import Embedder
 from afterword.tasks.release.artifacts import add_version
 from afterword.tasks.release.versions import pointed_to, serve_version
-from afterword.tasks.warehouse.connection import open_snapshot, open_warehouse, set_variables
+from afterword.tasks.warehouse.connection import open_snapshot, open_warehouse
 from afterword.tasks.warehouse.locks import locked
+from afterword.tasks.warehouse.statements import set_variables
 from afterword.ui.access import Access
 from afterword.ui.app import create_app
 from benchmarks.common import CACHE, afterword, banking77

@@ -20,8 +20,8 @@ from afterword.tasks.grading.grader import numbered
 from afterword.tasks.grading.match import MatchGrader
 from afterword.tasks.grading.moves import moves
 from afterword.tasks.models.embedder import Embedder
-from afterword.tasks.warehouse.connection import Connection, records
 from afterword.tasks.warehouse.conversations import SLICED, histories
+from afterword.tasks.warehouse.statements import Connection, records
 
 _LIKE_STATE, _WIDTH = 0.5, 0.1
 _SAME_MOVE = 0.5

@@ -10,7 +10,8 @@ from afterword.core.text import one_line
 from afterword.sql import sql_step
 from afterword.storage.workspace import Workspace
 from afterword.tasks.credit.summary import RULES
-from afterword.tasks.warehouse.connection import Connection, open_snapshot, records
+from afterword.tasks.warehouse.connection import open_snapshot
+from afterword.tasks.warehouse.statements import Connection, records
 
 _WIDTH = 200
 _SIGNALS = """

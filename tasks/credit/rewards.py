@@ -13,7 +13,7 @@ from afterword.tasks.credit.kpi.panel import DRIVERS, Attribution, Panel
 from afterword.tasks.credit.scratch import ScratchTable
 from afterword.tasks.credit.summary import RULES
 from afterword.tasks.credit.tool_results import RAN, RewardSignal, ToolFunction, grade_tool_call
-from afterword.tasks.warehouse.connection import Connection
+from afterword.tasks.warehouse.statements import Connection
 
 _KEPT = ("tenant", "interaction_id", "trusted", "given_at", "position", "source")
 _SIGNAL = {"reward": pl.Float64, "confidence": pl.Float64, "reason": pl.String, "is_weak": pl.Boolean}

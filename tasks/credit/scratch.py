@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from afterword.core.progress import counting
 from afterword.tasks.run import Run
-from afterword.tasks.warehouse.connection import Connection
 from afterword.tasks.warehouse.locks import locked
+from afterword.tasks.warehouse.statements import Connection
 
 _BLOCK = 8192
 

@@ -21,7 +21,7 @@ from afterword.tasks.documents.precedence import NO_PRECEDENCE, SYSTEM_PROMPT, P
 from afterword.tasks.models.client import Llm
 from afterword.tasks.run import Run
 from afterword.tasks.warehouse.catalogue import ContextRecord, Status, read_records
-from afterword.tasks.warehouse.connection import Connection, records, transaction
+from afterword.tasks.warehouse.statements import Connection, records, transaction
 
 _MOST_JUDGED = 50
 _QUESTION = "Does the guidance or the answer contradict the source, or break a rule in it? Reply yes or no."
@@ -46,7 +46,7 @@ def read_precedence(db: Connection, chunked: Chunked, settings: DocumentSettings
 def recheck(run: Run, precedence: Precedence, judge: Llm | None) -> None:
     """Supersede what is overruled, unless a person pinned it, and restore what no longer is."""
     with run.warehouse() as db:
-        learned = [each for each in read_records(db).values() if each.status in ("active", "pending", "superseded")]
+        learned = list(read_records(db, where="status in ('active', 'pending', 'superseded')").values())
     checked = [record for record in learned if record.review != "pinned"]
     reasons = {record.context.id: precedence.overruled(record.context) for record in checked}
     if judge:

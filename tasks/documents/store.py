@@ -16,7 +16,7 @@ from afterword.retrieval.documents.ranking import SIGNALS
 from afterword.sql import sql_step
 from afterword.tasks.documents.attribution import Attribution, Measured
 from afterword.tasks.documents.chunking import Document
-from afterword.tasks.warehouse.connection import Connection, records, transaction
+from afterword.tasks.warehouse.statements import Connection, records, transaction
 
 _TEXT, _TEXTS, _NUMBER = pl.String(), pl.List(pl.String), pl.Float64()
 _CHUNKS = pl.Schema(

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from xxhash import xxh3_128
 
-from afterword.tasks.warehouse.connection import Connection
+from afterword.tasks.warehouse.statements import Connection
 
 _CHUNK_BYTES = 1 << 20
 _PART_BYTES = 500_000_000

@@ -15,7 +15,7 @@ from afterword.core.text import decode
 from afterword.storage.workspace import Workspace
 from afterword.tasks.ingest.rows import FIELDS, SIGNALS, Fields
 from afterword.tasks.ingest.staging import Batch
-from afterword.tasks.warehouse.connection import Connection
+from afterword.tasks.warehouse.statements import Connection
 
 _MIN_ROWS = 20
 """Fewer rows say too little about a batch, so the built-in checks pass over them."""

@@ -15,7 +15,7 @@ from afterword.retrieval.composer import ELSEWHERE, inert
 from afterword.tasks.ingest.files.json_records import decoded
 from afterword.tasks.ingest.formats.calls import chat_messages
 from afterword.tasks.ingest.rows import SIGNALS, Fields, Row, RowError
-from afterword.tasks.warehouse.connection import Connection
+from afterword.tasks.warehouse.statements import Connection
 from afterword.tasks.warehouse.tombstones import tombstones
 
 MAX_MESSAGES = 100_000

@@ -18,8 +18,8 @@ from afterword.tasks.ingest.formats import inbox
 from afterword.tasks.ingest.loader import Loader
 from afterword.tasks.ingest.rows import Fields, Item, Record
 from afterword.tasks.ingest.summary import FileReport
-from afterword.tasks.warehouse.connection import Connection
 from afterword.tasks.warehouse.scrubbing import keep_bookmark, overwrite, scrub_segment
+from afterword.tasks.warehouse.statements import Connection
 
 _NOTED = ("interaction", "document")
 

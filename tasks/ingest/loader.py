@@ -29,11 +29,11 @@ from afterword.tasks.ingest.staging import Batch
 from afterword.tasks.ingest.summary import FileReport, batch_name
 from afterword.tasks.ingest.values import Values
 from afterword.tasks.run import Run
-from afterword.tasks.warehouse.connection import Connection, count, set_variables, transaction
 from afterword.tasks.warehouse.kpi_names import fold_kpi_names
 from afterword.tasks.warehouse.partitions.flushing import flush_if_due
 from afterword.tasks.warehouse.partitions.recalling import recall_where
 from afterword.tasks.warehouse.scrubbing import redact_revisions
+from afterword.tasks.warehouse.statements import Connection, count, set_variables, transaction
 
 STDIN = "<stdin>"
 

@@ -10,9 +10,9 @@ from afterword.tasks.ingest.related import recall_related
 from afterword.tasks.ingest.rows import FIELDS
 from afterword.tasks.ingest.staging import Batch
 from afterword.tasks.ingest.summary import FileReport
-from afterword.tasks.warehouse.connection import Connection, count, records
 from afterword.tasks.warehouse.conversations import HOT, STAGED, histories, tidy
 from afterword.tasks.warehouse.partitions.tables import writable
+from afterword.tasks.warehouse.statements import Connection, count, records
 from afterword.tasks.warehouse.tombstones import blank_erased_turns
 
 _LABELS = {"interactions": "model", "kpis": "name"}

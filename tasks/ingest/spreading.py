@@ -20,7 +20,8 @@ from afterword.tasks.ingest.staging import Batch, Staged
 from afterword.tasks.ingest.summary import FileReport
 from afterword.tasks.ingest.values import Values
 from afterword.tasks.models.workers import IN_PROCESS, Workers
-from afterword.tasks.warehouse.connection import empty_warehouse, set_variables
+from afterword.tasks.warehouse.connection import empty_warehouse
+from afterword.tasks.warehouse.statements import set_variables
 
 BLOCK_BYTES = 16 << 20
 _WORTH_A_TASK = 64 << 20

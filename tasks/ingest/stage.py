@@ -21,7 +21,7 @@ from afterword.tasks.ingest.sources.paths import InputFile, InputFiles, list_fil
 from afterword.tasks.ingest.sources.web import download, public_name
 from afterword.tasks.ingest.summary import FileReport, IngestSummary, SourceReport
 from afterword.tasks.run import Run
-from afterword.tasks.warehouse.connection import records
+from afterword.tasks.warehouse.statements import records
 
 _DEFAULTS = ReadOptions()
 

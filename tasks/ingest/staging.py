@@ -16,10 +16,10 @@ from afterword.sql import sql_step
 from afterword.tasks.ingest.normalise import Normaliser
 from afterword.tasks.ingest.rows import FIELDS, Fields, Item, Note, Reject
 from afterword.tasks.ingest.summary import FileReport
-from afterword.tasks.warehouse.connection import Connection, records
 from afterword.tasks.warehouse.conversations import STAGED, histories, store
 from afterword.tasks.warehouse.redaction import redact
 from afterword.tasks.warehouse.scrubbing import COLUMNS, scrub_table
+from afterword.tasks.warehouse.statements import Connection, records
 
 _ROWS_SHOWN = 3
 _CHUNK_ROWS = 20_000

@@ -59,7 +59,7 @@ def refit(run: Run, split: Split, candidate: Candidate, repairs: Repairs) -> Can
     measurements = [*(m for m in candidate.measurements if m.scorer != ONLINE), *measure_online(logged)]
     assessment = assess(run.settings.tuning, inputs, mend(logged, measurements), measurements)
     candidate = replace(candidate, measurements=measurements).with_index("document", inputs.documents.index)
-    return fit(run, inputs, _with_whole_network(run, candidate, assessment), assessment)
+    return fit(run, inputs, _with_whole_network(run, inputs, candidate, assessment), assessment)
 
 
 def fit(run: Run, inputs: Inputs, candidate: Candidate, assessment: Assessment) -> Candidate:
@@ -77,7 +77,7 @@ def with_instructions(run: Run, inputs: Inputs, candidate: Candidate, pool: Sequ
     return replace(candidate, instructions=pool).with_index("instruction", index)
 
 
-def _with_whole_network(run: Run, candidate: Candidate, assessment: Assessment) -> Candidate:
+def _with_whole_network(run: Run, inputs: Inputs, candidate: Candidate, assessment: Assessment) -> Candidate:
     """If validation chose a network that was trained without its steps, train it on all of them."""
     tuning, data = candidate.tuning, assessment.data
     if tuning.trained_on or not tuning.validated_on or not run.settings.tuning.network:
@@ -86,7 +86,7 @@ def _with_whole_network(run: Run, candidate: Candidate, assessment: Assessment) 
         quality = tuning.quality_and_bias(data, assessment.quality_at)[0]
         candidate = replace(candidate, adapter=train_adapter(data, quality * data.credible, assessment.distilled.worth))
     newest = max(step.time for step in data.steps)
-    return replace(candidate, tuning=replace(tuning, trained_on=len(data), trained_until=newest))
+    return replace(candidate, tuning=replace(tuning, trained_on=len(data) + inputs.passed_over, trained_until=newest))
 
 
 def _example_index(run: Run, candidate: Candidate) -> ContextIndex | None:

@@ -29,9 +29,15 @@ from afterword.tasks.learn.utility.measurements import Measurement, read_measure
 from afterword.tasks.models.embedder import warn_of_language
 from afterword.tasks.run import Run
 from afterword.tasks.warehouse.catalogue import ContextRecord, read_records
+from afterword.tasks.warehouse.partitions.tables import count_rows
 from afterword.tasks.warehouse.tombstones import tombstones
 from afterword.tasks.warehouse.versions import VersionRecord, read_versions
 
+# Examples that have retired with their steps pile up night by night.
+_IN_PLAY = """
+    kind <> 'example' or status <> 'retired' or review is not null or authored or held
+    or (tenant, sources[1]) in (select (tenant, interaction_id) from store.kept_steps)
+"""
 _SESSION = {"tenant": pl.String, "session": pl.String}
 _LEARNING_SETTINGS = {
     "models",
@@ -74,6 +80,8 @@ class Inputs:
     """The hashed texts of the instructions that were rejected and then erased."""
     held: Sequence[Step]
     """The steps behind what a rolled-back version added. They are not among `steps`."""
+    passed_over: int = 0
+    """How many more interactions have a reward than a run holds."""
 
     @property
     def new_steps(self) -> list[Step]:
@@ -113,7 +121,8 @@ def read_inputs(run: Run, documents: DocumentUpdate) -> Inputs:
     writing = digest(setup, [model and (model.model, model.base_url) for model in helpers], length=12)
     steps = select_steps(run)
     with run.warehouse() as db:
-        catalogue = read_records(db)
+        passed_over = max(count_rows(db, "rewards") - run.settings.optimize.max_interactions, 0)
+        catalogue = read_records(db, where=_IN_PLAY if passed_over else "true")
         measurements, versions = read_measurements(db, setup), read_versions(db)
         db.register("sessions", pl.DataFrame([step.session for step in steps], _SESSION, orient="row"))
         learned = set(db.execute("from store.learned_sessions semi join sessions using (tenant, session)").fetchall())
@@ -148,6 +157,7 @@ def read_inputs(run: Run, documents: DocumentUpdate) -> Inputs:
         repaired,
         refused,
         held,
+        passed_over,
     )
 
 

@@ -13,7 +13,8 @@ from afterword.tasks.ingest.bookmarks import find_bookmark, measure
 from afterword.tasks.models.cache import Cache
 from afterword.tasks.ops.expiry import expire_text
 from afterword.tasks.run import Run
-from afterword.tasks.warehouse.connection import Connection, private_file
+from afterword.tasks.warehouse.connection import private_file
+from afterword.tasks.warehouse.statements import Connection
 
 _DAY = 86_400
 _RETIRED_ENCODER_DAYS = 30

@@ -15,7 +15,7 @@ from afterword.tasks.release.object_store import try_to_update_store
 from afterword.tasks.release.versions import artifacts_lock, stored_versions
 from afterword.tasks.run import Run
 from afterword.tasks.warehouse.catalogue import read_records
-from afterword.tasks.warehouse.connection import transaction
+from afterword.tasks.warehouse.statements import transaction
 
 
 def apply_sharing_rules(run: Run) -> list[str]:

@@ -14,7 +14,7 @@ from afterword.tasks.release.object_store import try_to_update_store
 from afterword.tasks.release.publish import record_serving
 from afterword.tasks.release.versions import artifacts_lock, pointed_to, serve_version, stored_version
 from afterword.tasks.run import Run
-from afterword.tasks.warehouse.connection import records
+from afterword.tasks.warehouse.statements import records
 
 _FEWEST_USERS = 20
 _VERDICTS = {

@@ -19,7 +19,7 @@ from afterword.tasks.release.artifacts import cut_retriever, replace_version
 from afterword.tasks.release.versions import version_contexts
 from afterword.tasks.run import Run
 from afterword.tasks.warehouse.catalogue import HELD, HELD_PRIVATE, ContextRecord
-from afterword.tasks.warehouse.connection import Connection, set_variables, transaction
+from afterword.tasks.warehouse.statements import Connection, set_variables, transaction
 
 if TYPE_CHECKING:  # A rollback should not wait for the learning stages to be imported.
     from afterword.tasks.learn.candidate import Candidate

@@ -29,8 +29,8 @@ from afterword.tasks.grading.intervals import Interval, mean_interval
 from afterword.tasks.ingest.stage import drain_inbox
 from afterword.tasks.release.versions import stored_version
 from afterword.tasks.run import Run
-from afterword.tasks.warehouse.connection import records
 from afterword.tasks.warehouse.conversations import histories
+from afterword.tasks.warehouse.statements import records
 
 _MOST_INTERACTIONS = 20_000
 _FEWEST_MATCHES = 10

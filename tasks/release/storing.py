@@ -21,7 +21,7 @@ from afterword.tasks.release.outcome import NO_CONTEXTS, Outcome, refused, store
 from afterword.tasks.release.versions import artifacts_lock, prune_versions
 from afterword.tasks.run import Run
 from afterword.tasks.warehouse.catalogue import ContextRecord, store_records
-from afterword.tasks.warehouse.connection import Connection, transaction
+from afterword.tasks.warehouse.statements import Connection, transaction
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import polars as pl
 
 from afterword.core.contexts import SOLE_ANSWER, STATE, TOOLS, Context, Scope
 from afterword.sql import sql_step
-from afterword.tasks.warehouse.connection import Connection, records
+from afterword.tasks.warehouse.statements import Connection, records
 
 Status = Literal["active", "pending", "retired", "discarded", "superseded", "rejected"]
 Review = Literal["approved", "pinned", "rejected"]
@@ -58,9 +58,9 @@ class ContextRecord:
 
 
 def read_records(
-    db: Connection, kinds: Iterable[str] = ("example", "instruction"), *, only: str | None = None
+    db: Connection, kinds: Iterable[str] = ("example", "instruction"), *, only: str | None = None, where: str = "true"
 ) -> dict[str, ContextRecord]:
-    rows = records(db, sql_step("catalogue_read"), {"kinds": list(kinds), "only": only})
+    rows = records(db, sql_step("catalogue_read").replace("{where}", where), {"kinds": list(kinds), "only": only})
     return {row["id"]: _record(row) for row in rows}
 
 

@@ -18,7 +18,7 @@ from afterword.tasks.warehouse.partitions.cleaning import remove_retired, retire
 from afterword.tasks.warehouse.partitions.flushing import flush, flush_if_due
 from afterword.tasks.warehouse.partitions.tables import create_views, follow_move, locate_files
 from afterword.tasks.warehouse.schema import pending_migrations, upgrade
-from afterword.tasks.warehouse.statements import Connection, count, literal, records, set_variables, transaction  # noqa
+from afterword.tasks.warehouse.statements import Connection, count, literal, records, transaction
 
 # A fixed storage version lets analysts open the snapshot with an older DuckDB.
 _CONFIG: dict[str, Any] = {"storage_compatibility_version": "v1.2.0", "autoinstall_known_extensions": False}

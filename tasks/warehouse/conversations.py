@@ -14,7 +14,7 @@ from afterword.core.histories import History, Link, linked
 from afterword.core.messages import Message
 from afterword.core.text import strict_json
 from afterword.sql import sql_step
-from afterword.tasks.warehouse.connection import Connection
+from afterword.tasks.warehouse.statements import Connection
 
 # Reading a request costs up to the size of its row of `conversations`, so that stays near the longest request's.
 _SLACK, _SLACK_CHARACTERS = 4, 1 << 16

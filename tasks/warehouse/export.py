@@ -10,8 +10,9 @@ from afterword.core.summary import plural
 from afterword.settings.ingest import ExportSettings
 from afterword.storage.files import replacing
 from afterword.storage.workspace import Workspace
-from afterword.tasks.warehouse.connection import Connection, open_warehouse
+from afterword.tasks.warehouse.connection import open_warehouse
 from afterword.tasks.warehouse.schema import models
+from afterword.tasks.warehouse.statements import Connection
 
 _NOTES = "exports"
 # Without text, a string column is kept only if its name shows that it holds an id or a label. Unknown ones are dropped.

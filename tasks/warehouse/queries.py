@@ -10,7 +10,7 @@ import duckdb
 
 from afterword.core.errors import InputError
 from afterword.sql import sql_files
-from afterword.tasks.warehouse.connection import Connection
+from afterword.tasks.warehouse.statements import Connection
 
 _FETCH_ROWS = 2048
 

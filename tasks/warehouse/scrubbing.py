@@ -13,8 +13,8 @@ from afterword.core.credentials import SUSPECT, without_credentials
 from afterword.core.text import strict_json
 from afterword.serving.events import encoded
 from afterword.storage.files import replacing
-from afterword.tasks.warehouse.connection import Connection
 from afterword.tasks.warehouse.redaction import redact_all
+from afterword.tasks.warehouse.statements import Connection
 
 COLUMNS = {
     "interactions": ("metadata",),

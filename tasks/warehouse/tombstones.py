@@ -11,8 +11,8 @@ import polars as pl
 from afterword.core.hashing import text_hash
 from afterword.core.histories import History, Link
 from afterword.core.messages import text_of
-from afterword.tasks.warehouse.connection import Connection, records
 from afterword.tasks.warehouse.conversations import Tables, histories, replace_histories
+from afterword.tasks.warehouse.statements import Connection, records
 
 FORGOTTEN = "[forgotten]"
 

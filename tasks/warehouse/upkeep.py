@@ -11,11 +11,12 @@ from afterword.core.histories import SHORT, History
 from afterword.core.progress import log
 from afterword.settings.ingest import ExportSettings
 from afterword.storage.workspace import Workspace
-from afterword.tasks.warehouse.connection import Connection, open_warehouse, records, transaction
+from afterword.tasks.warehouse.connection import open_warehouse
 from afterword.tasks.warehouse.conversations import HOT, head_text, store, thread_of, tidy
 from afterword.tasks.warehouse.export import export_folder, known_exports
 from afterword.tasks.warehouse.partitions.tables import writable
 from afterword.tasks.warehouse.scrubbing import COLUMNS, keep_bookmark, scrub_export, scrub_segment, scrub_table
+from afterword.tasks.warehouse.statements import Connection, records, transaction
 
 _CHARACTERS_AT_ONCE = 32 << 20
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from afterword.sql import sql_step
-from afterword.tasks.warehouse.connection import Connection, records
+from afterword.tasks.warehouse.statements import Connection, records
 
 
 @dataclass(frozen=True)

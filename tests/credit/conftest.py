@@ -2,8 +2,8 @@ import pyarrow as pa
 import pytest
 
 from afterword.tasks.credit.stage import assign_credit
-from afterword.tasks.warehouse.connection import records
 from afterword.tasks.warehouse.partitions.tables import writable
+from afterword.tasks.warehouse.statements import records
 from tests.support.shortcuts import kept_open
 
 

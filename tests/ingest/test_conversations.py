@@ -16,9 +16,9 @@ from afterword.tasks.ingest.stage import drain_inbox, ingest_paths
 from afterword.tasks.ops.forget.erasure import Request
 from afterword.tasks.ops.forget.stage import forget
 from afterword.tasks.run import recorded_run
-from afterword.tasks.warehouse.connection import records
 from afterword.tasks.warehouse.conversations import histories
 from afterword.tasks.warehouse.export import write_views
+from afterword.tasks.warehouse.statements import records
 from tests.support.shortcuts import kept_open
 
 SYSTEM = {"role": "system", "content": 'Be "brief".\nÜber alles 😀'}

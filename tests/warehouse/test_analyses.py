@@ -4,7 +4,8 @@ import pytest
 
 from afterword.sql import sql_files
 from afterword.storage.workspace import Workspace
-from afterword.tasks.warehouse.connection import open_warehouse, records
+from afterword.tasks.warehouse.connection import open_warehouse
+from afterword.tasks.warehouse.statements import records
 
 ROWS = """
 insert into store.hot_interactions

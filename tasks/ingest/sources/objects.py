@@ -21,7 +21,7 @@ from afterword.tasks.ingest.formats.native import NATIVE
 from afterword.tasks.ingest.sources.paths import InputFile, InputFiles, is_readable, is_unwanted
 from afterword.tasks.ingest.summary import FileReport
 from afterword.tasks.run import Run
-from afterword.tasks.warehouse.connection import transaction
+from afterword.tasks.warehouse.statements import transaction
 
 _AT_ONCE = 8
 # What the drivers call the details that change with an object's content.

@@ -66,7 +66,7 @@ def _validated(run: Run, inputs: Inputs, candidate: Candidate, data: Dataset) ->
         return default_tuning(allowed), None
     earlier = assess(allowed, inputs, pool, candidate.measurements)
     newer = sum(step.time > before.trained_until for step in data.steps)
-    keeps_network = max(abs(len(data) - before.trained_on), newer) < _GROWTH * before.trained_on
+    keeps_network = max(abs(len(data) + inputs.passed_over - before.trained_on), newer) < _GROWTH * before.trained_on
 
     def train(quality: Vectors) -> Adapter | None:
         """A network that is kept has learned from the validation steps, so they cannot judge it."""

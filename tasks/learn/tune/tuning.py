@@ -41,7 +41,7 @@ class Tuning:
     network: bool = False
     rewriting: bool = False
     trained_on: int = 0
-    """The number of steps when the network was last trained or turned down."""
+    """The number of steps in the log when the network was last trained or turned down."""
     trained_until: float = 0.0
     """The time of the newest of them."""
     validated_on: int = 0

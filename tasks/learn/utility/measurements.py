@@ -9,7 +9,7 @@ from afterword.checks.user_code import code_of
 from afterword.core.hashing import digest
 from afterword.settings import Settings
 from afterword.storage.workspace import Workspace
-from afterword.tasks.warehouse.connection import Connection, transaction
+from afterword.tasks.warehouse.statements import Connection, transaction
 
 ONLINE, DISPUTE_CHECK = "online", "retrial"
 

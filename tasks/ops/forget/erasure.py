@@ -9,7 +9,7 @@ from typing import Literal, Self
 from afterword.core.contexts import STATE, Context
 from afterword.sql import sql_step
 from afterword.tasks.warehouse.catalogue import ContextRecord, read_records
-from afterword.tasks.warehouse.connection import Connection, set_variables
+from afterword.tasks.warehouse.statements import Connection, set_variables
 from afterword.tasks.warehouse.tombstones import FORGOTTEN
 
 Subject = Literal["user", "interaction", "document"]

@@ -22,9 +22,9 @@ from afterword.tasks.ops.forget.erasure import Erasure
 from afterword.tasks.ops.review.waiting import Change, dequeue, enqueue, waiting_decisions
 from afterword.tasks.release.artifacts import clear_leftovers, cut_retriever, load_or_remove, replace_version
 from afterword.tasks.release.versions import stored_versions
-from afterword.tasks.warehouse.connection import Connection, records
 from afterword.tasks.warehouse.conversations import histories
 from afterword.tasks.warehouse.partitions import summaries
+from afterword.tasks.warehouse.statements import Connection, records
 from afterword.tasks.warehouse.tombstones import tombstones
 
 

@@ -23,9 +23,10 @@ from afterword.tasks.ops.forget.files import (
 from afterword.tasks.ops.forget.warehouse import erase_rows, histories_without, write_tombstones
 from afterword.tasks.ops.review.storing import store_waiting
 from afterword.tasks.run import Run, overtake_others
-from afterword.tasks.warehouse.connection import Connection, open_warehouse
+from afterword.tasks.warehouse.connection import open_warehouse
 from afterword.tasks.warehouse.export import export_folder, known_exports, write_views
 from afterword.tasks.warehouse.locks import locked
+from afterword.tasks.warehouse.statements import Connection
 
 _TABLES = {
     "interaction": "gone_interactions",

@@ -13,12 +13,12 @@ from afterword.retrieval.composer import inert
 from afterword.sql import sql_step
 from afterword.tasks.learn.instructions.sampling import wording_hash
 from afterword.tasks.ops.forget.erasure import Erasure
-from afterword.tasks.warehouse.connection import Connection, records, transaction
 from afterword.tasks.warehouse.conversations import HOT, STORED, replace_histories, tidy
 from afterword.tasks.warehouse.partitions.keys import hashed, links_of
 from afterword.tasks.warehouse.partitions.recalling import recall, recall_where
 from afterword.tasks.warehouse.partitions.tables import CREDITED, LOGGED, is_partitioned
 from afterword.tasks.warehouse.scrubbing import rewrite_texts
+from afterword.tasks.warehouse.statements import Connection, records, transaction
 from afterword.tasks.warehouse.tombstones import add_tombstones, blank_erased_turns, tombstones, without_turns
 
 Histories = Sequence[tuple[Mapping[str, Any], History]]

@@ -9,7 +9,7 @@ from afterword.core.dialects import chat_tools
 from afterword.core.errors import InputError
 from afterword.core.tool_calls import ToolCall, arguments_of, json_or_text, name_of, tool_call
 from afterword.core.values import mapping
-from afterword.tasks.warehouse.connection import Connection
+from afterword.tasks.warehouse.statements import Connection
 
 Tools = dict[str, Mapping[str, Any]]
 """Definitions in OpenAI's chat shape, by name."""

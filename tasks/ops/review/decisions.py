@@ -25,7 +25,7 @@ from afterword.tasks.ops.review.storing import erase_notes, mark_overlay
 from afterword.tasks.ops.review.waiting import ABSENT, Change, Decision, ReviewSession, State, enqueue
 from afterword.tasks.release.versions import stored_version
 from afterword.tasks.warehouse.catalogue import ContextRecord, Review
-from afterword.tasks.warehouse.connection import records
+from afterword.tasks.warehouse.statements import records
 
 _REACH = ("helps", "withheld", "floor", "queries", STATE, TOOLS)
 _WRITTEN = "written in review"

@@ -14,7 +14,7 @@ from afterword.serving.client import Afterword
 from afterword.tasks.documents.indexing import AUTHORITATIVE
 from afterword.tasks.ops.review.decisions import submit
 from afterword.tasks.ops.review.waiting import Decision, ReviewSession
-from afterword.tasks.warehouse.connection import Connection, records
+from afterword.tasks.warehouse.statements import Connection, records
 
 _STEM = 5
 _GAPS = """

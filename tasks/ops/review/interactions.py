@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from afterword.tasks.ops.review.reading import Row, sources_of
-from afterword.tasks.warehouse.connection import Connection, records
+from afterword.tasks.warehouse.statements import Connection, records
 
 _TURNS_EACH_SIDE = 25
 _SAMPLES = 3

@@ -13,7 +13,7 @@ from afterword.core.errors import InputError
 from afterword.core.steps import Action
 from afterword.core.tool_calls import calls_of, json_or_text, read_correction
 from afterword.sql import sql_step
-from afterword.tasks.warehouse.connection import Connection, records
+from afterword.tasks.warehouse.statements import Connection, records
 
 Row = dict[str, Any]
 

@@ -19,11 +19,12 @@ from afterword.tasks.release.publish import roll_back
 from afterword.tasks.release.versions import pointed_to
 from afterword.tasks.run import Run, recorded_run
 from afterword.tasks.warehouse.catalogue import store_records
-from afterword.tasks.warehouse.connection import Connection, open_snapshot, records, set_variables, transaction
+from afterword.tasks.warehouse.connection import open_snapshot
 from afterword.tasks.warehouse.locks import locked
 from afterword.tasks.warehouse.partitions.keys import hashed
 from afterword.tasks.warehouse.partitions.recalling import recall
 from afterword.tasks.warehouse.schema import pending_migrations
+from afterword.tasks.warehouse.statements import Connection, records, set_variables, transaction
 
 # A correction's event and note do not name their decision. They are made within this many seconds of it.
 _SENT_WITHIN = 5

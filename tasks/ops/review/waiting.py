@@ -18,7 +18,8 @@ from afterword.storage.files import write_text
 from afterword.storage.workspace import Workspace
 from afterword.tasks.release.versions import pointed_to
 from afterword.tasks.warehouse.catalogue import ContextRecord, Review, Status
-from afterword.tasks.warehouse.connection import Connection, open_latest_snapshot
+from afterword.tasks.warehouse.connection import open_latest_snapshot
+from afterword.tasks.warehouse.statements import Connection
 
 Verb = Literal[Review, "added", "edited", "corrected", "answered", "promoted", "rolled back", "undone"]
 

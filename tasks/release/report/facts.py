@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from afterword.sql import sql_step
-from afterword.tasks.warehouse.connection import Connection, records
+from afterword.tasks.warehouse.statements import Connection, records
 
 Row = dict[str, Any]
 
