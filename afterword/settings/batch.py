@@ -70,7 +70,7 @@ class OptimizeSettings(Section):
     budget: int = Field(default=500, ge=0, description="The most LLM calls in one run. Cached calls are free.")
     daily_calls: int = Field(default=5000, ge=0, description="The most calls to endpoints in a day, by all commands.")
     max_interactions: int = Field(
-        default=30_000, gt=0, description="The most rated interactions that a run holds. Those with stand-ins give way."
+        default=20_000, gt=0, description="The most rated interactions that a run holds. Those with stand-ins give way."
     )
     require_approval: bool = Field(
         default=False, description="Publish an example or instruction only once `afterword review` has approved it."
