@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
-from afterword.core.errors import InputError
+from afterword.core.errors import AfterwordError
 from afterword.core.hashing import digest
 from afterword.settings.ingest import ReadOptions
 from afterword.sql import sql_step
@@ -71,7 +71,7 @@ class Loader:
             own = FileReport(name, report.format)
             try:
                 self._load_batch(files, own, start, part)
-            except InputError as error:
+            except AfterwordError as error:
                 own.error = str(error)
             if own.error and start.lines:
                 own.error += f"\nThis concerns the lines after {start.lines:,}; those before are loaded."

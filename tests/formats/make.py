@@ -11,6 +11,7 @@ import tempfile
 from contextlib import chdir
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 import afterword
 from afterword.cli.main import main as command
@@ -20,6 +21,7 @@ from afterword.storage.workspace import Workspace
 from afterword.tasks.ingest.stage import drain_inbox
 from afterword.tasks.run import recorded_run
 from afterword.tasks.warehouse.connection import open_snapshot, open_warehouse
+from afterword.tasks.warehouse.partitions import flushing, tables
 from afterword.tasks.warehouse.schema import models
 from tests.formats.reading import TODAY, pack, prompts_of, rows_of, scripted_models
 from tests.support import shop
@@ -74,7 +76,7 @@ DRAINED = {
     "documents": ["id", "text", "tenant", "groups"],
     "exposures": ["interaction_id", "context_id", "position", "propensity"],
 }
-KEPT = ("afterword.toml", "warehouse.duckdb", "inbox", "overlay", "artifacts")
+KEPT = ("afterword.toml", "warehouse.duckdb", "partitions", "inbox", "overlay", "artifacts")
 
 
 def main():
@@ -139,12 +141,16 @@ def use(workspace):
 
 
 def move_paths(workspace, folder):
-    """The warehouse names the files that it was loaded from, and must not name this machine's."""
+    """The warehouse names the files that it was loaded from, and must not name this machine's. It gets partitions."""
     texts = (
         "select table_name, column_name from duckdb_columns() semi join duckdb_tables() using (table_oid)"
         " where schema_name = 'store' and data_type in ('VARCHAR', 'JSON')"
     )
-    with open_warehouse(workspace, holder="fixture", snapshot=True, rewrite=True) as db:
+    with (
+        patch.object(flushing, "HOT_ROWS", 0),
+        patch.object(tables, "workspace_of", lambda db: Workspace(Path("/srv/app/workspace"))),
+        open_warehouse(workspace, holder="fixture", snapshot=True, rewrite=True) as db,
+    ):
         for table, column in db.execute(texts).fetchall():
             moved = f"""update store.{table} set "{column}" = replace("{column}", $1, '/srv/app')"""
             db.execute(f'{moved} where contains("{column}", $1)', [str(folder)])

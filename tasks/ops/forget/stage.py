@@ -128,5 +128,7 @@ def _counted(db: Connection, request: Request, erasure: Erasure) -> ForgetSummar
 def _out_of_reach(db: Connection, run: Run) -> list[str]:
     rows = " union ".join(f"select file from {table} where format <> 'inbox'" for table in _TABLES.values())
     places = [*sorted(name for (name,) in db.execute(rows).fetchall() if name), *known_exports(run.workspace)]
+    if warehouse := run.settings.scale.warehouse:
+        places.insert(0, f"old object versions in {warehouse}, if it keeps them")
     store = run.settings.scale.store
     return [_BEYOND_THE_STORE.format(without_password(store)), *places] if store else places
