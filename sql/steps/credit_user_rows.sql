@@ -42,9 +42,10 @@ covered_turns as (
     select
         tenant, user_id, max(timestamp), $when_absent::double,
         list(turn order by timestamp, turn), list(epoch(timestamp) order by timestamp, turn),
-        min(timestamp), max(timestamp), false, true, bool_or(expired)
+        min(timestamp), max(timestamp), false, true, false
     from user_turns
     anti join kpi_values using (tenant, user_id)
+    where not expired
     group by tenant, user_id
 ),
 followed_turns as (
@@ -69,7 +70,7 @@ judged_rows as (
         case
             when is_excluded then 'excluded'
             when turns is null then 'unmatched'
-            when expired and value is not null then 'old'
+            when expired then 'old'
             when first_at + $window::interval > now() then 'pending'
             when not is_absent then 'used'
             when value is null then 'unknown'

@@ -15,9 +15,4 @@ set correction = null, comment = null, follow_up = null, tool_output = null, met
 where coalesce(correction, comment, follow_up, tool_output, metadata::varchar) is not null
     and coalesce(timestamp, loaded_at) < getvariable('cutoff');
 
-delete from store.revisions where kind <> 'documents' and replaced_at < getvariable('cutoff');
-
-delete from store.revisions
-where kind = 'interactions' and (tenant, id) in (select (tenant, id) from store.hot_interactions where expired);
-
-update store.rejects set raw = '' where raw <> '' and rejected_at < getvariable('cutoff')
+delete from store.repairs where (tenant, interaction_id) in (select (tenant, id) from store.hot_interactions where expired)

@@ -41,6 +41,12 @@ delete from store.contexts where id in (select id from gone_contexts);
 update store.versions set inputs = '' where exists (from gone_interactions) or exists (from gone_contexts)
     or exists (from reviewed);
 
+-- The steps that were blamed by contrast with an erased one are credited again.
+insert into store.changes (tenant, key, reach)
+select tenant, md5_number_lower(interaction_id), 1 from store.hot_step_credits where is_gone('interaction', tenant, better_id);
+update store.hot_step_credits set better_id = null, failed_path = null, successful_path = null
+where is_gone('interaction', tenant, better_id);
+
 -- The next run works out these interactions' rewards from the feedback that is left.
 delete from store.hot_step_credits where (tenant, interaction_id) in (select tenant, id from reviewed);
 delete from store.hot_signals where (tenant, interaction_id) in (select tenant, id from reviewed);

@@ -3,12 +3,14 @@
 -- The result is the number of pairs.
 create or replace temp table pairs as
 with served as (
-    select rowid as served_row, tenant, id, query, response, timestamp, user_id, response_id
+    select rowid as served_row, tenant, id, if(expired, null, query) as query, response, timestamp, user_id, response_id
     from store.hot_interactions
     where format = 'inbox'
 ),
 copies as not materialized (
-    select rowid as copy_row, tenant, id, query, response, timestamp, user_id, turn is not null as exported
+    select
+        rowid as copy_row, tenant, id, if(expired, null, query) as query, response, timestamp, user_id,
+        turn is not null as exported
     from store.hot_interactions
     where format <> 'inbox'
 ),
@@ -49,7 +51,7 @@ qualify row_number() over (partition by copy_row order by distance, served_row) 
 
 update store.hot_interactions as served
 set
-    response = coalesce(served.response, copy.response),
+    response = if(served.expired, null, coalesce(served.response, copy.response)),
     model = coalesce(served.model, copy.model),
     user_id = coalesce(served.user_id, copy.user_id),
     session_id = coalesce(served.session_id, copy.session_id),
@@ -58,7 +60,7 @@ set
     serving = if(
         copy.serving is null, served.serving, store.kept_to(served.serving, (copy.serving -> 'visible_to')::varchar[])
     ),
-    metadata = merged_metadata(copy.metadata, served.metadata)
+    metadata = if(served.expired, served.metadata, merged_metadata(copy.metadata, served.metadata))
 from pairs
 join store.hot_interactions as copy on copy.rowid = pairs.copy_row
 where served.rowid = pairs.served_row;

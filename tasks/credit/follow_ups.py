@@ -59,6 +59,8 @@ class FollowUpGrader:
     def __init__(self, embedder: Embedder, judge: Llm | None = None) -> None:
         self._embedder = embedder
         self._judge = judge
+        self.unjudged: list[int] = []
+        """The unclear rows of the last call on which no judge has answered."""
 
     def grade(
         self, queries: Sequence[str], responses: Sequence[str], follow_ups: Sequence[str]
@@ -72,9 +74,12 @@ class FollowUpGrader:
         kinds = [_kind(*row) for row in zip(whole, clause, repeats, strict=True)]
         graded = [_SIGNALS.get(kind) for kind in kinds]
         unclear = [row for row, kind in enumerate(kinds) if kind in ("unclear", "rephrased")]
+        self.unjudged = unclear
         if self._judge and unclear:
             prompts = [_judge_prompt(queries[row], responses[row], follow_ups[row]) for row in unclear]
-            for row, reply in zip(unclear, self._judge.generate(prompts, max_tokens=8), strict=True):
+            replies = dict(zip(unclear, self._judge.generate(prompts, max_tokens=8), strict=True))
+            self.unjudged = [row for row, reply in replies.items() if not reply]
+            for row, reply in replies.items():
                 graded[row] = _verdict(reply.text, graded[row]) if reply else graded[row]
         return graded
 

@@ -6,15 +6,18 @@ Each part is stored as it ends, and the run's progress only with the last, so a 
 from collections.abc import Sequence
 from pathlib import Path
 
+import polars as pl
+
 from afterword.checks.user_code import code_of
 from afterword.core.hashing import digest
 from afterword.core.progress import log
 from afterword.sql import sql_step
 from afterword.tasks.credit.backlog import Backlog, Source, take_part
+from afterword.tasks.credit.graders import Graders
 from afterword.tasks.credit.kpi.attribution import choose_method
 from afterword.tasks.credit.kpi.linking import link_slice, survey_kpis
 from afterword.tasks.credit.kpi.stored import keep_models, read_models
-from afterword.tasks.credit.parts import Graders, Part
+from afterword.tasks.credit.parts import Part
 from afterword.tasks.credit.periods import PeriodTracker
 from afterword.tasks.credit.rewards import store_rewards
 from afterword.tasks.credit.subjects import SubjectTracker
@@ -29,6 +32,8 @@ from afterword.tasks.warehouse.progress import START, keep_progress, last_rowid,
 from afterword.tasks.warehouse.statements import Connection, count, transaction
 
 _STAGE = "credit"
+_NAMES = {"tenant": pl.String, "id": pl.String}
+_ORPHANED = "(tenant, interaction_id) not in (select (tenant, id) from store.interactions)"
 # New episodes are contrasted with these too.
 _EARLIER_STEPS = (
     "select coalesce(min(rowid) - 1, -1) from (select rowid from store.step_credits order by rowid desc limit 10000)"
@@ -60,6 +65,8 @@ def credit_changes(run: Run, folder: Path, graders: Graders, *, full: bool) -> l
             keep_models(db, {name: tracker.model() for name, tracker in trackers.items()})
             keep_progress(db, _STAGE, setup, stretch.until)
             db.execute("delete from store.changes where rowid < ?", [stretch.until])
+            db.register("unsettled", pl.DataFrame(list(graders.unsettled), _NAMES, orient="row"))
+            db.execute(f"insert into store.changes by name select *, 1 as reach from ({hashed('from unsettled')})")
     return [
         summarise(tracker.kpi, tracker.verdict, tallies[kpi.name])
         if (tracker := trackers.get(kpi.name))
@@ -71,7 +78,7 @@ def credit_changes(run: Run, folder: Path, graders: Graders, *, full: bool) -> l
 def _setup(run: Run, trackers: Sequence[Tracker]) -> str:
     """What every reward rests on."""
     rewards = run.settings.rewards
-    code = code_of(rewards.tool_function, run.workspace)
+    code = code_of(rewards.tool_function, run.workspace), rewards.judge and run.settings.models.of("judge").identity
     return digest(rewards.model_dump_json(), code, run.settings.encoder.model_dump_json(), [t.setup for t in trackers])
 
 
@@ -82,11 +89,9 @@ def _backlog(db: Connection, since: int, stretch: Stretch, trackers: Sequence[Tr
         with transaction(db):
             # So that a killed run does not leave the next to trust a mixture.
             keep_progress(db, _STAGE, "", START)
-            subjects = [f"{tracker.kpi.grain} {tracker.kpi.name}" for tracker in trackers]
-            grain = (
-                "case when session_id is not null then 'session' when user_id is not null then 'user' else 'system' end"
-            )
-            delete_where(db, "kpi_rows", f"not list_contains(?::varchar[], {grain} || ' ' || kpi)", subjects)
+            # Rows that went before there were partitions have left no mark.
+            for kind in CREDITED:
+                delete_where(db, kind, "true" if kind == "kpi_rows" else _ORPHANED)
     else:
         sources += [source for tracker in trackers for source in tracker.touched]
         if any(count(db, f"select count(*) from store.{kind} where rowid > {since}") for kind in ("outcomes", "kpis")):

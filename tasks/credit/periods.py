@@ -1,5 +1,6 @@
 """Follow a system-wide KPI. Its regression needs only each cell's count and sums, to which a run adds its new rows."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
@@ -35,7 +36,7 @@ _SAMPLE = """
 _NEW_TURNS = """
     select t.turn from turns as t join slice_interactions as i using (tenant, id) where i.rowid > ? and i.rowid <= ?
 """
-# A cell is credited again once its weight in the rows, or the rows' pull on it, has changed by this share.
+# A cell is credited again once its weight in the rows has changed by this share.
 _CHANGE = 0.02
 # A session counts on the day that it ends, and `traffic` knows times to a quarter of an hour.
 _BEFORE, _AFTER = timedelta(hours=6), timedelta(minutes=15)
@@ -51,7 +52,7 @@ class PeriodModel:
     sums: dict[Cell, Floats] = field(default_factory=dict)
     """An interaction stays in them as it was first credited, so they give a cell's mean, and `traffic` its size."""
     credited: dict[Cell, Floats] = field(default_factory=dict)
-    """Each cell's weight and pull when its interactions were last credited."""
+    """Each cell's weight, whether a row covered it and its effect under a rule, when it was last credited."""
 
 
 class PeriodTracker(Tracker):
@@ -84,14 +85,17 @@ class PeriodTracker(Tracker):
     def _attribute(self, panel: Panel, turns: Turns) -> Attribution:
         assert self._fit
         if isinstance(self._fit, Rule):
-            return self._fit.attribute(panel, scale_for(self.verdict, panel)(panel.values))
+            return self._fit.attribute(panel, self._scale(panel.values))
         return self._fit.attribute(panel, turns)
 
     def _refit(self, method: str, panel: Panel, cells: pl.DataFrame) -> None:
-        """Between tests, the timing and the calibration stay as they were."""
+        """Between tests, the units, the timing and the calibration stay as they were."""
         scale, before = scale_for(self.verdict, panel), self._model.scoring
-        values, names = scale(panel.values), list(cells.select(CELL).iter_rows())
         is_due = not before or abs(panel.observations - self._model.periods) >= GROWTH * self._model.periods
+        if before and not is_due:
+            is_due = not math.isclose(scale.unit, before.scale.unit, rel_tol=GROWTH)
+        self._scale = before.scale if before and not is_due else scale
+        values, names = self._scale(panel.values), list(cells.select(CELL).iter_rows())
         if method == "decomposition":
             features = self._add_new_rows(cells)
             empty = np.zeros_like(next(iter(self._model.sums.values())))
@@ -107,8 +111,6 @@ class PeriodTracker(Tracker):
         if is_due:
             scoring = Scoring.fit(self.kpi, self.verdict, scale, self._attribute(*self._sample(cells)))
             self._model = replace(self._model, scoring=scoring, periods=panel.observations)
-        elif before:
-            self._model = replace(self._model, scoring=replace(before, scale=scale))
         assert self._model.scoring
         self.verdict = self._model.scoring.verdict
         self._note_touched(panel, cells, names)
@@ -152,12 +154,14 @@ class PeriodTracker(Tracker):
         return features
 
     def _note_touched(self, panel: Panel, cells: pl.DataFrame, names: Sequence[Cell]) -> None:
-        """A late row touches the cells in its window. Under a rule, so does a restated one."""
-        profile = str(self.verdict.profile)
-        pull = panel.profiles[profile].T @ panel.values if isinstance(self._fit, Rule) else np.zeros(len(names))
-        now = np.column_stack([panel.reach(profile), pull, panel.counts > 0])
+        """A late row touches the cells in its window. Under a rule, so does a restated one, or a new average."""
+        pull, leeway = np.zeros(len(names)), 0.0
+        if isinstance(self._fit, Rule):
+            pull = self._fit.effects(panel, self._scale(panel.values)) * self._scale.unit
+            leeway = GROWTH * self._fit.error * self._scale.unit
+        now = np.column_stack([panel.reach(str(self.verdict.profile)), panel.counts > 0, pull])
         before = np.array([self._model.credited.get(name, np.zeros(3)) for name in names])
-        changed = np.asarray(~np.isclose(now, before, rtol=_CHANGE, atol=0).all(axis=1))
+        changed = np.asarray(~np.isclose(now, before, rtol=_CHANGE, atol=np.array([0, 0, leeway])).all(axis=1))
         credited = dict(zip(names, np.where(changed[:, None], now, before), strict=True))
         self._model = replace(self._model, credited=credited)
         spans = cells.filter(changed).group_by("step").agg(pl.col("start").min(), pl.col("end").max()).sort("step")

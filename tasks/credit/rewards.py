@@ -1,4 +1,4 @@
-"""Grade the outcomes that are text, and store each interaction's best signal as its reward."""
+"""Store credits, and each interaction's best signal as its reward."""
 
 from collections.abc import Sequence
 
@@ -6,50 +6,14 @@ import numpy as np
 import polars as pl
 
 from afterword.sql import sql_step
-from afterword.tasks.credit.follow_ups import FollowUpGrader
 from afterword.tasks.credit.kpi.attribution import KpiCredit
 from afterword.tasks.credit.kpi.linking import Kpi
 from afterword.tasks.credit.kpi.panel import DRIVERS, Attribution, Panel
-from afterword.tasks.credit.scratch import ScratchTable
 from afterword.tasks.credit.summary import RULES
-from afterword.tasks.credit.tool_results import RAN, RewardSignal, ToolFunction, grade_tool_call
 from afterword.tasks.warehouse.statements import Connection
-
-_KEPT = ("tenant", "interaction_id", "trusted", "given_at", "position", "source")
-_SIGNAL = {"reward": pl.Float64, "confidence": pl.Float64, "reason": pl.String, "is_weak": pl.Boolean}
 
 _LIVE = "(tenant, interaction_id) in (select (tenant, interaction_id) from live_interactions)"
 _KNOWN_USER = "user_id is null or user_id in (from known_users)"
-
-
-def grade_outcomes(
-    texts: ScratchTable, tool_function: ToolFunction | None, follow_ups: FollowUpGrader
-) -> tuple[pl.DataFrame, list[str]]:
-    """Return a row for each text that says something about its interaction, and how the user's function failed.
-
-    A tool result that it fails on does not stop the run.
-    """
-    frames, failures = [_with_signals(texts.empty(), [])], list[str]()
-    for block in texts.blocks("reading outcomes"):
-        results, said = block.filter(source="tool"), block.filter(source="follow_up")
-        signals: list[RewardSignal | None] = []
-        for name, query, response, output in results.select("interaction_id", "query", "response", "text").iter_rows():
-            try:
-                signals.append(grade_tool_call(tool_function, query, response or "", output))
-            except Exception as error:
-                signals.append(None)
-                failures.append(failures[0] if failures else f"on {name} with {type(error).__name__}: {error}")
-        frames.append(_with_signals(results, signals))
-        if said.height:
-            columns = (said[name].fill_null("").to_list() for name in ("query", "response", "text"))
-            frames.append(_with_signals(said, follow_ups.grade(*columns)))
-    return pl.concat(frames), failures
-
-
-def _with_signals(block: pl.DataFrame, signals: Sequence[RewardSignal | None]) -> pl.DataFrame:
-    known = pl.Series([signal is not None for signal in signals], dtype=pl.Boolean)
-    rows = [(*signal, signal is RAN) for signal in signals if signal]
-    return block.select(_KEPT).filter(known).hstack(pl.DataFrame(rows, schema=_SIGNAL, orient="row"))
 
 
 def store_rewards(

@@ -3,11 +3,12 @@
 from datetime import UTC, datetime
 
 from afterword.sql import sql_step
+from afterword.tasks.credit.graders import Graders
 from afterword.tasks.credit.incremental import credit_changes
 from afterword.tasks.credit.kpi.attribution import credit_kpi
 from afterword.tasks.credit.kpi.fits import FitCache
 from afterword.tasks.credit.kpi.linking import link_kpis
-from afterword.tasks.credit.parts import Graders, Part
+from afterword.tasks.credit.parts import Part
 from afterword.tasks.credit.rewards import store_kpi_rows, store_rewards
 from afterword.tasks.credit.scratch import scratch_folder
 from afterword.tasks.credit.summary import CreditSummary, KpiSummary, Tally, summarise
@@ -27,7 +28,7 @@ _REPLACED = "(tenant, interaction_id) not in (select (tenant, id) from expired_i
 
 def assign_credit(run: Run, judge: Llm | None = None, *, full: bool = False) -> CreditSummary:
     """Bring credits and rewards up to date: all in a small warehouse or with `full`, else those that changed."""
-    graders = Graders.open(run, judge)
+    graders = Graders(run, judge)
     with scratch_folder(run) as folder:
         with run.warehouse() as db:
             started_at = datetime.now(UTC)

@@ -7,7 +7,7 @@ from afterword.tasks.warehouse.partitions.recalling import recall, recall_where
 from afterword.tasks.warehouse.partitions.tables import is_partitioned
 from afterword.tasks.warehouse.statements import Connection, count
 
-_KINDS = ("interactions", "outcomes", "kpis")
+_KINDS = ("interactions", "outcomes")
 _AS_STORED = """(
     select * replace (row_id(id, fingerprint, occurrence) as id), seq as rowid, getvariable('format') as format
     from staged_{kind}
@@ -30,8 +30,12 @@ def recall_related(db: Connection, *, rereading: Collection[str]) -> None:
     staged = (keys_of(kind, _AS_STORED.format(kind=kind)) for kind in _KINDS)
     keys = [f"select tenant, key from ({query}) where reach < {int(Reach.USER)}" for query in staged]
     for kind in set(rereading) & set(_KINDS):
-        recall_where(db, kind, "file = getvariable('file')")
         keys.append(links_of(kind, "file = getvariable('file')"))
-    recall(db, " union all ".join([*keys, hashed(_OTHER_NAMES)]))
+    if count(db, "select (select count(*) from staged_interactions) + (select count(*) from staged_outcomes)"):
+        recall(db, " union all ".join([*keys, hashed(_OTHER_NAMES)]))
+    if count(db, "select count(*) from staged_kpis"):
+        recall(db, hashed("select tenant, 'kpi:' || row_id(id, fingerprint, occurrence) from staged_kpis"), ["kpis"])
+    if "kpis" in rereading:
+        recall_where(db, "kpis", "file = getvariable('file')")
     if count(db, f"select count(*) from ({_USERS})"):
         recall_where(db, "kpis", f"tenant = '' and session_id is null and user_id in ({_USERS})")

@@ -17,9 +17,11 @@ _HAS_TEXT = {
     "outcomes": "coalesce(correction, comment, follow_up, tool_output, metadata::varchar) is not null",
 }
 _TIME = "coalesce(timestamp, loaded_at)"
-_OTHERS = """
-    select (select count(*) from store.revisions where kind <> 'documents' and replaced_at < $1)
-        + (select count(*) from store.rejects where raw <> '' and rejected_at < $1)
+_DROP_COPIES = """
+    create or replace temp table copies as {copies};
+    delete from store.revisions where rowid in (select rowid from copies where kind = 'revisions');
+    delete from store.contexts where rowid in (select rowid from copies where kind = 'contexts');
+    update store.rejects set raw = '' where rowid in (select rowid from copies where kind = 'rejects')
 """
 _ROWS_AT_ONCE = 50_000
 
@@ -30,9 +32,13 @@ def expire_text(run: Run) -> int:
         return 0
     cutoff, expired = datetime.now(UTC) - timedelta(days=min(days, 100_000)), 0
     with run.warehouse() as db:
-        if not (any(_old_rows(db, kind, cutoff) for kind in _HAS_TEXT) or count(db, _OTHERS, cutoff)):
+        set_variables(db, cutoff=cutoff)
+        copies = sql_step("expire_copies")
+        if not (
+            any(_old_rows(db, kind, cutoff) for kind in _HAS_TEXT) or count(db, f"select count(*) from ({copies})")
+        ):
             return 0
-    with open_warehouse(run.workspace, holder=run.holder, snapshot=True, rewrite=True) as db:
+    with open_warehouse(run.workspace, holder=run.holder, snapshot=True, rewrite=True, grace=True) as db:
         set_variables(db, cutoff=cutoff)
         expired += _expire_hot(db, None)
         for kind in _HAS_TEXT:
@@ -41,6 +47,8 @@ def expire_text(run: Run) -> int:
                     page = f"select rowid from store.{kind} where {condition} order by rowid limit {_ROWS_AT_ONCE}"
                     expired += _expire_hot(db, links_of(kind, f"rowid in ({page})"))
                     flush_if_due(db)
+        with transaction(db):
+            db.execute(_DROP_COPIES.format(copies=copies))
     return expired
 
 

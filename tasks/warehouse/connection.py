@@ -32,14 +32,15 @@ def private_file(workspace: Workspace) -> Path:
 
 @contextmanager
 def open_warehouse(
-    workspace: Workspace, *, holder: str, snapshot: bool = False, rewrite: bool = False
+    workspace: Workspace, *, holder: str, snapshot: bool = False, rewrite: bool = False, grace: bool = False
 ) -> Iterator[Connection]:
     """Hold the write lock and yield an up-to-date connection; with `snapshot`, publish one afterwards.
 
     Files keep deleted rows in their free blocks and in partitions that were replaced; `rewrite` ends by removing both.
+    With `grace`, such partitions stay for the usual day, since an analyst may be reading them.
     Leave the block before model work, so that a long run blocks no ingest.
     """
-    path = private_file(workspace)
+    path, purge = private_file(workspace), rewrite and not grace
     with locked(workspace, "warehouse", holder=holder):
         note_origin(workspace)
         if not path.exists():
@@ -55,17 +56,17 @@ def open_warehouse(
             flush(db) if rewrite else flush_if_due(db)
             follow_move(db)
             db.execute("checkpoint")
-            retired, is_sparse = retired_files(db, at_once=rewrite), _is_sparse(db)
+            retired, is_sparse = retired_files(db, at_once=purge), _is_sparse(db)
         if rewrite or is_sparse:
             _rewrite(path, workspace)
             _drop_scratch(path)
             _drop_scratch(workspace.snapshot)
         if snapshot:
             _copy(path, workspace.snapshot)
-        if snapshot and (retired or rewrite):
+        if snapshot and (retired or purge):
             with _connect(path, read_only=False) as db:
                 locate_files(db, workspace)
-                remove_retired(db, retired, thoroughly=rewrite)
+                remove_retired(db, retired, thoroughly=purge)
 
 
 @contextmanager

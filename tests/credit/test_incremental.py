@@ -2,6 +2,7 @@
 
 import pickle
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 import pytest
 from scipy.stats import spearmanr
@@ -13,6 +14,8 @@ from afterword.tasks.credit.stage import assign_credit
 from afterword.tasks.warehouse.partitions import flushing
 from afterword.tasks.warehouse.partitions.recalling import recall_where
 from tests.credit.logs import at, daily, episodes, share_right, turn
+from tests.support import shop
+from tests.support.workspaces import select, write_jsonl
 
 DECLARED = "[kpis.resolved]\n"
 BREAKDOWN = "select session_id, user_id, timestamp, status, interactions, observed from kpi_breakdown order by all"
@@ -119,6 +122,47 @@ def test_a_run_that_is_killed_between_parts_is_done_again_and_doubles_nothing(de
         desk.credit(DECLARED)
     assert 0 < len(desk.credits()) < 60
     assert (desk.credit().rewarded, len(desk.rows("from credits")), len(desk.rows(BREAKDOWN))) == (60, 60, 20)
+
+
+def test_rows_that_went_before_the_first_partition_take_their_rewards_along(desk, request):
+    desk.add(interactions=[turn("a"), turn("b")], outcomes=[{"interaction_id": n, "score": 1.0} for n in "ab"]).credit()
+    desk.rows(
+        "delete from store.hot_interactions where id = 'a'; delete from store.hot_outcomes where interaction_id = 'a'"
+    )
+    request.getfixturevalue("partitioned")
+    assert (desk.credit().rewarded, desk.rewards()) == (1, {"b": 1})
+
+
+def test_a_follow_up_that_the_judge_did_not_answer_is_tried_again(desk, partitioned, parts):
+    def judge(reply):
+        return SimpleNamespace(generate=lambda prompts, **_: [reply] * len(prompts))
+
+    desk.add(interactions=[turn("a")], outcomes=[{"interaction_id": "a", "follow_up": "Where is my card?"}])
+    for model, reward in (
+        (None, 0.25),
+        (judge(None), 0.25),
+        (judge(SimpleNamespace(text="complaint")), 0.1),
+        (None, 0.1),
+    ):
+        desk.credit("[rewards]\njudge = true", model)
+        assert desk.rewards() == {"a": reward}
+    assert len(parts) == 3
+
+
+def test_a_record_day_changes_the_rewards_of_a_rule_as_it_does_in_a_full_run(desk, new_run, partitioned):
+    log = daily(14)
+    desk.add(interactions=log["interactions"], kpis=log["kpis"][:-1]).credit(DECLARED + 'method = "equal"')
+    desk.add(kpis=[log["kpis"][-1] | {"value": 20.0}]).credit()
+    rewards = desk.rewards()
+    assign_credit(new_run(), full=True)
+    assert rewards == pytest.approx(desk.rewards(), abs=0.01)
+
+
+def test_an_erased_step_is_no_longer_held_up_as_the_better_one(cli, workspace, tmp_path, partitioned):
+    assert cli("ingest", write_jsonl(tmp_path / "shop.jsonl", shop.episodes(6, 4))).code == cli("credit").code == 0
+    [(better,)] = select(workspace, "select min(better_interaction_id) from steps")
+    assert cli("forget", "--interaction", better, "--yes").code == 0
+    assert select(workspace, "from store.step_credits where better_id = ?", [better]) == []
 
 
 def test_a_stored_model_runs_no_code(new_run, tmp_path):

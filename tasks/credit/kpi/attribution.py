@@ -95,11 +95,15 @@ class Rule:
         return replace(rule, error=float(rule._split(panel, values)[2].std()))
 
     def attribute(self, panel: Panel, values: Floats) -> Attribution:
-        baseline, credited, distances = self._split(panel, values)
-        reach = panel.per_turn(panel.reach(self.name))
-        effect = panel.per_turn(panel.profiles[self.name].T @ distances) / np.where(reach > 0, reach, 1)
+        baseline, credited, _ = self._split(panel, values)
+        reach, effect = panel.per_turn(panel.reach(self.name)), panel.per_turn(self.effects(panel, values))
         error = np.full(len(effect), self.error)
         return Attribution(baseline, credited, effect * reach, error * reach, effect, error, reach, self.name)
+
+    def effects(self, panel: Panel, values: Floats) -> Floats:
+        """For each cell."""
+        reach = panel.reach(self.name)
+        return np.asarray(panel.profiles[self.name].T @ self._split(panel, values)[2] / np.where(reach > 0, reach, 1))
 
     def _split(self, panel: Panel, values: Floats) -> tuple[Floats, Floats, Floats]:
         shares = panel.profiles[self.name] @ panel.counts

@@ -88,6 +88,10 @@ class Scale:
             scale = replace(scale, bounds=(low - (high - low) / 2, high + (high - low) / 2))
         return replace(scale, mean=float(scale(values).mean()), spread=float(scale(values).std()))
 
+    @property
+    def unit(self) -> float:
+        return self.spread * self.largest
+
     def __call__(self, values: Floats) -> Floats:
         return np.asarray((np.clip(values / self.largest, *self.bounds) - self.mean) / self.spread)
 
@@ -113,7 +117,7 @@ class Attribution:
 
     def in_units(self, units: Scale) -> "Attribution":
         """Undo the standardising of the values."""
-        level, scale = units.mean * units.largest, units.spread * units.largest
+        level, scale = units.mean * units.largest, units.unit
         return replace(
             self,
             baseline=level + scale * self.baseline,

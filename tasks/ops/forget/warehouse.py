@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
 import polars as pl
@@ -28,6 +28,11 @@ _GENERATED = ("changes", "evidence", "answers", "preview")
 # As for `gone_texts`: anybody may say a shorter one.
 _SHORTEST_QUERY = 12
 _SCOPE = "tenant || chr(31) || coalesce('s' || session_id, 'u' || user_id, '')"
+_BESIDE_EXPIRED = f"""
+    select {_SCOPE}, list(query) from store.interactions
+    where rowid in (select interaction_row from other_turns where query = '') and session_id is not null
+    group by all
+"""
 _COLUMNS = """
     select table_name, column_name from duckdb_columns() semi join duckdb_tables() using (table_oid)
     where schema_name = 'store'
@@ -54,9 +59,13 @@ def histories_without(db: Connection) -> Histories:
         f"select rowid as row, {_SCOPE} as scope, tenant, id, messages, system, conversation, last_message "
         "from store.interactions where rowid in (select interaction_row from other_turns)",
     )
-    return without_turns(
-        db, STORED, rows, lambda scope, query, said: any((query, x) in turns[scope] for x in {"", *said})
-    )
+    # A turn that retention has emptied cannot be recognised, so every quoted one goes that its session no longer has.
+    left = {scope: set(queries) for scope, queries in db.execute(_BESIDE_EXPIRED).fetchall()}
+
+    def is_erased(scope: str, query: str, said: Set[str]) -> bool:
+        return any((query, x) in turns[scope] for x in {"", *said}) or query not in left.get(scope, {query})
+
+    return without_turns(db, STORED, rows, is_erased)
 
 
 def erase_rows(db: Connection, erasure: Erasure, histories: Histories, *, learned: bool) -> None:
@@ -92,6 +101,7 @@ def _recall_touched(db: Connection, histories: Histories) -> None:
     recall(db, hashed(sql_step("forget_touched")), (*LOGGED, *CREDITED))
     # A session's row may name a user who has no interaction there.
     recall_where(db, "kpi_rows", "is_gone('user', tenant, user_id)")
+    recall_where(db, "step_credits", "is_gone('interaction', tenant, better_id)")
 
 
 def write_tombstones(db: Connection, erasure: Erasure) -> None:

@@ -22,7 +22,7 @@ class Reach(IntEnum):
 
 _SESSION, _USER = "'session:' || session_id", "'user:' || user_id"
 # The same words at about the same time may be one call, seen by the serving module and in a log.
-CALL = "'call:' || query || coalesce(response, '') || (epoch_ms(timestamp) + {shift}) // 240000"
+CALL = "'call:' || nullif(query, '') || coalesce(response, '') || (epoch_ms(timestamp) + {shift}) // 240000"
 _KEYS: dict[str, dict[str, Reach]] = {
     "interactions": {
         **dict.fromkeys(("id", _SESSION, "'conversation:' || conversation"), Reach.SESSION),
