@@ -1,32 +1,23 @@
-"""What learning costs: likelihood scoring, a run after 1% new interactions, and a log of 100,000."""
+"""What learning costs: likelihood scoring, and the calls of a run after 1% new interactions."""
 
-import resource
 import shutil
-import subprocess
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from afterword.core.hashing import digest
-from afterword.retrieval.encoder import normalise
 from afterword.tasks.models.backend import Continuation
-from afterword.tasks.models.cache import Cache
 from afterword.tasks.models.local import local_backend
-from benchmarks.common import afterword
 from benchmarks.learning import logs
 from benchmarks.learning.harness import (
     SMALL,
     cached,
-    embedder,
     learn,
     nearest,
     new_workspace,
     with_examples,
-    write_rows,
 )
 from benchmarks.learning.plain_scoring import PlainScorer
 
@@ -81,50 +72,8 @@ def increment() -> dict[str, Any]:
     return {name: (costs[0][name], costs[1][name], round(costs[1][name] / costs[0][name], 3)) for name in costs[0]}
 
 
-def scale(size: int) -> dict[str, Any]:
-    """Real queries, numbered to be distinct, whose embeddings are put in the cache as the real ones with noise.
-
-    One row in twenty is a failure with a correction.
-    """
-    real, chance = logs.noisy(0, 0.2).rows, np.random.default_rng(0)
-    rows = [
-        logs.row(n, f"{real[n % len(real)]['query']} ({n:x})", real[n % len(real)]["response"]) for n in range(size)
-    ]
-    for row in rows[::20]:
-        row.update(score=0, correction=row["response"], response=real[chance.integers(len(real))]["response"])
-    vectors = embedder.queries([row["query"] for row in real])[np.arange(size) % len(real)]
-    vectors = normalise(vectors + chance.normal(0, 0.015, vectors.shape))
-    workspace = new_workspace(f"scale-{size}", "[serving]\nint8 = false\n", share_embeddings=False)
-    cache = Cache(workspace.cache / f"embeddings-{embedder.fingerprint}.sqlite")
-    cache.put({digest(row["query"]): vector.tobytes() for row, vector in zip(rows, vectors, strict=True)})
-    afterword(workspace.root, "ingest", write_rows(workspace.root / "log.jsonl", rows))
-    command = [sys.executable, "-m", __spec__.name, "optimize", str(workspace.root)]
-    seconds, cpu, peak = map(float, subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.split())
-    shutil.rmtree(workspace.root)
-    return {"seconds": seconds, "CPU seconds": cpu, "peak GB": peak}
-
-
-def _optimize_here(root: str) -> None:
-    from afterword.flows.optimize import optimize
-    from afterword.storage.workspace import Workspace
-    from afterword.tasks.run import recorded_run
-
-    with recorded_run(Workspace.locate(root), "optimize") as run:
-        summary = optimize(replace(run, budget=0))
-    assert summary.status == "published", summary.message
-    print(summary.seconds, time.process_time(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6)
-
-
-MEASURES = {
-    "scoring": scoring,
-    "increment": increment,
-    "25000": lambda: scale(25_000),
-    "100000": lambda: scale(100_000),
-}
+MEASURES = {"scoring": scoring, "increment": increment}
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["optimize"]:
-        _optimize_here(sys.argv[2])
-    else:
-        for measure in sys.argv[1:] or MEASURES:
-            print(measure, cached(f"cost-{measure}", MEASURES[measure]), flush=True)
+    for measure in sys.argv[1:] or MEASURES:
+        print(measure, cached(f"cost-{measure}", MEASURES[measure]), flush=True)

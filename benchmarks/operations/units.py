@@ -55,7 +55,8 @@ def warehouse(folder: Path, queries: list[str], response: Callable[[], str]) -> 
             row |= {"query": queries[n % len(queries)], "response": response()} | ({} if n % 20 else {"score": 1})
             file.write(json.dumps(row) + "\n")
     afterword(folder / "workspace", "ingest", log)
-    sizes = log.stat().st_size / _ROWS, Workspace(folder / "workspace").snapshot.stat().st_size / _ROWS
+    stored = sum(path.stat().st_size for path in Workspace(folder / "workspace").partitions.rglob("*.parquet"))
+    sizes = log.stat().st_size / _ROWS, stored / _ROWS
     print("an interaction: {:.0f} bytes in the log, {:.0f} in the warehouse".format(*sizes))
 
 

@@ -57,11 +57,11 @@ def unless_unchanged(workspace: Workspace, asked: object, optimize: Callable[[],
 
 
 def _leaves_nothing(summary: OptimizeSummary, settings: Settings) -> bool:
-    """No file shows that a KPI's window has closed, a judge has more to read, or code or a store has changed."""
+    """No file shows that a KPI's window has closed, text has aged, a judge has more to read, or code has changed."""
     outside = settings.rewards.judge, settings.models.judge, settings.rewards.tool_function, settings.scale.store
     waits = summary.daily_cap_reached or any(kpi.pending for kpi in (summary.credit.kpis if summary.credit else ()))
     is_done = summary.status == "published" or summary.message == NOTHING_NEW
-    return is_done and bool(summary.report) and not waits and not any(outside)
+    return is_done and bool(summary.report) and not waits and not any(outside) and not settings.retention.text_days
 
 
 def _states(*places: Path) -> list[tuple[str, int, int, int]]:

@@ -109,11 +109,12 @@ def test_forgetting_a_turn_that_has_lost_its_text_blanks_it_where_it_is_quoted(w
     assert select(workspace, "select messages ->> '$[2].content' from interactions where id = 'c'") == [("b",)]
 
 
-def test_a_retired_example_of_old_text_is_deleted(app):
+def test_a_retired_example_of_old_text_is_deleted(app, cli):
     app.configure("[retention]\ntext_days = 30\n")
     app.log(
         [*rated(2, topics=["loans"], timestamp=str(ago(40))), *rated(2, topics=["pin"], timestamp=str(ago(1)))],
         public=True,
     )
-    assert (app.optimize().pruned.texts, app.optimize().status) == (2, "published")
+    first, second = (cli("optimize", "--budget", 0, "--json").json for _ in range(2))
+    assert (first["pruned"]["texts"], second["status"]) == (2, "published")
     assert app.sql("select distinct response from contexts") == [("pin",)]
