@@ -32,6 +32,7 @@ from afterword.storage.workspace import Workspace
 from afterword.tasks.release.versions import stored_versions
 from afterword.tasks.run import recorded_run
 from afterword.tasks.warehouse.connection import open_snapshot, open_warehouse
+from afterword.tasks.warehouse.partitions import flushing
 from benchmarks.operations.faults import Trigger, fill, forked, kill, refuse_writes
 from tests.support.app import corrected, embeddings, encoder_settings, knows_topics, rated
 from tests.support.fake_endpoint import FakeEndpoint, fake_endpoint
@@ -144,7 +145,10 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--skip", type=int, default=0, help="go on after this many points of an earlier run")
     parser.add_argument("--disk", type=Path, help="a file system of about 400 MB to work in and fill up")
+    parser.add_argument("--partitioned", action="store_true", help="give the warehouse partitions from its first row")
     args = parser.parse_args()
+    if args.partitioned:
+        flushing.HOT_ROWS = 0
     with fake_endpoint() as endpoint, tempfile.TemporaryDirectory(dir=args.disk) as folder:
         endpoint.reply = reply
         trials = Trials(endpoint, Path(folder))
