@@ -20,13 +20,13 @@ from afterword.tasks.warehouse.partitions.tables import (
     LOGGED,
     TABLES,
     Partition,
-    columns_of,
     connect_store,
     create_views,
     is_partitioned,
     partitions,
     rows_in,
     standing_rows_in,
+    stored_columns,
     workspace_of,
 )
 from afterword.tasks.warehouse.statements import Connection, count, literal, transaction
@@ -135,11 +135,7 @@ def _write(db: Connection, root: str | None, files: Sequence[_NewFile]) -> None:
         for file in files:
             db.execute("insert into store.partitions values (?, ?, ?, ?, ?, now())", astuple(file.partition))
     for file in files:
-        # Parquet has no such integer, and DuckDB would round it to a double.
-        columns = ", ".join(
-            f'"{name}"::varchar as "{name}"' if kind == "UHUGEINT" else f'"{name}"'
-            for name, kind in columns_of(db, file.partition.kind).items()
-        )
+        columns = stored_columns(db, file.partition.kind)
         with writing(workspace, root, file.partition.name) as path:
             db.execute(f"copy (select {columns} from ({file.query}) order by rowid) to {literal(path)} ({_FORMAT})")
 

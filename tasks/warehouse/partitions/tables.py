@@ -13,6 +13,11 @@ LOGGED = ("interactions", "outcomes", "kpis", "conversations", "aliases")
 CREDITED = ("signals", "rewards", "credits", "step_credits", "kpi_rows")
 TABLES = (*LOGGED, "sightings", *CREDITED)
 
+# Parquet has no such integer, and DuckDB would round it to a double.
+_WIDE = "UHUGEINT"
+_HALVES = "({0} >> 64)::ubigint as {0}_high, ({0} & 18446744073709551615::uhugeint)::ubigint as {0}_low"
+_JOINED = "({0}_high::uhugeint << 64) | {0}_low::uhugeint as {0}"
+
 
 @dataclass(frozen=True)
 class Partition:
@@ -72,9 +77,14 @@ def workspace_of(db: Connection) -> Workspace:
     return Workspace(Path(root))
 
 
-def columns_of(db: Connection, kind: str) -> dict[str, str]:
+def stored_columns(db: Connection, kind: str) -> str:
+    """As a file has them."""
+    return ", ".join(_HALVES.format(name) if type_ == _WIDE else f'"{name}"' for name, type_ in _columns(db, kind))
+
+
+def _columns(db: Connection, kind: str) -> list[tuple[str, str]]:
     table = db.table(f"store.hot_{kind}")
-    return dict(zip(table.columns, map(str, table.types), strict=True))
+    return list(zip(table.columns, map(str, table.types), strict=True))
 
 
 def rows_in(db: Connection, files: Sequence[Partition], *, named: bool = False) -> str:
@@ -86,7 +96,10 @@ def rows_in(db: Connection, files: Sequence[Partition], *, named: bool = False) 
         else f"coalesce(getvariable('partitions'), {own}) || {literal('/' + file.name)}"
         for file in files
     ]
-    typed = ", ".join(f'"{name}"::{kind} as "{name}"' for name, kind in columns_of(db, files[0].kind).items())
+    typed = ", ".join(
+        _JOINED.format(name) if type_ == _WIDE else f'"{name}"::{type_} as "{name}"'
+        for name, type_ in _columns(db, files[0].kind)
+    )
     typed += f", [{', '.join(literal(file.name) for file in files)}][file_index::bigint + 1] as partition" * named
     return f"select {typed} from read_parquet([{', '.join(paths)}], hive_partitioning = false)"
 
