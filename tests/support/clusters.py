@@ -33,6 +33,20 @@ _S3_ENV = {
     "AWS_MAX_ATTEMPTS": "1",
 }
 WORKER_KEY = "sk-only-on-workers"
+# `ray start` adds a node only to a cluster that listens on the machine's public address.
+_SECOND_NODE = """
+import signal, sys
+from ray._private.node import Node
+from ray._private.parameter import RayParams
+
+options = RayParams(
+    gcs_address=sys.argv[1], node_ip_address="127.0.0.1", num_cpus=1, object_store_memory=100_000_000,
+    min_worker_port=0, max_worker_port=0, dashboard_agent_listen_port=0, include_dashboard=False,
+)
+node = Node(options, head=False)
+print("Ray runtime started")
+signal.pause()
+"""
 
 
 @dataclass(frozen=True)
@@ -60,20 +74,16 @@ def ray_cluster(home):
     env |= {"AFTERWORD_CACHE": str(machine_cache()), "HF_HOME": models, "HF_HUB_OFFLINE": "1"}
     env["GRPC_ENABLE_FORK_SUPPORT"] = "0"  # As docs/scale.md advises: an aborted connection takes 40 seconds to fail.
     address, client_port = f"127.0.0.1:{(port := free_port())}", free_port()
-    head = ["--head", f"--port={port}", f"--ray-client-server-port={client_port}", f"--temp-dir={home}"]
-    head += ["--include-dashboard=false", "--no-monitor"]
-    with (
-        _ray_node(home / "head", env, head) as first,
-        _ray_node(home / "node", env, [f"--address={address}"]) as second,
-    ):
+    head = [Path(sys.executable).with_name("ray"), "start", "--head", "--block", f"--port={port}", "--num-cpus=1"]
+    head += ["--node-ip-address=127.0.0.1", "--include-dashboard=false", "--disable-usage-stats", "--no-monitor"]
+    head += [f"--temp-dir={home}", "--object-store-memory=100000000", f"--ray-client-server-port={client_port}"]
+    node = [sys.executable, "-c", _SECOND_NODE, address]
+    with _ray_node(home / "head", env, head) as first, _ray_node(home / "node", env, node) as second:
         yield Cluster(address, f"ray://127.0.0.1:{client_port}", [first, second])
 
 
 @contextmanager
-def _ray_node(log, env, options):
-    command = [Path(sys.executable).with_name("ray"), "start", "--block", "--num-cpus=1", "--disable-usage-stats"]
-    command += ["--node-ip-address=127.0.0.1", "--object-store-memory=100000000", *options]
-    command += ["--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"]
+def _ray_node(log, env, command):
     with (
         log.open("wb") as output,
         subprocess.Popen(command, stdout=output, stderr=output, env=env | {"PYTHONUNBUFFERED": "1"}) as ray,
