@@ -36,7 +36,7 @@ class CohortFeatures:
     def __init__(self, turns: Turns, wanted: Mask) -> None:
         sample, texts = turns.sample(wanted)
         self._features = Features(sample, texts, turns.tones)
-        self._clusters = self._features.clusters(texts)
+        self._clusters = self._features.clusters(sample, texts)
         self.references = self._features.references
         groups = self._features.coarse(sample, texts, self._clusters)
         self.topics = groups["topic"].shape[1]

@@ -101,10 +101,10 @@ class Features:
             "response": _nearest(response, kinds),
         }
 
-    def clusters(self, texts: Embeddings) -> tuple[Vectors, Vectors]:
+    def clusters(self, sample: pl.DataFrame, texts: Embeddings) -> tuple[Vectors, Vectors]:
         """The centres of the topics, and of the kinds of response."""
-        query, response = self._project(texts)
-        return _centres(query), _centres(response)
+        (query, response), order = self._project(texts), np.argsort(sample["key"].to_numpy())
+        return _centres(query[order]), _centres(response[order])
 
     def _project(self, texts: Embeddings) -> tuple[Vectors, Vectors]:
         return self._queries.project(texts.query), self._responses.project(texts.response)
@@ -192,10 +192,13 @@ def _is_reaction(block: pl.DataFrame) -> np.ndarray:
 
 
 def _centres(points: Vectors) -> Vectors:
+    """Started from the first distinct points, so that a sample which has barely changed gives much the same."""
     from sklearn.cluster import KMeans
 
-    count = min(_CLUSTERS, len(np.unique(points.round(3), axis=0))) if points.shape[1] else 1
-    return KMeans(count, n_init=1, random_state=0).fit(points).cluster_centers_ if count > 1 else points[:1]
+    if not points.shape[1]:
+        return points[:1]
+    seeds = points[np.sort(np.unique(points.round(3), axis=0, return_index=True)[1])[:_CLUSTERS]]
+    return KMeans(len(seeds), init=seeds, n_init=1).fit(points).cluster_centers_ if len(seeds) > 1 else seeds
 
 
 def _nearest(points: Vectors, centres: Vectors) -> Vectors:
