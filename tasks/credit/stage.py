@@ -58,6 +58,7 @@ def _credit_whole(run: Run, part: Part, graders: Graders) -> list[KpiSummary]:
     with run.warehouse() as db, transaction(db):
         take_slice(db, LOGGED, None)
         db.execute(sql_step("credit_begin_storing"))
+        db.execute("delete from store.progress; delete from store.changes")
         for kind in CREDITED:
             delete_where(db, kind, "true" if kind == "kpi_rows" else _REPLACED)
         store_rewards(db, part.keys, graded, steps, credits)
