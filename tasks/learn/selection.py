@@ -53,16 +53,17 @@ def select_steps(run: Run) -> list[Step]:
 def _thinned(run: Run, kept: Candidates, since: int, until: int) -> Candidates:
     limit, blocks = run.settings.optimize.max_interactions, _blocks(run, since, until)
     log.info("Choosing %s of the rated interactions to learn from", f"{limit:,}")
-    width = 1
+    # The first block may be the only one.
+    width, least = 1, limit
     while some := list(islice(blocks, width)):
-        sizes = [min(max(limit // 2, int(block.corrections.sum())), limit) for block in some]
+        sizes = [min(max(least, int(block.corrections.sum())), limit) for block in some]
         workers = run.workers if run.workers.remote and len(some[0]) > limit else IN_PROCESS
         results: dict[int, Candidates] = {}
         jobs = [partial(_thin, number, *pair) for number, pair in enumerate(zip(some, sizes, strict=True))]
         workers.map("thin steps", jobs, results.update)
         for _, block in sorted(results.items()):
             kept = (kept.thinned(limit) if len(kept) >= 2 * limit else kept) + block
-        width = min(workers.slots(), _MOST_BLOCKS_AT_ONCE)
+        width, least = min(workers.slots(), _MOST_BLOCKS_AT_ONCE), limit // 2
     return kept.thinned(limit)
 
 

@@ -75,7 +75,8 @@ def test_the_network_is_trained_again_when_a_tenth_is_new_although_the_log_is_ca
     trained = []
     for rows in (rated(75), rated(2, skip=75), rated(12, skip=77)):
         app.log(rows)
-        trained.append(app.optimize().tuning.trained_until)
+        trained.append((summary := app.optimize()).tuning.trained_until)
+        assert summary.cases == 300
     assert 0 < trained[0] == trained[1] < trained[2]
 
 

@@ -87,8 +87,8 @@ def flush(db: Connection) -> None:
 
 def _is_full(db: Connection) -> bool:
     """Credit has a few rows for each logged one."""
-    sizes = (f"(select count(*) from store.hot_{kind}) // {1 if kind in LOGGED else 4}" for kind in TABLES)
-    return count(db, f"select greatest({', '.join(sizes)})") > HOT_ROWS
+    sizes = (f"select count(*) // {1 if kind in LOGGED else 4} from store.hot_{kind}" for kind in TABLES)
+    return any(size > HOT_ROWS for (size,) in db.execute(" union all ".join(sizes)).fetchall())
 
 
 def _root(db: Connection) -> str | None:

@@ -2,12 +2,15 @@
 
 import glob
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import duckdb
+
 from afterword.storage.objects import opened_store
 from afterword.storage.workspace import Workspace
-from afterword.tasks.warehouse.statements import Connection, count, literal, set_variables
+from afterword.tasks.warehouse.statements import Connection, count, literal
 
 LOGGED = ("interactions", "outcomes", "kpis", "conversations", "aliases")
 CREDITED = ("signals", "rewards", "credits", "step_credits", "kpi_rows")
@@ -58,8 +61,10 @@ def count_rows(db: Connection, kind: str) -> int:
 
 def locate_files(db: Connection, workspace: Workspace) -> None:
     """Have the views read this workspace's files, although it may be a copy, and any that are in object storage."""
-    set_variables(db, workspace=str(workspace.root), partitions=glob.escape(str(workspace.partitions)))
-    if count(db, "select count(*) from duckdb_tables() where schema_name = 'store' and table_name = 'partitions'"):
+    folder = glob.escape(str(workspace.partitions))
+    db.execute(f"set variable workspace = {literal(workspace.root)}; set variable partitions = {literal(folder)}")
+    db.execute("set python_enable_replacements = false")  # Or a missing table is sought among Python's names.
+    with suppress(duckdb.CatalogException):  # A new warehouse, or an earlier release's, has no such table.
         for (root,) in db.execute("select distinct root from store.partitions where root is not null").fetchall():
             connect_store(db, root)
 
