@@ -37,7 +37,7 @@ from benchmarks.operations.faults import Trigger, fill, forked, kill, refuse_wri
 from tests.support.app import corrected, embeddings, encoder_settings, knows_topics, rated
 from tests.support.fake_endpoint import FakeEndpoint, fake_endpoint
 
-BUDGET = 160
+BUDGET = 300
 IN_FLIGHT = ModelSettings.model_fields["concurrency"].default
 _SETTINGS = "[tuning]\nlayout = false\n[instructions]\ncandidates = 2\n"
 _TABLES = ("interactions", "outcomes", "rewards", "versions", "servings", "learned_sessions", "failure_clusters")

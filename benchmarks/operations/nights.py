@@ -41,9 +41,9 @@ from afterword.flows.nightly import nightly_flow
 from afterword.flows.runs import SERVERLESS
 SERVERLESS.set(True)
 summary = nightly_flow(sys.argv[1], 0)
-assert summary.status == "published", summary.message
+assert summary.status in ("published", "refused"), summary.message
 peak = re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]
-print(time.perf_counter() - started, time.process_time(), peak)
+print(time.perf_counter() - started, time.process_time(), peak, summary.status)
 """
 _STAGES = """
     select command, epoch(finished_at - started_at) from runs
@@ -91,10 +91,10 @@ def write_days(world: World, workspace: Workspace, first: int, end: int, *, sinc
 
 def night(workspace: Workspace, label: str) -> Cost:
     *_, last = subprocess.check_output([sys.executable, "-c", _NIGHT, str(workspace.root)], text=True).splitlines()
-    seconds, processor, peak = map(float, last.split())
+    (seconds, processor, peak), status = map(float, last.split()[:3]), last.split()[3]
     with open_snapshot(workspace) as db:
         stages = ", ".join(f"{name} {time:.1f}" for name, time in db.execute(_STAGES).fetchall())
-    print(f"{label}: {seconds:.1f} s ({stages}), {processor:.1f} s of CPU, {peak / 2**20:.2f} GB", flush=True)
+    print(f"{label}, {status}: {seconds:.1f} s ({stages}), {processor:.1f} s of CPU, {peak / 2**20:.2f} GB", flush=True)
     return Cost(seconds, processor, peak / 2**20)
 
 

@@ -63,7 +63,12 @@ def assess(allowed: TuningSettings, inputs: Inputs, data: Dataset, measurements:
 
     @cache
     def quality_at(recency_decay: float) -> Vectors:
-        return estimate_quality(data, votes, recency_decay=recency_decay, extra=distilled.tally, shaped=shaped) * fits
+        quality = (
+            estimate_quality(data, votes, recency_decay=recency_decay, extra=distilled.tally, shaped=shaped) * fits
+        )
+        if inputs.passed_over and recency_decay < 1:
+            return np.where(_has_own_region(data), np.maximum(quality, quality_at(1.0)), quality)
+        return quality
 
     return Assessment(data, drafts, distilled, quality_at, shapes, faulty)
 
@@ -71,3 +76,16 @@ def assess(allowed: TuningSettings, inputs: Inputs, data: Dataset, measurements:
 def _held_against_documents(draft: Draft, inputs: Inputs) -> Draft:
     superseded = None if draft.known else inputs.superseded(ContextRecord(draft.context, "active"))
     return replace(draft, known=superseded) if superseded else draft
+
+
+def _has_own_region(data: Dataset) -> Mask:
+    """Whether a step's nearest has its answer, and that answer's steps meet each other more than any rival's.
+
+    Thinning leaves little of a rare answer, and fading would hand its queries to the newer steps around them.
+    """
+    nearest, size = data.good[data.neighbours.rows[:, 0]], len(data.answers.distinct)
+    agrees, meetings = nearest == data.good, np.column_stack([data.good, nearest])
+    pairs, counts = np.unique(np.vstack([meetings[~agrees], meetings[~agrees, ::-1]]), axis=0, return_counts=True)
+    rival = np.zeros(size)
+    np.maximum.at(rival, pairs[:, 0], counts)
+    return np.asarray((np.bincount(data.good, agrees, size) > rival)[data.good] & agrees)

@@ -1,12 +1,14 @@
 """A log past `optimize.max_interactions` is thinned where it is dense, not where it is old."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 from afterword.core.contexts import Scope
 from afterword.core.steps import Action, Step
 from afterword.retrieval.encoder import normalise
-from afterword.tasks.learn import selection
+from afterword.tasks.learn import quality, selection
 from afterword.tasks.learn.thinning import Candidates
 from tests.support.app import queries, rated
 
@@ -73,3 +75,12 @@ def test_a_rare_old_topic_and_a_reviewed_example_are_still_served_past_the_cap(
     assert sum(read) == (45 if has_partitions else 189)
     assert app.answer(queries("loans", 1)[0]) == "loans"
     assert app.sql("select status from contexts where id = ?", example) == [("active",)]
+
+
+def test_fading_spares_a_rare_answer_but_not_one_whose_queries_another_has_taken_over():
+    answers = np.array([1, 1, 1, 2, 2, 2, 3, 3, 3, 3])
+    nearest = np.array([1, 0, 9, 4, 6, 7, 3, 5, 9, 8])
+    data = SimpleNamespace(
+        good=answers, neighbours=SimpleNamespace(rows=nearest[:, None]), answers=SimpleNamespace(distinct=range(4))
+    )
+    assert np.flatnonzero(quality._has_own_region(data)).tolist() == [0, 1]
