@@ -1,7 +1,7 @@
 """What a cap on the rated interactions costs, on Banking77's whole test set: thinning beside keeping the newest.
 
-A fifth of the responses are wrong. Ten intents are rare and old: each has only its first eight rows of the log. In a second
-log, the right answer of ten intents changes midway.
+A fifth of the responses are wrong. Ten intents are rare and old: each has only its first eight rows of the log.
+In a second log, the right answer of ten intents changes midway.
 """
 
 import argparse
