@@ -155,7 +155,8 @@ class PeriodTracker(Tracker):
 
     def _note_touched(self, panel: Panel, cells: pl.DataFrame, names: Sequence[Cell]) -> None:
         """A late row touches the cells in its window. Under a rule, so does a restated one, or a new average."""
-        pull, leeway = np.zeros(len(names)), 0.0
+        pull: Floats = np.zeros(len(names))
+        leeway = 0.0
         if isinstance(self._fit, Rule):
             pull = self._fit.effects(panel, self._scale(panel.values)) * self._scale.unit
             leeway = GROWTH * self._fit.error * self._scale.unit
