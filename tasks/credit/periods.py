@@ -8,7 +8,6 @@ from datetime import timedelta
 import numpy as np
 import polars as pl
 
-from afterword.core.hashing import digest
 from afterword.sql import sql_step
 from afterword.tasks.credit.backlog import Backlog, Source
 from afterword.tasks.credit.kpi.attribution import KpiCredit, Rule, Scoring, choose_method, scale_for, tested
@@ -19,7 +18,7 @@ from afterword.tasks.credit.kpi.turns import Turns
 from afterword.tasks.credit.rewards import store_kpi_rows
 from afterword.tasks.credit.scratch import ScratchTable
 from afterword.tasks.credit.summary import Tally
-from afterword.tasks.credit.tracking import GROWTH, Stretch, Tracker, basis_of
+from afterword.tasks.credit.tracking import GROWTH, Stretch, Tracker, model_basis
 from afterword.tasks.warehouse.partitions.keys import Reach, hashed
 from afterword.tasks.warehouse.partitions.slices import take_slice
 from afterword.tasks.warehouse.partitions.tables import LOGGED
@@ -59,7 +58,7 @@ class PeriodTracker(Tracker):
     def __init__(self, stretch: Stretch, kpi: Kpi, stored: object) -> None:
         with stretch.run.warehouse() as db:
             self.kpi = link_periods(db, kpi)
-        basis = digest(basis_of(self.kpi), stretch.run.settings.encoder.model_dump_json())
+        basis = model_basis(self.kpi, stretch)
         self._stretch = stretch
         self._fit: Rule | CohortModel | None = None
         self._model = stored if isinstance(stored, PeriodModel) and stored.basis == basis else PeriodModel(basis)

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 
 import polars as pl
 
-from afterword.core.hashing import digest
 from afterword.core.progress import log
 from afterword.sql import sql_step
 from afterword.tasks.credit.backlog import Source
@@ -18,7 +17,7 @@ from afterword.tasks.credit.kpi.linking import Kpi, link_slice
 from afterword.tasks.credit.kpi.session_model import SessionModel
 from afterword.tasks.credit.kpi.turns import Turns
 from afterword.tasks.credit.summary import SHOWN, Tally
-from afterword.tasks.credit.tracking import GROWTH, Stretch, Tracker, basis_of
+from afterword.tasks.credit.tracking import GROWTH, Stretch, Tracker, model_basis
 from afterword.tasks.warehouse.partitions.keys import Reach, hashed
 from afterword.tasks.warehouse.partitions.slices import take_slice
 from afterword.tasks.warehouse.partitions.summaries import by_file
@@ -45,7 +44,7 @@ class SubjectModel:
 
 class SubjectTracker(Tracker):
     def __init__(self, stretch: Stretch, kpi: Kpi, stored: object) -> None:
-        self.kpi, self._basis = kpi, digest(basis_of(kpi), stretch.run.settings.encoder.model_dump_json())
+        self.kpi, self._basis = kpi, model_basis(kpi, stretch)
         self._own = f"name = {literal(kpi.name)}"
         export_end = f"{literal(kpi.parameters['export_end'])}::timestamptz"
         closed = (

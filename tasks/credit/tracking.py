@@ -55,6 +55,11 @@ class Tracker(ABC):
         """As `keep_models` takes it."""
 
 
+def model_basis(kpi: Kpi, stretch: Stretch) -> str:
+    """A stored model is good only for this KPI and this encoder."""
+    return digest(basis_of(kpi), stretch.run.settings.encoder.model_dump_json())
+
+
 def basis_of(kpi: Kpi) -> str:
     """How its rows are read."""
     read = {name: kpi.parameters.get(name) for name in ("is_date", "origin", "hours", "by", "by_tenant")}
